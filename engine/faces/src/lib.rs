@@ -1,0 +1,1 @@
+//! Pose geometry, datasets, crops, augmentation, rendered heads and drawing.

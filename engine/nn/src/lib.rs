@@ -1,0 +1,1 @@
+//! Network descriptions, backbones, heads, training and kernels.

@@ -1,0 +1,1 @@
+//! Optimisers over the unit cube, Pareto fronts and importance.
