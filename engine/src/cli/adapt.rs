@@ -1,0 +1,10 @@
+use anyhow::{Result, bail};
+
+use super::Global;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {}
+
+pub fn run(_args: Args, _global: &Global) -> Result<()> {
+    bail!("`engine adapt` is not available in this build")
+}

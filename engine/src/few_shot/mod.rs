@@ -1,0 +1,1 @@
+//! Few-shot experiments: adapting a model to a new person.

@@ -1,0 +1,1 @@
+//! Poses of the faces in photos and videos.
