@@ -1,0 +1,1 @@
+//! Pretrained networks whose inner feature maps the heads are trained on.

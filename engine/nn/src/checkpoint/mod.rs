@@ -1,0 +1,1 @@
+//! Reads weights from safetensors and PyTorch files.

@@ -1,0 +1,1 @@
+//! Learners that adapt to a person from a few images.

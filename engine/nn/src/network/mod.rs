@@ -1,0 +1,126 @@
+//! A network as data. Shapes, counts, training, inference, diagrams and ONNX all come from this one description.
+
+mod builder;
+mod counts;
+mod window;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub use builder::Builder;
+pub use counts::Parameter;
+pub use window::{Padding, Window};
+
+/// The size of one sample's feature map. Data is stored channels-last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Shape {
+    pub height: usize,
+    pub width: usize,
+    pub channels: usize,
+}
+
+impl Shape {
+    pub const fn new(height: usize, width: usize, channels: usize) -> Self {
+        Self { height, width, channels }
+    }
+
+    pub const fn positions(&self) -> usize {
+        self.height * self.width
+    }
+
+    pub const fn elements(&self) -> usize {
+        self.positions() * self.channels
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{} x {} x {}", self.height, self.width, self.channels))
+    }
+}
+
+/// A feature map of a network: 0 is the input, and `i + 1` is the output of node `i`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Value(pub usize);
+
+impl Value {
+    pub const INPUT: Self = Self(0);
+}
+
+/// A convolution. Its weight is `[kernel height, kernel width, input channels / groups, output channels]`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conv {
+    pub window: Window,
+    pub groups: usize,
+    pub bias: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Op {
+    Conv(Conv),
+    /// A fully connected layer with a bias. It runs as a convolution whose kernel covers the whole map.
+    Dense,
+    BatchNorm {
+        epsilon: f32,
+    },
+    /// One learned negative slope for each channel.
+    PRelu,
+    Relu,
+    /// Padding never wins the maximum.
+    MaxPool(Window),
+    GlobalAveragePool,
+    Add,
+    /// Joins the inputs along their channels.
+    Concat,
+    Scale(f32),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Node {
+    /// Unique in the network, and the prefix of the node's weights, as in `{name}.weight`.
+    pub name: String,
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    /// The shape of the output.
+    pub shape: Shape,
+}
+
+/// Nodes in an order in which each follows its inputs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Network {
+    pub input: Shape,
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Value>,
+}
+
+impl Network {
+    pub fn shape(&self, value: Value) -> Shape {
+        value.0.checked_sub(1).map_or(self.input, |node| self.nodes[node].shape)
+    }
+
+    pub fn input_shape(&self, node: &Node) -> Shape {
+        self.shape(node.inputs[0])
+    }
+
+    /// The convolution that `node` runs as, if it is a convolution or a dense layer.
+    pub fn as_conv(&self, node: &Node) -> Option<Conv> {
+        match node.op {
+            Op::Conv(conv) => Some(conv),
+            Op::Dense => Some(Conv { window: Window::covering(self.input_shape(node)), groups: 1, bias: true }),
+            _ => None,
+        }
+    }
+
+    /// The same function with smaller kernels: taps that only ever meet padding are left out.
+    pub fn without_dead_taps(&self) -> Self {
+        let mut network = self.clone();
+        for (node, original) in network.nodes.iter_mut().zip(&self.nodes) {
+            if let Op::Conv(conv) = &mut node.op {
+                conv.window = conv.window.without_dead_taps(self.input_shape(original));
+            }
+        }
+        network
+    }
+}

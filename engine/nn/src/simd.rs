@@ -1,0 +1,37 @@
+//! Chooses the vector instructions that the CPU kernels run on.
+
+use anyhow::{Context, Result};
+use fearless_simd::Level;
+
+/// An instruction set that this processor has.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa {
+    pub name: &'static str,
+    pub level: Level,
+}
+
+impl Isa {
+    /// The best available, unless the environment variable `ENGINE_SIMD` names another.
+    pub fn detect() -> Result<Self> {
+        let available = Self::available();
+        let Ok(wanted) = std::env::var("ENGINE_SIMD") else { return Ok(available[0]) };
+        available.iter().copied().find(|isa| isa.name.eq_ignore_ascii_case(&wanted)).with_context(|| {
+            let names: Vec<_> = available.iter().map(|isa| isa.name).collect();
+            format!("ENGINE_SIMD is `{wanted}`, but this processor offers {}", names.join(", "))
+        })
+    }
+
+    /// Every choice on this processor, the best first.
+    pub fn available() -> Vec<Self> {
+        let mut available = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        {
+            let best = Level::new();
+            available.extend(best.as_avx512().map(|simd| Self { name: "avx512", level: Level::Avx512(simd) }));
+            available.extend(best.as_avx2().map(|simd| Self { name: "avx2", level: Level::Avx2(simd) }));
+        }
+        let baseline = if cfg!(target_arch = "aarch64") { "neon" } else { "baseline" };
+        available.push(Self { name: baseline, level: Level::baseline() });
+        available
+    }
+}

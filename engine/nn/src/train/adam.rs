@@ -1,0 +1,34 @@
+//! The numbers of one Adam step, which every back end applies in the same way.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Settings;
+
+pub(super) const BETA1: f32 = 0.9;
+pub(super) const BETA2: f32 = 0.999;
+const EPSILON: f64 = 1e-8;
+
+/// With `g = gradient + l2 w` and its running moments `m` and `v`, a step is
+/// `w = keep w - rate m / (sqrt(v) + epsilon)`. The bias corrections are folded into `rate` and `epsilon`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Update {
+    pub l2: f32,
+    pub keep: f32,
+    pub rate: f32,
+    pub epsilon: f32,
+}
+
+impl Update {
+    /// `step` counts from zero.
+    pub fn new(settings: &Settings, step: usize, learning_rate: f64) -> Self {
+        let correction = |beta: f32| 1.0 - f64::from(beta).powf(step as f64 + 1.0);
+        let second = correction(BETA2).sqrt();
+        Self {
+            l2: settings.l2 as f32,
+            keep: (1.0 - learning_rate * settings.weight_decay) as f32,
+            rate: (learning_rate * second / correction(BETA1)) as f32,
+            epsilon: (EPSILON * second) as f32,
+        }
+    }
+}

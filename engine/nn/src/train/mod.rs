@@ -1,0 +1,129 @@
+//! Trains a head on cached features. One loop drives every back end.
+
+mod adam;
+mod batches;
+mod candle;
+pub(crate) mod cuda;
+mod init;
+mod loss;
+mod settings;
+
+use std::ops::ControlFlow;
+
+use anyhow::{Result, ensure};
+
+pub use init::initial_model;
+pub use loss::Errors;
+pub use settings::{Loss, Schedule, Settings};
+
+use self::adam::{BETA1, Update};
+use self::batches::{Batches, Step};
+use self::loss::Criterion;
+use crate::Device;
+use crate::features::Examples;
+use crate::network::{Network, Node, Op, Shape, Value};
+use crate::weights::{Model, Weights};
+
+/// The share of a batch's statistics that goes into batch norm's running ones.
+const NORM_MOMENTUM: f32 = 0.1;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Epoch {
+    /// Counted from one.
+    pub number: usize,
+    pub train_loss: f64,
+    pub validation: Option<Errors>,
+}
+
+pub struct Trained {
+    /// The head after its last epoch, without dead taps. It puts out degrees.
+    pub model: Model,
+    /// The epochs that ended with finite numbers.
+    pub epochs: Vec<Epoch>,
+    /// Training stopped on a loss or an error that was not finite, and the model is of no use.
+    pub diverged: bool,
+}
+
+/// A head and its optimiser on one back end.
+trait Learner {
+    /// Takes the steps in order and gives each one's loss.
+    fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>>;
+    /// The angles for each row, with batch norm's running statistics.
+    fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>>;
+    fn weights(&self) -> Result<Weights>;
+    /// Adam's running mean of each trainable tensor's gradient.
+    fn first_moments(&self) -> Result<Weights>;
+}
+
+/// Trains `head` from fresh weights. `after_epoch` may stop it before the schedule ends.
+///
+/// The result depends on the device's numerics profile, but not on the number of threads.
+pub fn train(
+    device: &Device,
+    head: &Network,
+    settings: &Settings,
+    training: &Examples,
+    validation: Option<&Examples>,
+    mut after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
+) -> Result<Trained> {
+    settings.check()?;
+    [training].into_iter().chain(validation).try_for_each(|examples| examples.check(head.input))?;
+    ensure!(training.images() >= 2, "training needs at least 2 images, but has {}", training.images());
+    let mut model = initial_model(&with_output_scale(head, settings.output_scale as f32), settings.seed);
+    let batches = Batches::new(training, settings);
+    let mut learner = learner(device, &model, Criterion::new(settings), batches.capacity())?;
+    // The learner has its own copy, and a large head's weights are tens of megabytes.
+    model.weights.clear();
+
+    let (mut epochs, mut diverged) = (Vec::new(), false);
+    for number in 1..=settings.epochs {
+        let losses = learner.learn(training, &batches.epoch(number - 1))?;
+        let train_loss = losses.iter().copied().map(f64::from).sum::<f64>() / losses.len() as f64;
+        let validation = match validation {
+            Some(examples) => Some(Errors::new(&learner.predict(examples)?, &examples.rows)),
+            None => None,
+        };
+        diverged = !train_loss.is_finite() || validation.is_some_and(|errors| !errors.mae.is_finite());
+        if diverged {
+            break;
+        }
+        let epoch = Epoch { number, train_loss, validation };
+        epochs.push(epoch);
+        if after_epoch(&epoch).is_break() {
+            break;
+        }
+    }
+    model.weights = learner.weights()?;
+    diverged |= model.weights.values().any(|tensor| tensor.data.iter().any(|value| !value.is_finite()));
+    Ok(Trained { model, epochs, diverged })
+}
+
+/// The loss of `model` on all of `batch` at once, and its gradients, exactly as training on `device` computes them.
+pub fn gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
+    batch.check(model.network.input)?;
+    let mut learner = learner(device, model, Criterion::new(settings), batch.rows.len())?;
+    // Kernels hand gradients straight to Adam without storing them, so they are read back from its first moments.
+    let update = Update { l2: 0.0, keep: 1.0, rate: 0.0, epsilon: 1.0 };
+    let losses = learner.learn(batch, &[Step { batch: batch.rows.clone(), update }])?;
+    let mut gradients = learner.first_moments()?;
+    gradients.values_mut().flat_map(|tensor| &mut tensor.data).for_each(|moment| *moment /= 1.0 - BETA1);
+    Ok((losses[0], gradients))
+}
+
+fn learner(device: &Device, model: &Model, criterion: Criterion, capacity: usize) -> Result<Box<dyn Learner>> {
+    let last = Value(model.network.nodes.len());
+    let gives_angles = model.network.outputs == [last] && model.network.shape(last) == Shape::new(1, 1, 3);
+    ensure!(gives_angles, "a head must end in its three angles");
+    let _ = capacity;
+    Ok(Box::new(candle::CandleLearner::new(model, criterion, device.candle())?))
+}
+
+fn with_output_scale(head: &Network, scale: f32) -> Network {
+    let mut network = head.clone();
+    if scale != 1.0 {
+        let (inputs, shape) = (head.outputs.clone(), head.shape(head.outputs[0]));
+        network.nodes.push(Node { name: "output.scale".to_owned(), op: Op::Scale(scale), inputs, shape });
+        network.outputs = vec![Value(network.nodes.len())];
+    }
+    network
+}

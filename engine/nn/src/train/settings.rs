@@ -1,0 +1,128 @@
+//! How a head is trained.
+
+use std::f64::consts::PI;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const MAX_EPOCHS: usize = 10_000;
+const MAX_BATCH_SIZE: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    Mae,
+    Mse,
+    Huber,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Schedule {
+    /// Rises from a 25th of the learning rate over the first 30% of the steps, then falls to nearly zero.
+    OneCycle,
+    Constant,
+    /// Multiplied by `gamma` after each epoch.
+    Exponential,
+    /// Multiplied in each epoch by that epoch's entry of `steps`.
+    Steps,
+}
+
+/// How each candidate is trained, with Adam.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Decides the initial weights, the order of the images and their views.
+    pub seed: u64,
+    /// An epoch shows each image once, in one of its views.
+    pub epochs: usize,
+    /// Images in a step, from 2 to 4096. Some batches are smaller, so that the last one is not tiny.
+    pub batch_size: usize,
+    /// The loss of each angle, in degrees.
+    pub loss: Loss,
+    /// Where the Huber loss turns from quadratic to linear, in degrees.
+    pub huber_delta: f64,
+    /// The highest learning rate of the schedule.
+    pub learning_rate: f64,
+    /// How the learning rate changes.
+    pub schedule: Schedule,
+    /// The factor of the `exponential` schedule.
+    pub gamma: f64,
+    /// The factors of the `steps` schedule. The last one holds for any further epochs.
+    pub steps: Vec<f64>,
+    /// Adds this much of each parameter to its gradient.
+    pub l2: f64,
+    /// Shrinks each parameter by this much times the learning rate in each step, as AdamW does.
+    pub weight_decay: f64,
+    /// Multiplies the head's outputs, so that it need not grow large weights to reach large angles.
+    pub output_scale: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            seed: 0,
+            epochs: 6,
+            batch_size: 32,
+            loss: Loss::Huber,
+            huber_delta: 1.0,
+            learning_rate: 3e-3,
+            schedule: Schedule::OneCycle,
+            gamma: 0.8,
+            steps: vec![1.0, 0.4, 0.18, 0.08, 0.02],
+            l2: 0.0,
+            weight_decay: 0.05,
+            output_scale: 30.0,
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            (1..=MAX_EPOCHS).contains(&self.epochs),
+            "`epochs` is {}, but must be from 1 to {MAX_EPOCHS}",
+            self.epochs
+        );
+        let batch_size = self.batch_size;
+        ensure!(
+            (2..=MAX_BATCH_SIZE).contains(&batch_size),
+            "`batch_size` is {batch_size}, but must be from 2 to {MAX_BATCH_SIZE}"
+        );
+        let positive = [
+            ("huber_delta", self.huber_delta),
+            ("learning_rate", self.learning_rate),
+            ("gamma", self.gamma),
+            ("output_scale", self.output_scale),
+        ];
+        for (key, value) in positive {
+            ensure!(value.is_finite() && value > 0.0, "`{key}` is {value}, but must be above 0");
+        }
+        let steps = self.steps.iter().map(|&factor| ("steps", factor));
+        for (key, value) in [("l2", self.l2), ("weight_decay", self.weight_decay)].into_iter().chain(steps) {
+            ensure!(value.is_finite() && value >= 0.0, "`{key}` has {value}, but must be 0 or more");
+        }
+        ensure!(!self.steps.is_empty(), "`steps` is empty");
+        Ok(())
+    }
+
+    /// The learning rate of `step`, counted from the start of training.
+    pub(super) fn rate(&self, step: usize, steps_per_epoch: usize) -> f64 {
+        let epoch = step / steps_per_epoch;
+        let factor = match self.schedule {
+            Schedule::OneCycle => one_cycle((step as f64 + 0.5) / (self.epochs * steps_per_epoch) as f64),
+            Schedule::Constant => 1.0,
+            Schedule::Exponential => self.gamma.powi(epoch as i32),
+            Schedule::Steps => self.steps[epoch.min(self.steps.len() - 1)],
+        };
+        self.learning_rate * factor
+    }
+}
+
+fn one_cycle(progress: f64) -> f64 {
+    const RISE: f64 = 0.3;
+    const START: f64 = 1.0 / 25.0;
+    let ease = |from: f64, to: f64, share: f64| to + (from - to) * (1.0 + (PI * share).cos()) / 2.0;
+    if progress < RISE { ease(START, 1.0, progress / RISE) } else { ease(1.0, 0.0, (progress - RISE) / (1.0 - RISE)) }
+}
