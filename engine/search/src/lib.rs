@@ -1,1 +1,19 @@
-//! Optimisers over the unit cube, Pareto fronts and importance.
+//! Optimisers over a space of genes, Pareto fronts and gene importance. No tensors and no files.
+//!
+//! The caller implements [`Objective`] and calls [`run`]. A search is a pure function of its settings and of the
+//! results that it is given, so resuming one is running it again over cached results.
+
+mod driver;
+mod importance;
+mod methods;
+mod objective;
+mod pareto;
+mod settings;
+mod space;
+
+pub use driver::{Search, Stop, Trial, run};
+pub use importance::{Importance, gene_importance};
+pub use objective::{Candidate, Objective, Outcome, Preview, Request};
+pub use pareto::pareto_front;
+pub use settings::{InvalidSetting, Kind, Settings};
+pub use space::Space;

@@ -1,0 +1,130 @@
+//! The optimisers. Each proposes points of the unit cube and is told how they fared.
+
+mod bayes;
+mod bobyqa;
+mod cma_es;
+mod ga;
+mod nsga_ii;
+mod pso;
+
+use std::cmp::Ordering;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+use crate::{Kind, Outcome, Preview, Settings, Space, Trial};
+
+type Point = Vec<f64>;
+
+/// Previews the candidate at a point, unless it has been tried.
+pub(crate) type Previewer<'a> = dyn FnMut(&[f64]) -> Option<Preview> + 'a;
+
+pub(crate) struct Proposal {
+    pub point: Point,
+    /// See [`Request::cutoffs`](crate::Request::cutoffs).
+    pub cutoffs: Vec<f64>,
+}
+
+impl From<Point> for Proposal {
+    fn from(point: Point) -> Self {
+        Self { point, cutoffs: Vec::new() }
+    }
+}
+
+pub(crate) trait Method {
+    /// The points of the next iteration; at least one.
+    fn ask(&mut self, preview: &mut Previewer) -> Vec<Proposal>;
+
+    /// The trial of each point that was asked for, in order. A repeat gets the earlier trial.
+    fn tell(&mut self, trials: &[&Trial]);
+}
+
+/// An optimiser in its first state. Each restart has its own random stream.
+pub(crate) fn start(settings: &Settings, space: &Space, restart: usize) -> Box<dyn Method> {
+    let stream = format!("{} {} {restart}", settings.seed.unwrap_or(0), settings.kind);
+    let rng = ChaCha8Rng::from_seed(blake3::derive_key("engine-search optimiser", stream.as_bytes()));
+    let cube = Cube { dimensions: space.axes().len(), rng };
+    match settings.kind {
+        Kind::Bayes => Box::new(bayes::Bayes::new(settings, space, cube)),
+        Kind::Ga => Box::new(ga::Ga::new(settings, cube)),
+        Kind::CmaEs => Box::new(cma_es::CmaEs::new(settings, cube)),
+        Kind::Pso => Box::new(pso::Pso::new(settings, cube)),
+        Kind::Bobyqa => Box::new(bobyqa::MultiStart::new(settings, cube)),
+        Kind::NsgaIi => Box::new(nsga_ii::NsgaII::new(settings, cube)),
+        // A list proposes nothing: the driver walks it.
+        Kind::Random | Kind::List => Box::new(Random { population: settings.population(), cube }),
+    }
+}
+
+/// The unit cube and the random stream of one optimiser.
+struct Cube {
+    dimensions: usize,
+    rng: ChaCha8Rng,
+}
+
+impl Cube {
+    fn point(&mut self) -> Point {
+        (0..self.dimensions).map(|_| self.rng.random()).collect()
+    }
+
+    fn points(&mut self, count: usize) -> Vec<Point> {
+        (0..count).map(|_| self.point()).collect()
+    }
+
+    fn normal(&mut self) -> f64 {
+        self.rng.sample(StandardNormal)
+    }
+
+    /// Gaussian mutation of each coordinate with the given chance, clamped to the cube.
+    fn mutate(&mut self, mut point: Point, chance: f64, sigma: f64) -> Point {
+        for x in &mut point {
+            if self.rng.random_bool(chance) {
+                *x = (*x + sigma * self.normal()).clamp(0.0, 1.0);
+            }
+        }
+        point
+    }
+}
+
+fn propose(points: &[Point]) -> Vec<Proposal> {
+    points.iter().cloned().map(Proposal::from).collect()
+}
+
+/// How well a trial did; lower is better, and the variants are in order.
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
+enum Standing {
+    Fitness(f64),
+    Unfinished,
+    Violation(f64),
+}
+
+impl Standing {
+    const WORST: Self = Self::Violation(f64::INFINITY);
+
+    fn of(trial: &Trial) -> Self {
+        match trial.outcome {
+            Outcome::Ok { fitness, .. } => Self::Fitness(fitness),
+            Outcome::Pruned { .. } | Outcome::Diverged => Self::Unfinished,
+            Outcome::Infeasible => Self::Violation(trial.preview.violation.min(f64::MAX)),
+        }
+    }
+
+    /// A total order, since neither kind of number can be NaN.
+    fn order(&self, other: &Self) -> Ordering {
+        self.partial_cmp(other).unwrap_or(Ordering::Equal)
+    }
+}
+
+struct Random {
+    population: usize,
+    cube: Cube,
+}
+
+impl Method for Random {
+    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
+        propose(&self.cube.points(self.population))
+    }
+
+    fn tell(&mut self, _: &[&Trial]) {}
+}

@@ -1,0 +1,90 @@
+//! What a search asks of its caller.
+
+/// One architecture to try.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Candidate {
+    /// The index of the choice of each gene of the space.
+    Choices(Vec<usize>),
+    /// An entry of [`Settings::genomes`](crate::Settings::genomes), which may lie outside the space.
+    Listed(String),
+}
+
+/// What is known of a candidate without training it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Preview {
+    /// How far it is past the constraints; 0 if it is feasible. Optimisers follow this back to feasible ground.
+    pub violation: f64,
+    /// Its positive cost, such as MFLOPs. NSGA-II trades this against the error.
+    pub cost: f64,
+    /// The positive factor of its fitness that does not depend on training; 1 if none is known.
+    pub cost_factor: f64,
+}
+
+/// A feasible candidate to train, which the search has not asked for before.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Request {
+    /// Its place in [`Search::trials`](crate::Search::trials).
+    pub trial: usize,
+    /// The optimiser's iteration, from 0.
+    pub iteration: usize,
+    pub candidate: Candidate,
+    /// For each of the first epochs, the error above which training should stop. Empty without early stopping.
+    pub cutoffs: Vec<f64>,
+}
+
+impl Request {
+    /// The number of epochs after which to give up, given the validation error of each epoch so far. There is never
+    /// a cutoff for the last epoch. A cached curve may be longer than the answer; the outcome must hold no more.
+    pub fn prune_after(&self, curve: &[f64]) -> Option<usize> {
+        curve.iter().zip(&self.cutoffs).position(|(error, cutoff)| error > cutoff).map(|epoch| epoch + 1)
+    }
+}
+
+/// How a candidate fared. `curve` is the validation error after each epoch.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    /// Trained to the end. If a number is not finite, the search records `Diverged` instead.
+    Ok {
+        fitness: f64,
+        error: f64,
+        curve: Vec<f64>,
+    },
+    /// Stopped where [`Request::prune_after`] said.
+    Pruned {
+        curve: Vec<f64>,
+    },
+    Diverged,
+    /// Past the constraints and never trained. The search records this by itself.
+    Infeasible,
+}
+
+impl Outcome {
+    /// The fitness of a candidate that can win.
+    pub fn fitness(&self) -> Option<f64> {
+        match self {
+            Self::Ok { fitness, .. } => Some(*fitness),
+            _ => None,
+        }
+    }
+
+    /// The word for it in a result table.
+    pub fn status(&self) -> &'static str {
+        match self {
+            Self::Ok { .. } => "ok",
+            Self::Pruned { .. } => "pruned",
+            Self::Diverged => "diverged",
+            Self::Infeasible => "infeasible",
+        }
+    }
+}
+
+/// The thing to minimise. An error ends the search and is passed on.
+pub trait Objective {
+    type Error;
+
+    /// Must be cheap: a model-based optimiser previews many candidates for each one that it trains.
+    fn preview(&mut self, candidate: &Candidate) -> Result<Preview, Self::Error>;
+
+    /// Returns one outcome for each request, in order. The requests are independent, so they can train in parallel.
+    fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Self::Error>;
+}

@@ -1,0 +1,247 @@
+//! The `[optimizer]` table of an experiment file.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const MAX_BUDGET: usize = 1_000_000;
+const MAX_POPULATION: usize = 10_000;
+const MAX_BATCH: usize = 256;
+const MAX_EVALUATIONS: usize = 1_000;
+
+/// A search method.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Learns a model of the error, adds the known FLOPs term, and stops poor candidates early.
+    #[default]
+    Bayes,
+    /// The thesis' genetic algorithm: the better half survives, and children are mutated tournament winners.
+    Ga,
+    /// Covariance matrix adaptation evolution strategy.
+    CmaEs,
+    /// Particle swarm optimisation.
+    Pso,
+    /// Powell's trust-region method, from several random starts.
+    Bobyqa,
+    /// NSGA-II, which searches for the whole front of error against FLOPs.
+    NsgaIi,
+    /// Uniform random sampling.
+    Random,
+    /// Trains the given `genomes`.
+    List,
+}
+
+impl Kind {
+    pub const ALL: &[Self] =
+        &[Self::Bayes, Self::Ga, Self::CmaEs, Self::Pso, Self::Bobyqa, Self::NsgaIi, Self::Random, Self::List];
+
+    /// As written in a file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bayes => "bayes",
+            Self::Ga => "ga",
+            Self::CmaEs => "cma-es",
+            Self::Pso => "pso",
+            Self::Bobyqa => "bobyqa",
+            Self::NsgaIi => "nsga-ii",
+            Self::Random => "random",
+            Self::List => "list",
+        }
+    }
+
+    /// The keys that this kind takes beside `kind`, `budget`, `iterations` and `seed`.
+    pub fn keys(self) -> &'static [&'static str] {
+        match self {
+            Self::Bayes => &["warmup", "batch", "prune"],
+            Self::Ga => &["population", "tournament", "mutation", "sigma"],
+            Self::CmaEs => &["population", "sigma"],
+            Self::Pso => &["population", "inertia", "particle_pull", "global_pull"],
+            Self::Bobyqa => &["starts", "evaluations", "radius"],
+            Self::NsgaIi => &["population", "crossover", "mutation", "sigma"],
+            Self::Random => &["population"],
+            Self::List => &["genomes"],
+        }
+    }
+
+    /// Whether `key` belongs only to other kinds, so that switching to this kind drops it where it is inherited.
+    pub fn rejects(self, key: &str) -> bool {
+        !self.keys().contains(&key) && Self::ALL.iter().any(|kind| kind.keys().contains(&key))
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// How candidates are proposed. A key that names some kinds is an error with any other kind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "Optimizer")]
+pub struct Settings {
+    /// The search method.
+    pub kind: Kind,
+    /// Distinct candidates to train. Repeats and infeasible candidates are free. `list` trains all its genomes.
+    pub budget: usize,
+    /// Stops after this many iterations, even with budget left.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iterations: Option<usize>,
+    /// Seeds the proposals. Default: the experiment's `seed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<u64>,
+    /// bayes: random candidates that train in full before the model takes over. Default: 12.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warmup: Option<usize>,
+    /// bayes: candidates that train side by side. Raise it to fill many cores or a cluster. Default: 4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<usize>,
+    /// bayes: stops a training once it is unlikely to end among the three fittest. Default: true.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prune: Option<bool>,
+    /// ga, cma-es, pso, nsga-ii, random: the size of a generation. Default: 10, and 20 for nsga-ii.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub population: Option<usize>,
+    /// ga: how many individuals compete to be a parent. Default: 3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tournament: Option<usize>,
+    /// ga, nsga-ii: the chance that a gene of a child mutates. Default: 0.3, and 0.2 for nsga-ii.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mutation: Option<f64>,
+    /// ga, nsga-ii: the deviation of a mutation. cma-es: the first step size. A gene spans 0 to 1. Default: 0.3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sigma: Option<f64>,
+    /// nsga-ii: the chance that a child mixes two parents. Default: 0.9.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crossover: Option<f64>,
+    /// pso: the share of its velocity that a particle keeps. Default: 0.5.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inertia: Option<f64>,
+    /// pso: the attraction to a particle's own best position. Default: 0.4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub particle_pull: Option<f64>,
+    /// pso: the attraction to the swarm's best position. Default: 0.6.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub global_pull: Option<f64>,
+    /// bobyqa: random starts that run side by side. Default: 4.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub starts: Option<usize>,
+    /// bobyqa: evaluations, repeats included, after which a start gives way to a new one. Default: 50.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evaluations: Option<usize>,
+    /// bobyqa: the first trust-region radius, at most 0.5. Default: 0.3.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub radius: Option<f64>,
+    /// list: the genomes to train, which may lie outside the space.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub genomes: Option<Vec<String>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            kind: Kind::default(),
+            budget: 200,
+            iterations: None,
+            seed: None,
+            warmup: None,
+            batch: None,
+            prune: None,
+            population: None,
+            tournament: None,
+            mutation: None,
+            sigma: None,
+            crossover: None,
+            inertia: None,
+            particle_pull: None,
+            global_pull: None,
+            starts: None,
+            evaluations: None,
+            radius: None,
+            genomes: None,
+        }
+    }
+}
+
+/// A key of `[optimizer]` whose value cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InvalidSetting {
+    /// Without the table's name.
+    pub key: &'static str,
+    /// Completes a sentence that starts with the key.
+    pub problem: String,
+}
+
+impl fmt::Display for InvalidSetting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`optimizer.{}` {}", self.key, self.problem)
+    }
+}
+
+impl std::error::Error for InvalidSetting {}
+
+impl Settings {
+    /// Checks that each key belongs to the kind and lies in its range.
+    pub fn validate(&self) -> Result<(), InvalidSetting> {
+        self.check("budget", Some(self.budget), 1..=MAX_BUDGET)?;
+        self.check("iterations", self.iterations, 1..=MAX_BUDGET)?;
+        self.check("warmup", self.warmup, 2..=MAX_POPULATION)?;
+        self.check("batch", self.batch, 1..=MAX_BATCH)?;
+        self.check("prune", self.prune, false..=true)?;
+        self.check("population", self.population, 2..=MAX_POPULATION)?;
+        self.check("tournament", self.tournament, 1..=self.population())?;
+        self.check("mutation", self.mutation, 0.0..=1.0)?;
+        self.check("sigma", self.sigma, 0.001..=10.0)?;
+        self.check("crossover", self.crossover, 0.0..=1.0)?;
+        self.check("inertia", self.inertia, 0.0..=1.0)?;
+        self.check("particle_pull", self.particle_pull, 0.0..=4.0)?;
+        self.check("global_pull", self.global_pull, 0.0..=4.0)?;
+        self.check("starts", self.starts, 1..=MAX_POPULATION)?;
+        self.check("evaluations", self.evaluations, 1..=MAX_EVALUATIONS)?;
+        self.check("radius", self.radius, 0.001..=0.5)?;
+        if self.genomes.is_some() {
+            self.check_kind("genomes")?;
+        }
+        if self.kind == Kind::List && self.genomes.as_ref().is_none_or(Vec::is_empty) {
+            let problem = "must name at least one genome when `kind` is \"list\"".to_owned();
+            return Err(InvalidSetting { key: "genomes", problem });
+        }
+        Ok(())
+    }
+
+    /// The most candidates that the search will train.
+    pub fn max_trainings(&self) -> usize {
+        self.genomes.as_ref().map_or(self.budget, Vec::len)
+    }
+
+    pub(crate) fn population(&self) -> usize {
+        self.population.unwrap_or(if self.kind == Kind::NsgaIi { 20 } else { 10 })
+    }
+
+    pub(crate) fn sigma(&self) -> f64 {
+        self.sigma.unwrap_or(0.3)
+    }
+
+    fn check<T>(&self, key: &'static str, value: Option<T>, range: RangeInclusive<T>) -> Result<(), InvalidSetting>
+    where
+        T: PartialOrd + fmt::Display,
+    {
+        let Some(value) = value else { return Ok(()) };
+        self.check_kind(key)?;
+        if range.contains(&value) {
+            return Ok(());
+        }
+        Err(InvalidSetting { key, problem: format!("must be from {} to {}, not {value}", range.start(), range.end()) })
+    }
+
+    fn check_kind(&self, key: &'static str) -> Result<(), InvalidSetting> {
+        if !self.kind.rejects(key) {
+            return Ok(());
+        }
+        let owners: Vec<_> = Kind::ALL.iter().filter(|kind| !kind.rejects(key)).map(|kind| kind.name()).collect();
+        Err(InvalidSetting { key, problem: format!("is a setting of {}, not of {}", owners.join(", "), self.kind) })
+    }
+}

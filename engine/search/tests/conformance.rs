@@ -1,0 +1,268 @@
+//! What every optimiser must do, and what sets some of them apart.
+
+mod objectives;
+
+use std::collections::HashSet;
+
+use engine_search::{
+    Candidate, Kind, Objective, Outcome, Preview, Request, Search, Settings, Space, Stop, pareto_front, run,
+};
+use objectives::{Function, Heads, THESIS_GENES, choices};
+use proptest::prelude::*;
+
+fn optimisers() -> impl Iterator<Item = Kind> {
+    Kind::ALL.iter().copied().filter(|&kind| kind != Kind::List)
+}
+
+fn settings(kind: Kind, budget: usize, seed: u64) -> Settings {
+    Settings { kind, budget, seed: Some(seed), ..Settings::default() }
+}
+
+fn search_heads(settings: &Settings, heads: &mut Heads) -> Search {
+    settings.validate().unwrap();
+    run(settings, &Space::new(THESIS_GENES), heads).unwrap()
+}
+
+fn best(search: &Search) -> f64 {
+    search.trials[search.ranking()[0]].outcome.fitness().unwrap()
+}
+
+#[test]
+fn the_budget_buys_distinct_candidates_within_bounds() {
+    for kind in optimisers() {
+        let mut heads = Heads::new(0);
+        let search = search_heads(&settings(kind, 150, 0), &mut heads);
+        assert_eq!((search.stop, search.trials.len()), (Stop::Budget, 150), "{kind}");
+        assert_eq!(heads.batches.iter().sum::<usize>(), 150, "{kind} trained a candidate twice");
+        let distinct: HashSet<_> = search.trials.iter().map(|trial| choices(&trial.candidate)).collect();
+        assert_eq!(distinct.len(), 150, "{kind}");
+        assert!(distinct.iter().all(|choices| choices.iter().zip(THESIS_GENES).all(|(&c, n)| c < n)), "{kind}");
+        assert!(search.trials.is_sorted_by_key(|trial| trial.iteration), "{kind}");
+    }
+}
+
+#[test]
+fn a_seed_fixes_the_search_and_a_larger_budget_keeps_its_first_rows() {
+    for kind in optimisers() {
+        let search = |budget, seed| search_heads(&settings(kind, budget, seed), &mut Heads::new(0).limited_to(12.0));
+        let long = search(130, 1);
+        assert_eq!(long, search(130, 1), "{kind}");
+        assert_ne!(long.trials[..10], search(10, 2).trials[..10], "{kind}");
+        for budget in [1, 37, 115] {
+            let short = search(budget, 1).trials;
+            assert_eq!(short, long.trials[..short.len()], "{kind} with {budget}");
+        }
+    }
+}
+
+#[test]
+fn iterations_stop_a_search_sooner() {
+    for kind in optimisers() {
+        let search = search_heads(&Settings { iterations: Some(3), ..settings(kind, 500, 0) }, &mut Heads::new(0));
+        assert_eq!(search.stop, Stop::Iterations, "{kind}");
+        assert!(search.trials.iter().all(|trial| trial.iteration < 3), "{kind}");
+    }
+}
+
+#[test]
+fn infeasible_candidates_are_never_trained_and_cost_nothing() {
+    for kind in optimisers() {
+        // About one candidate in fifty is this small.
+        let mut heads = Heads::new(0).limited_to(1.0);
+        let search = search_heads(&settings(kind, 30, 0), &mut heads);
+        assert_eq!((search.stop, heads.batches.iter().sum::<usize>()), (Stop::Budget, 30), "{kind}");
+        for trial in &search.trials {
+            assert_eq!(trial.outcome == Outcome::Infeasible, trial.preview.cost > 1.0, "{kind}");
+        }
+    }
+}
+
+#[test]
+fn a_search_with_nothing_to_train_ends() {
+    for kind in optimisers() {
+        let search = search_heads(&settings(kind, 30, 0), &mut Heads::new(0).limited_to(0.01));
+        assert_eq!(search.stop, Stop::Stalled, "{kind}");
+        assert!(search.ranking().is_empty(), "{kind}");
+    }
+}
+
+#[test]
+fn a_small_space_is_exhausted() {
+    for kind in optimisers() {
+        for genes in [vec![1, 1], vec![3], vec![3, 1, 2, 4]] {
+            let space = Space::new(genes);
+            let search = run(&settings(kind, 100, 0), &space, &mut Function::new(4, |x| x.iter().sum())).unwrap();
+            assert_eq!((search.stop, search.trials.len()), (Stop::Exhausted, space.size()), "{kind}");
+        }
+    }
+}
+
+#[test]
+fn an_optimiser_that_repeats_itself_restarts() {
+    let frozen = Settings { mutation: Some(0.0), ..settings(Kind::Ga, 35, 0) };
+    let search = search_heads(&frozen, &mut Heads::new(0));
+    assert_eq!((search.stop, search.restarts), (Stop::Budget, 3));
+}
+
+#[test]
+fn diverged_candidates_never_win_and_derail_nothing() {
+    let sphere_with_holes = |x: &[f64]| match x[0] {
+        ..0.15 => f64::NAN,
+        0.85.. => f64::NEG_INFINITY,
+        _ => sphere(x),
+    };
+    for kind in optimisers() {
+        let space = Space::new([21; 3]);
+        let search = run(&settings(kind, 150, 3), &space, &mut Function::new(21, sphere_with_holes)).unwrap();
+        assert!(search.trials.iter().any(|trial| trial.outcome == Outcome::Diverged), "{kind}");
+        assert!((0.0..0.05).contains(&best(&search)), "{kind}: {}", best(&search));
+
+        let hopeless = run(&settings(kind, 60, 3), &space, &mut Function::new(21, |_| f64::NAN)).unwrap();
+        assert_eq!((hopeless.stop, hopeless.ranking()), (Stop::Budget, vec![]), "{kind}");
+    }
+}
+
+#[test]
+fn an_error_of_the_objective_ends_the_search() {
+    struct Broken;
+    impl Objective for Broken {
+        type Error = &'static str;
+        fn preview(&mut self, _: &Candidate) -> Result<Preview, Self::Error> {
+            Err("no such layer")
+        }
+        fn train(&mut self, _: &[Request]) -> Result<Vec<Outcome>, Self::Error> {
+            Err("trained without a preview")
+        }
+    }
+    for kind in optimisers() {
+        assert_eq!(run(&settings(kind, 10, 0), &Space::new(THESIS_GENES), &mut Broken), Err("no such layer"));
+    }
+}
+
+fn sphere(x: &[f64]) -> f64 {
+    x.iter().map(|x| (x - 0.35).powi(2)).sum()
+}
+
+fn rosenbrock(x: &[f64]) -> f64 {
+    let x: Vec<f64> = x.iter().map(|x| 4.0 * x - 2.0).collect();
+    x.windows(2).map(|pair| 100.0 * (pair[1] - pair[0].powi(2)).powi(2) + (1.0 - pair[0]).powi(2)).sum()
+}
+
+/// The median over five seeds.
+fn typical_best(settings: &Settings, genes: usize, levels: usize, function: fn(&[f64]) -> f64) -> f64 {
+    let space = Space::new(vec![levels; genes]);
+    let search =
+        |seed| run(&Settings { seed: Some(seed), ..settings.clone() }, &space, &mut Function::new(levels, function));
+    let mut bests: Vec<f64> = (0..5).map(|seed| best(&search(seed).unwrap())).collect();
+    bests.sort_by(f64::total_cmp);
+    bests[2]
+}
+
+#[test]
+fn every_optimiser_beats_random_search_on_a_sphere() {
+    let random = typical_best(&settings(Kind::Random, 200, 0), 6, 21, sphere);
+    for kind in optimisers().filter(|&kind| kind != Kind::Random) {
+        let found = typical_best(&settings(kind, 200, 0), 6, 21, sphere);
+        assert!(found < random / 2.0, "{kind} reached {found}, random search {random}");
+    }
+}
+
+#[test]
+fn cma_es_and_bobyqa_follow_rosenbrocks_valley() {
+    let cma_es = typical_best(&settings(Kind::CmaEs, 4000, 0), 4, 1_000_001, rosenbrock);
+    assert!(cma_es < 1e-5, "{cma_es}");
+    let one_start = Settings { starts: Some(1), evaluations: Some(200), ..settings(Kind::Bobyqa, 200, 0) };
+    let bobyqa = typical_best(&one_start, 2, 1_000_001, rosenbrock);
+    assert!(bobyqa < 1e-3, "{bobyqa}");
+}
+
+#[test]
+fn batches_are_as_large_as_the_method_allows() {
+    let batches = |kind| {
+        let mut heads = Heads::new(0);
+        search_heads(&settings(kind, 200, 0), &mut heads);
+        heads.batches
+    };
+    assert_eq!(batches(Kind::Random), [200]);
+    assert!(batches(Kind::Bobyqa)[0] > 80);
+    assert_eq!(batches(Kind::Ga)[0], 10);
+}
+
+#[test]
+fn a_list_trains_each_of_its_genomes_once_in_one_batch() {
+    let genomes = ["0000000000000", "3333332222223", "0000000000000", "1111110111101"].map(String::from);
+    let mut heads = Heads::new(0).limited_to(15.0);
+    let search = search_heads(&Settings { genomes: Some(genomes.to_vec()), ..settings(Kind::List, 1, 0) }, &mut heads);
+    let statuses: Vec<_> = search.trials.iter().map(|trial| trial.outcome.status()).collect();
+    assert_eq!((statuses, search.stop, heads.batches), (vec!["ok", "infeasible", "ok"], Stop::Exhausted, vec![2]));
+}
+
+#[test]
+fn nsga_ii_finds_a_better_front_than_random_search() {
+    // The area above the front, up to an error of 8 degrees and 100 MFLOPs.
+    let area = |kind, seed| {
+        let heads = &mut Heads::new(seed);
+        let search = search_heads(&settings(kind, 200, seed), heads);
+        let point = |choices: &[usize]| [Heads::mflops(choices).ln(), heads.true_error(choices)];
+        let points: Vec<_> = search.trials.iter().map(|trial| point(&choices(&trial.candidate))).collect();
+        let (mut area, mut ceiling) = (0.0, 8.0);
+        for [cost, error] in pareto_front(&points).into_iter().map(|index| points[index]) {
+            area += (100_f64.ln() - cost).max(0.0) * (ceiling - error).max(0.0);
+            ceiling = error.min(ceiling);
+        }
+        area
+    };
+    assert!((0..5).all(|seed| area(Kind::NsgaIi, seed) > area(Kind::Random, seed)));
+}
+
+#[test]
+fn the_default_beats_the_genetic_algorithm_with_half_the_epochs() {
+    let totals = |kind, budget| {
+        let (mut fitness, mut epochs) = (0.0, 0);
+        for seed in 0..8 {
+            let mut heads = Heads::new(seed);
+            let search = search_heads(&settings(kind, budget, seed), &mut heads);
+            fitness += heads.true_fitness(&choices(&search.trials[search.ranking()[0]].candidate));
+            epochs += heads.epochs;
+        }
+        (fitness, epochs)
+    };
+    let (bayes, ga) = (totals(Kind::default(), 140), totals(Kind::Ga, 200));
+    assert!(bayes.0 < ga.0 && bayes.1 <= ga.1 / 2, "{bayes:?} against {ga:?}");
+}
+
+#[test]
+fn a_key_of_another_kind_or_out_of_range_is_named() {
+    let message = |settings: Settings| settings.validate().unwrap_err().to_string();
+    let ga = settings(Kind::Ga, 10, 0);
+    assert_eq!(
+        message(Settings { inertia: Some(0.5), ..ga.clone() }),
+        "`optimizer.inertia` is a setting of pso, not of ga"
+    );
+    assert_eq!(
+        message(Settings { mutation: Some(f64::NAN), ..ga }),
+        "`optimizer.mutation` must be from 0 to 1, not NaN"
+    );
+    assert!(message(settings(Kind::List, 10, 0)).contains("at least one genome"));
+    assert!(Kind::Pso.rejects("sigma") && !Kind::Pso.rejects("population") && !Kind::Pso.rejects("budget"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn the_front_is_what_nothing_dominates(grid in prop::collection::vec([0..6_u8, 0..6_u8], 0..30)) {
+        let points: Vec<[f64; 2]> = grid.iter().map(|point| point.map(f64::from)).collect();
+        let front = pareto_front(&points);
+        for (index, point) in grid.iter().enumerate() {
+            let beats = |(other, rival): (usize, &[u8; 2])| {
+                rival[0] <= point[0] && rival[1] <= point[1] && (rival != point || other < index)
+            };
+            prop_assert_eq!(front.contains(&index), !grid.iter().enumerate().any(beats));
+        }
+    }
+}
