@@ -4,11 +4,12 @@
 //! is wrong, and its grouped `conv2d`, which loops over the groups.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use anyhow::Result;
-use candle_core::{Device, Tensor};
+use candle_core::{D, Device, Tensor};
 
-use crate::network::{Conv, Network, Node, Op, Shape, Window};
+use crate::network::{Activation, Conv, Network, Node, Op, Shape, Window};
 use crate::weights::Model;
 
 pub type Tensors = HashMap<String, Tensor>;
@@ -35,15 +36,27 @@ pub fn forward<'a>(
     network: &'a Network,
     tensors: &Tensors,
     input: Tensor,
+    training: Option<&mut Vec<BatchStatistics<'a>>>,
+) -> Result<Vec<Tensor>> {
+    forward_with(&mut Windows::default(), network, tensors, input, training)
+}
+
+/// [`forward`], with the windows' indices kept on the device from one pass to the next.
+pub fn forward_with<'a>(
+    windows: &mut Windows,
+    network: &'a Network,
+    tensors: &Tensors,
+    input: Tensor,
     mut training: Option<&mut Vec<BatchStatistics<'a>>>,
 ) -> Result<Vec<Tensor>> {
-    let mut values = vec![input];
-    for node in &network.nodes {
-        let inputs: Vec<_> = node.inputs.iter().map(|value| &values[value.0]).collect();
+    let mut uses = network.uses();
+    let mut values = HashMap::from([(0, input)]);
+    for (value, node) in network.values() {
+        let inputs: Vec<_> = node.inputs.iter().map(|value| &values[&value.0]).collect();
         let own: Vec<_> = network.parameters(node).iter().map(|parameter| &tensors[&parameter.name]).collect();
         let (x, shape) = (inputs[0], network.input_shape(node));
         let output = match node.op {
-            Op::Conv(conv) => convolve(x, shape, conv, &own)?,
+            Op::Conv(conv) => convolve(&windows.patches(x, shape, conv.window, Outside::Zero)?, conv, &own)?,
             Op::Dense => x.flatten_from(1)?.matmul(&own[0].flatten_to(2)?)?.broadcast_add(own[1])?.unsqueeze(1)?,
             Op::BatchNorm { epsilon } => {
                 let (mean, variance) = match &mut training {
@@ -61,42 +74,125 @@ pub fn forward<'a>(
             }
             Op::PRelu => x.gt(0.0)?.where_cond(x, &x.broadcast_mul(own[0])?)?,
             Op::Relu => x.relu()?,
-            Op::MaxPool(window) => {
-                let patches = patches(x, shape, window, f32::NEG_INFINITY)?;
-                patches.gather(&patches.argmax_keepdim(2)?, 2)?.squeeze(2)?
-            }
+            Op::MaxPool(window) => maximum(&windows.patches(x, shape, window, Outside::Repeat)?)?,
             Op::GlobalAveragePool => x.mean_keepdim(1)?,
             Op::Add => (x + inputs[1])?,
             Op::Concat => Tensor::cat(&inputs, 2)?,
             Op::Scale(factor) => (x * f64::from(factor))?,
+            Op::Activation(activation) => activate(x, activation)?,
+            Op::Mul => x.broadcast_mul(inputs[1])?,
+            Op::AveragePool { window, counts_padding } => {
+                let sum = windows.patches(x, shape, window, Outside::Zero)?.sum(2)?;
+                if counts_padding {
+                    (sum / window.taps() as f64)?
+                } else {
+                    let ones = Tensor::ones((1, shape.positions(), 1), x.dtype(), x.device())?;
+                    sum.broadcast_div(&windows.patches(&ones, shape, window, Outside::Zero)?.sum(2)?)?
+                }
+            }
+            Op::LayerNorm { epsilon } => {
+                let centred = x.broadcast_sub(&x.mean_keepdim(2)?)?;
+                let deviation = (centred.sqr()?.mean_keepdim(2)? + f64::from(epsilon))?.sqrt()?;
+                centred.broadcast_div(&deviation)?.broadcast_mul(own[0])?.broadcast_add(own[1])?
+            }
+            Op::Attention { heads } => attend(x, heads)?,
+            Op::Tokens => x.pad_with_zeros(1, 1, 0)?.broadcast_add(own[0])?,
+            Op::Patches { .. } => x.narrow(1, 1, node.shape.positions())?.contiguous()?,
         };
-        values.push(output);
+        values.insert(value.0, output);
+        for input in &node.inputs {
+            uses[input.0] -= 1;
+            if uses[input.0] == 0 {
+                values.remove(&input.0);
+            }
+        }
     }
-    Ok(network.outputs.iter().map(|value| values[value.0].clone()).collect())
+    Ok(network.outputs.iter().map(|value| values[&value.0].clone()).collect())
 }
 
-fn convolve(x: &Tensor, input: Shape, conv: Conv, own: &[&Tensor]) -> Result<Tensor> {
-    let patches = patches(x, input, conv.window, 0.0)?;
+fn convolve(patches: &Tensor, conv: Conv, own: &[&Tensor]) -> Result<Tensor> {
     let (batch, positions, taps, _) = patches.dims4()?;
     let (_, _, inputs, outputs) = own[0].dims4()?;
     let (rows, groups) = (batch * positions, conv.groups);
-    let patches = patches.reshape((rows, taps, groups, inputs))?.permute((2, 0, 1, 3))?;
-    let weight = own[0].reshape((taps * inputs, groups, outputs / groups))?.transpose(0, 1)?;
-    let product = patches.reshape((groups, rows, taps * inputs))?.matmul(&weight.contiguous()?)?;
-    let output = product.transpose(0, 1)?.reshape((batch, positions, outputs))?;
+    let product = if groups == 1 {
+        patches.reshape((rows, taps * inputs))?.matmul(&own[0].reshape((taps * inputs, outputs))?)?
+    } else {
+        let patches = patches.reshape((rows, taps, groups, inputs))?.permute((2, 0, 1, 3))?.contiguous()?;
+        let weight = own[0].reshape((taps * inputs, groups, outputs / groups))?.transpose(0, 1)?;
+        patches.reshape((groups, rows, taps * inputs))?.matmul(&weight.contiguous()?)?.transpose(0, 1)?
+    };
+    let output = product.reshape((batch, positions, outputs))?;
     Ok(if conv.bias { output.broadcast_add(own[1])? } else { output })
 }
 
-/// What each window sees, as `[batch, output positions, taps, channels]`.
-fn patches(x: &Tensor, input: Shape, window: Window, padding: f32) -> Result<Tensor> {
-    let batch = x.dim(0)?;
-    let sources = window.sources(input);
-    let dims = (batch, sources.len() / window.taps(), window.taps(), input.channels);
-    if sources.iter().copied().eq((0..input.positions()).map(Some)) {
-        return Ok(x.reshape(dims)?);
+/// The largest value over the taps.
+fn maximum(patches: &Tensor) -> Result<Tensor> {
+    if patches.track_op() {
+        // All of the gradient goes to one winner, even in a tie.
+        return Ok(patches.gather(&patches.argmax_keepdim(2)?, 2)?.squeeze(2)?);
     }
-    let padding = Tensor::full(padding, (batch, 1, input.channels), x.device())?.contiguous()?;
-    let indices = sources.iter().map(|source| source.unwrap_or(input.positions()) as u32);
-    let padded = Tensor::cat(&[x, &padding], 1)?.contiguous()?;
-    Ok(padded.index_select(&Tensor::from_iter(indices, x.device())?, 1)?.reshape(dims)?)
+    // A reduction over so few values would launch a block of GPU threads for each result.
+    let tap = |tap| patches.narrow(2, tap, 1);
+    Ok((1..patches.dim(2)?).try_fold(tap(0)?, |best, next| best.maximum(&tap(next)?))?.squeeze(2)?)
+}
+
+fn activate(x: &Tensor, activation: Activation) -> candle_core::Result<Tensor> {
+    let hard_sigmoid = |slope: f32, offset: f32| x.affine(slope.into(), offset.into())?.clamp(0f32, 1f32);
+    match activation {
+        Activation::Clip { min, max } => x.clamp(min, max),
+        Activation::Sigmoid => (x.neg()?.exp()? + 1.0)?.recip(),
+        Activation::HardSigmoid { slope, offset } => hard_sigmoid(slope, offset),
+        Activation::HardSwish => x * hard_sigmoid(1.0 / 6.0, 0.5)?,
+        Activation::Gelu => x.gelu_erf(),
+    }
+}
+
+fn attend(x: &Tensor, heads: usize) -> Result<Tensor> {
+    let (batch, tokens, channels) = x.dims3()?;
+    let width = channels / 3 / heads;
+    let parts = x.reshape((batch, tokens, 3, heads, width))?.permute((2, 0, 3, 1, 4))?.contiguous()?;
+    let scores = (parts.get(0)?.matmul(&parts.get(1)?.t()?)? / (width as f64).sqrt())?;
+    let shares = scores.broadcast_sub(&scores.max_keepdim(D::Minus1)?.detach())?.exp()?;
+    let mixed = shares.matmul(&parts.get(2)?)?.broadcast_div(&shares.sum_keepdim(D::Minus1)?)?;
+    Ok(mixed.transpose(1, 2)?.reshape((batch, tokens, heads * width))?)
+}
+
+/// What a tap on padding reads.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Outside {
+    Zero,
+    /// Another value of the same window, which leaves its maximum as it is.
+    Repeat,
+}
+
+/// The indices that gather each kind of window met so far. None are needed where windows tile the input in order.
+#[derive(Default)]
+pub struct Windows(HashMap<(Shape, Window, Outside), Option<Tensor>>);
+
+impl Windows {
+    /// What each window sees, as `[batch, output positions, taps, channels]`.
+    fn patches(&mut self, x: &Tensor, input: Shape, window: Window, outside: Outside) -> Result<Tensor> {
+        let indices = match self.0.entry((input, window, outside)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(indices(input, window, outside, x.device())?),
+        };
+        let gathered = match indices {
+            Some(indices) => x.contiguous()?.index_select(indices, 1)?,
+            None => x.clone(),
+        };
+        Ok(gathered.reshape((x.dim(0)?, (), window.taps(), x.dim(2)?))?)
+    }
+}
+
+fn indices(input: Shape, window: Window, outside: Outside, device: &Device) -> Result<Option<Tensor>> {
+    let sources = window.sources(input);
+    if sources.iter().copied().eq((0..input.positions()).map(Some)) {
+        return Ok(None);
+    }
+    let indices = sources.chunks(window.taps()).flat_map(|taps| {
+        let substitute = taps.iter().flatten().copied().next().filter(|_| outside == Outside::Repeat);
+        // Candle reads zero for the largest index, and passes no gradient back through it.
+        taps.iter().map(move |source| source.or(substitute).map_or(u32::MAX, |source| source as u32))
+    });
+    Ok(Some(Tensor::from_iter(indices, device)?))
 }

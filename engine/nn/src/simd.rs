@@ -21,6 +21,15 @@ impl Isa {
         })
     }
 
+    /// Whether this is AVX-512 on a processor that also has its bfloat16 dot products.
+    pub fn has_bf16(&self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if let Level::Avx512(_) = self.level {
+            return is_x86_feature_detected!("avx512bf16");
+        }
+        false
+    }
+
     /// Every choice on this processor, the best first.
     pub fn available() -> Vec<Self> {
         let mut available = Vec::new();

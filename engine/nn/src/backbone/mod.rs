@@ -1,1 +1,169 @@
 //! Pretrained networks whose inner feature maps the heads are trained on.
+
+mod facenet;
+mod random;
+mod resnet;
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::checkpoint;
+use crate::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
+use crate::weights::Model;
+pub use random::random_weights;
+
+const MAX_INPUT_SIZE: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Backbone {
+    /// Inception-ResNet-v1, with the tensor names of facenet-pytorch.
+    FaceNet,
+    /// With the tensor names of torchvision and timm.
+    ResNet18,
+    ResNet50,
+}
+
+/// How the images that a backbone was trained on were scaled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Normalization {
+    /// Each by its own mean and deviation.
+    PerImage,
+    /// By ImageNet's mean and deviation of each channel.
+    Imagenet,
+}
+
+impl Backbone {
+    pub const ALL: [Self; 3] = [Self::FaceNet, Self::ResNet18, Self::ResNet50];
+
+    /// As experiment files spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FaceNet => "facenet",
+            Self::ResNet18 => "resnet18",
+            Self::ResNet50 => "resnet50",
+        }
+    }
+
+    pub fn default_layer(self) -> &'static str {
+        match self {
+            Self::FaceNet => "B10",
+            Self::ResNet18 | Self::ResNet50 => "layer3",
+        }
+    }
+
+    pub fn default_weights(self) -> &'static str {
+        match self {
+            Self::FaceNet => "hf://py-feat/facenet/facenet_20180402_114759_vggface2.pth",
+            Self::ResNet18 => "hf://timm/resnet18.a1_in1k/model.safetensors",
+            Self::ResNet50 => "hf://timm/resnet50.a1_in1k/model.safetensors",
+        }
+    }
+
+    /// The side of the square input at which the default layer is a map of 8 x 8.
+    pub fn default_size(self) -> usize {
+        match self {
+            Self::FaceNet => 160,
+            Self::ResNet18 | Self::ResNet50 => 128,
+        }
+    }
+
+    pub fn normalization(self) -> Normalization {
+        match self {
+            Self::FaceNet => Normalization::PerImage,
+            Self::ResNet18 | Self::ResNet50 => Normalization::Imagenet,
+        }
+    }
+
+    /// The layers that can be tapped, from the first to the last.
+    pub fn layers(self) -> Vec<String> {
+        self.layout(self.default_size()).taps.into_iter().map(|(name, _)| name).collect()
+    }
+
+    /// The network on RGB images of `size` x `size`, with one output for each of `layers`, in their order.
+    pub fn network(self, size: usize, layers: &[impl AsRef<str>]) -> Result<Network> {
+        ensure!((1..=MAX_INPUT_SIZE).contains(&size), "the input size must be 1 to {MAX_INPUT_SIZE}, not {size}");
+        let Layout { builder, taps } = self.layout(size);
+        let find = |layer: &str| match taps.iter().find(|(name, _)| name.eq_ignore_ascii_case(layer.trim())) {
+            Some((_, value)) => Ok(*value),
+            None => bail!("{self} has no layer `{layer}`\nhint: use one of {}", self.layers().join(", ")),
+        };
+        let outputs: Vec<_> = layers.iter().map(|layer| find(layer.as_ref())).collect::<Result<_>>()?;
+        let network = builder.finish(&[]).up_to(&outputs);
+        network.validate().with_context(|| format!("{self} cannot run on images of {size} x {size}"))?;
+        Ok(network)
+    }
+
+    /// [`Backbone::network`] with its weights, from a safetensors or PyTorch file.
+    pub fn load(self, file: &Path, size: usize, layers: &[impl AsRef<str>]) -> Result<Model> {
+        let network = self.network(size, layers)?;
+        let tensors = checkpoint::read(file)?;
+        let model = match self {
+            Self::FaceNet => checkpoint::model(network, &tensors),
+            Self::ResNet18 | Self::ResNet50 => {
+                resnet::refuse_deeper(self, &tensors).and_then(|()| checkpoint::model(network, &tensors))
+            }
+        };
+        model.with_context(|| format!("{} does not hold the weights of {self}", file.display()))
+    }
+
+    /// Writes a safetensors file that [`Backbone::load`] reads for any layer: for tests and benchmarks.
+    pub fn write_random_weights(self, file: &Path, seed: u64) -> Result<()> {
+        let network = self.network(self.default_size(), &self.layers())?;
+        checkpoint::write(file, &checkpoint::state_dict(&random_weights(network, seed)))
+    }
+
+    fn layout(self, size: usize) -> Layout {
+        let mut layout = Layout { builder: Builder::new(Shape::new(size, size, 3)), taps: Vec::new() };
+        match self {
+            Self::FaceNet => facenet::build(&mut layout),
+            Self::ResNet18 | Self::ResNet50 => resnet::build(&mut layout, self),
+        }
+        layout
+    }
+}
+
+impl fmt::Display for Backbone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl std::str::FromStr for Backbone {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::ALL.into_iter().find(|backbone| backbone.name().eq_ignore_ascii_case(name)).with_context(|| {
+            format!("unknown backbone `{name}`\nhint: use one of {}", Self::ALL.map(Self::name).join(", "))
+        })
+    }
+}
+
+/// A whole backbone as it is being built, and the values that users may tap.
+struct Layout {
+    builder: Builder,
+    taps: Vec<(String, Value)>,
+}
+
+impl Layout {
+    fn window(&self, x: Value, kernel: [usize; 2], stride: usize, padding: [usize; 2]) -> Window {
+        Window::new(self.builder.shape(x), kernel, stride, Padding::Around(padding))
+    }
+
+    fn conv(&mut self, name: &str, x: Value, channels: usize, window: Window, bias: bool) -> Value {
+        self.builder.conv(name, x, channels, Conv { window, groups: 1, bias })
+    }
+
+    /// A 1 x 1 convolution with a bias.
+    fn linear(&mut self, name: &str, x: Value, channels: usize) -> Value {
+        self.conv(name, x, channels, self.window(x, [1, 1], 1, [0, 0]), true)
+    }
+
+    fn relu(&mut self, scope: &str, x: Value) -> Value {
+        self.builder.map(&format!("{scope}.relu"), x, Op::Relu)
+    }
+}

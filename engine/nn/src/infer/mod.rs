@@ -1,38 +1,115 @@
 //! Runs a network with fixed weights.
 
-use anyhow::Result;
+mod candle;
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Result, ensure};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::Device;
+use crate::network::{Network, Shape};
 use crate::weights::Model;
-use crate::{Device, candle};
 
 /// The arithmetic of a backbone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     F32,
+    /// Weights and maps in bfloat16, and sums in f32, on processors with AVX-512 BF16. Elsewhere it means f32.
     Bf16,
 }
 
+impl Precision {
+    /// The precision that is really in effect when this one is asked of `device`.
+    pub fn on(self, device: &Device) -> Self {
+        match device {
+            Device::Cpu(isa) if isa.has_bf16() => self,
+            _ => Self::F32,
+        }
+    }
+}
+
+/// A way to run one model, whose batch norms are folded.
+trait Backend: Send + Sync {
+    /// How many samples of `network` are best run together.
+    fn group_size(&self, network: &Network) -> usize;
+
+    /// Runs at most one group, on up to `threads` threads. `network` is the model's own, perhaps resized.
+    fn run(&self, network: &Network, samples: &[f32], threads: usize) -> Result<Vec<Vec<f32>>>;
+}
+
 /// A model made ready to run on a device. Threads may share it.
+///
+/// A sample's result does not depend on the samples beside it, nor on the number of threads.
 pub struct Runner {
-    network: crate::network::Network,
-    tensors: candle::Tensors,
-    device: candle_core::Device,
+    network: Network,
+    backend: Box<dyn Backend>,
+    calls_in_progress: AtomicUsize,
 }
 
 impl Runner {
-    pub fn new(model: &Model, device: &Device, _precision: Precision) -> Result<Self> {
-        let device = device.candle();
-        Ok(Self { network: model.network.clone(), tensors: candle::upload(model, &device)?, device })
+    pub fn new(model: &Model, device: &Device, precision: Precision) -> Result<Self> {
+        model.network.validate()?;
+        let model = model.folded()?;
+        let _ = precision;
+        let backend = Box::new(candle::Pass::new(&model, device.candle())?);
+        Ok(Self { network: model.network, backend, calls_in_progress: AtomicUsize::new(0) })
     }
 
     /// Takes any number of samples back to back, channels-last, and gives each of the network's outputs likewise.
     pub fn run(&self, samples: &[f32]) -> Result<Vec<Vec<f32>>> {
-        let shape = self.network.input;
-        let input = candle_core::Tensor::from_slice(samples, ((), shape.positions(), shape.channels), &self.device)?;
-        let outputs = candle::forward(&self.network, &self.tensors, input, None)?;
-        outputs.iter().map(|output| Ok(output.flatten_all()?.to_vec1()?)).collect()
+        self.run_groups(&self.network, samples, |values| values)
+    }
+
+    /// [`Runner::run`], rounded to 16 bits. Values beyond that range become the largest in it.
+    pub fn run_f16(&self, samples: &[f32]) -> Result<Vec<Vec<f16>>> {
+        self.run_groups(&self.network, samples, |mut values| {
+            values.iter_mut().for_each(|value| *value = value.clamp(f16::MIN.to_f32_const(), f16::MAX.to_f32_const()));
+            let mut rounded = vec![f16::ZERO; values.len()];
+            rounded.convert_from_f32_slice(&values);
+            rounded
+        })
+    }
+
+    /// [`Runner::run`] on samples of another height and width, with the shape of each output.
+    pub fn run_sized(&self, samples: &[f32], size: [usize; 2]) -> Result<Vec<(Shape, Vec<f32>)>> {
+        let network = self.network.resized(size)?;
+        let outputs = self.run_groups(&network, samples, |values| values)?;
+        Ok(network.outputs.iter().map(|&output| network.shape(output)).zip(outputs).collect())
+    }
+
+    fn run_groups<T: Copy + Send>(
+        &self,
+        network: &Network,
+        samples: &[f32],
+        convert: impl Fn(Vec<f32>) -> Vec<T> + Sync,
+    ) -> Result<Vec<Vec<T>>> {
+        let elements = network.input.elements();
+        ensure!(samples.len().is_multiple_of(elements), "the input is not whole samples of {}", network.input);
+        let count = samples.len() / elements;
+        if count == 0 {
+            return Ok(vec![Vec::new(); network.outputs.len()]);
+        }
+
+        let other_calls = self.calls_in_progress.fetch_add(1, Ordering::Relaxed);
+        let threads = (rayon::current_num_threads() / (other_calls + 1)).max(1);
+        let groups = count.div_ceil(self.backend.group_size(network));
+        let run = |group: &[f32]| -> Result<Vec<_>> {
+            Ok(self.backend.run(network, group, threads.div_ceil(groups))?.into_iter().map(&convert).collect())
+        };
+        let results: Result<Vec<_>> = samples.par_chunks(count.div_ceil(groups) * elements).map(run).collect();
+        self.calls_in_progress.fetch_sub(1, Ordering::Relaxed);
+
+        let mut results = results?;
+        if results.len() == 1 {
+            return Ok(results.remove(0));
+        }
+        let join = |output: usize| results.iter().map(|group| &group[output][..]).collect::<Vec<_>>().concat();
+        Ok((0..network.outputs.len()).map(join).collect())
     }
 }

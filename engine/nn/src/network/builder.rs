@@ -1,5 +1,6 @@
 //! Builds a network layer by layer, working out the shapes.
 
+use super::shapes::output_shape;
 use super::{Conv, Network, Node, Op, Shape, Value, Window};
 
 pub struct Builder {
@@ -16,44 +17,43 @@ impl Builder {
     }
 
     pub fn conv(&mut self, name: &str, x: Value, channels: usize, conv: Conv) -> Value {
-        let [height, width] = conv.window.output_sides(self.shape(x));
-        self.push(name, Op::Conv(conv), vec![x], Shape::new(height, width, channels))
+        self.node(name, Op::Conv(conv), &[x], channels)
     }
 
     pub fn dense(&mut self, name: &str, x: Value, channels: usize) -> Value {
-        self.push(name, Op::Dense, vec![x], Shape::new(1, 1, channels))
+        self.node(name, Op::Dense, &[x], channels)
     }
 
-    /// Adds an operation that keeps the shape of its one input.
+    /// Adds an operation of one input, other than a convolution or a dense layer.
     pub fn map(&mut self, name: &str, x: Value, op: Op) -> Value {
-        self.push(name, op, vec![x], self.shape(x))
+        self.node(name, op, &[x], 0)
     }
 
     pub fn max_pool(&mut self, name: &str, x: Value, window: Window) -> Value {
-        let input = self.shape(x);
-        let [height, width] = window.output_sides(input);
-        self.push(name, Op::MaxPool(window), vec![x], Shape::new(height, width, input.channels))
+        self.map(name, x, Op::MaxPool(window))
     }
 
     pub fn global_average_pool(&mut self, name: &str, x: Value) -> Value {
-        self.push(name, Op::GlobalAveragePool, vec![x], Shape::new(1, 1, self.shape(x).channels))
+        self.map(name, x, Op::GlobalAveragePool)
     }
 
     pub fn add(&mut self, name: &str, x: Value, y: Value) -> Value {
-        self.push(name, Op::Add, vec![x, y], self.shape(x))
+        self.node(name, Op::Add, &[x, y], 0)
     }
 
     pub fn concat(&mut self, name: &str, parts: &[Value]) -> Value {
-        let channels = parts.iter().map(|&part| self.shape(part).channels).sum();
-        self.push(name, Op::Concat, parts.to_vec(), Shape { channels, ..self.shape(parts[0]) })
+        self.node(name, Op::Concat, parts, 0)
+    }
+
+    /// Adds any operation. Only convolutions and dense layers heed `channels`.
+    pub fn node(&mut self, name: &str, op: Op, inputs: &[Value], channels: usize) -> Value {
+        let shapes: Vec<_> = inputs.iter().map(|&input| self.shape(input)).collect();
+        let shape = output_shape(op, &shapes, channels);
+        self.network.nodes.push(Node { name: name.to_owned(), op, inputs: inputs.to_vec(), shape });
+        Value(self.network.nodes.len())
     }
 
     pub fn finish(self, outputs: &[Value]) -> Network {
         Network { outputs: outputs.to_vec(), ..self.network }
-    }
-
-    fn push(&mut self, name: &str, op: Op, inputs: Vec<Value>, shape: Shape) -> Value {
-        self.network.nodes.push(Node { name: name.to_owned(), op, inputs, shape });
-        Value(self.network.nodes.len())
     }
 }

@@ -40,6 +40,8 @@ impl Network {
                 per_channel("running_var", false),
             ],
             Op::PRelu => vec![per_channel("weight", true)],
+            Op::LayerNorm { .. } => vec![per_channel("weight", true), per_channel("bias", true)],
+            Op::Tokens => vec![tensor("weight", vec![node.shape.positions(), channels], true)],
             _ => Vec::new(),
         }
     }
@@ -53,8 +55,11 @@ impl Network {
         self.parameters(node).iter().filter(|parameter| parameter.trainable).map(Parameter::elements).sum()
     }
 
-    /// Two for each multiply-add of a convolution or dense layer on one sample, padding included.
+    /// Two for each multiply-add of a convolution, dense layer or attention on one sample, padding included.
     pub fn node_flops(&self, node: &Node) -> u64 {
+        if let Op::Attention { .. } = node.op {
+            return 4 * node.shape.positions() as u64 * node.shape.elements() as u64;
+        }
         self.as_conv(node)
             .map_or(0, |conv| self.tap_flops(node, conv.groups) * (node.shape.positions() * conv.window.taps()) as u64)
     }
@@ -71,11 +76,11 @@ impl Network {
     /// The count without multiplications by padding.
     pub fn executed_flops(&self) -> u64 {
         let executed = |node| {
-            let conv = self.as_conv(node)?;
+            let Some(conv) = self.as_conv(node) else { return self.node_flops(node) };
             let taps = conv.window.sources(self.input_shape(node)).into_iter().flatten().count();
-            Some(self.tap_flops(node, conv.groups) * taps as u64)
+            self.tap_flops(node, conv.groups) * taps as u64
         };
-        self.nodes.iter().filter_map(executed).sum()
+        self.nodes.iter().map(executed).sum()
     }
 
     fn tap_flops(&self, node: &Node, groups: usize) -> u64 {

@@ -1,13 +1,18 @@
 //! A network as data. Shapes, counts, training, inference, diagrams and ONNX all come from this one description.
 
+mod activation;
 mod builder;
 mod counts;
+mod edit;
+mod fold;
+mod shapes;
 mod window;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub use activation::Activation;
 pub use builder::Builder;
 pub use counts::Parameter;
 pub use window::{Padding, Window};
@@ -75,6 +80,28 @@ pub enum Op {
     /// Joins the inputs along their channels.
     Concat,
     Scale(f32),
+    Activation(Activation),
+    /// The second input has the shape of the first, or one position that scales every position of the first.
+    Mul,
+    AveragePool {
+        window: Window,
+        /// Whether padding counts as zeros in the mean, or is left out.
+        counts_padding: bool,
+    },
+    /// Standardises each position over its channels, then scales and shifts each channel.
+    LayerNorm {
+        epsilon: f32,
+    },
+    /// Self-attention among the positions. The input's channels are the queries, then the keys, then the values.
+    Attention {
+        heads: usize,
+    },
+    /// Lines the positions up in one row behind a class token of zeros, and adds a learned embedding to each token.
+    Tokens,
+    /// Undoes [`Op::Tokens`]: drops the class token, and folds the others into rows of this width.
+    Patches {
+        width: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +125,11 @@ pub struct Network {
 impl Network {
     pub fn shape(&self, value: Value) -> Shape {
         value.0.checked_sub(1).map_or(self.input, |node| self.nodes[node].shape)
+    }
+
+    /// Each node with the value that it puts out.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = (Value, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (Value(index + 1), node))
     }
 
     pub fn input_shape(&self, node: &Node) -> Shape {

@@ -1,5 +1,7 @@
 //! The geometry that convolutions and pools share.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::Shape;
@@ -17,7 +19,7 @@ impl Padding {
 }
 
 /// A window that slides over a map. Each pair is `[vertical, horizontal]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Window {
     pub kernel: [usize; 2],
     pub stride: [usize; 2],
@@ -45,6 +47,11 @@ impl Window {
         Self::new(input, sides(input), 1, Padding::NONE)
     }
 
+    /// PyTorch's `ceil_mode` for a pool whose stride is at most its kernel: a last window may hang over the edge.
+    pub fn overhanging(kernel: usize, stride: usize) -> Self {
+        Self { kernel: [kernel; 2], stride: [stride; 2], pad_before: [0; 2], pad_after: [stride - 1; 2] }
+    }
+
     pub fn taps(&self) -> usize {
         self.kernel[0] * self.kernel[1]
     }
@@ -69,6 +76,13 @@ impl Window {
             }
         }
         sources
+    }
+
+    /// The taps along `axis` that meet the input, and not padding, for the outputs at that row or column.
+    pub fn live_taps(&self, input: Shape, axis: usize, output: usize) -> Range<usize> {
+        let start = output * self.stride[axis];
+        let end = (sides(input)[axis] + self.pad_before[axis]).saturating_sub(start).min(self.kernel[axis]);
+        self.pad_before[axis].saturating_sub(start).min(end)..end
     }
 
     pub(super) fn without_dead_taps(mut self, input: Shape) -> Self {
