@@ -1,1 +1,24 @@
 //! Pose geometry, datasets, crops, augmentation, rendered heads and drawing.
+//!
+//! A [`DatasetSpec`] opens as a [`Source`], which reads a [`Dataset`] of [`Sample`]s and loads their images.
+//! [`Input`] cuts a network's input out of an image, and [`Augment`] varies that cut for training.
+
+mod dataset;
+pub mod draw;
+mod photo;
+mod pose;
+mod random;
+mod region;
+mod render;
+mod view;
+
+pub use dataset::{
+    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Sample, Skipped, Source, Split, TableWriter,
+    split_by_group, subset, write_biwi_layout,
+};
+pub use image::RgbImage;
+pub use photo::{MAX_PIXELS, is_clutter, is_image_name, load_image};
+pub use pose::Pose;
+pub use region::{BoxKind, FaceBox, Region};
+pub use render::{Portrait, render_head};
+pub use view::{Augment, AugmentSettings, Crop, Input, InputSettings, Normalize, Recipe, Views};

@@ -1,0 +1,144 @@
+//! A dataset on disk, whatever its format.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use image::RgbImage;
+
+use super::folder::Layout;
+use super::spec::canonical;
+use super::table::Table;
+use super::{Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, matlab, pointing04, synthetic};
+use crate::pose::MAX_ANGLE;
+use crate::{Region, load_image};
+
+enum Reader {
+    Folder(&'static Layout),
+    Table(Box<Table>),
+    Synthetic,
+}
+
+/// A dataset whose files have been found. Opening lists them; [`Source::read`] parses them.
+pub struct Source {
+    spec: DatasetSpec,
+    root: PathBuf,
+    reader: Reader,
+    files: Vec<DataFile>,
+}
+
+impl Source {
+    /// `root` is the resolved `spec.root`. Rendered heads ignore it.
+    pub fn open(spec: DatasetSpec, root: &Path) -> Result<Self> {
+        spec.check()?;
+        let reader = match spec.format {
+            Format::W300Lp => Reader::Folder(&matlab::W300_LP),
+            Format::Aflw2000 => Reader::Folder(&matlab::AFLW2000),
+            Format::Biwi => Reader::Folder(&biwi::LAYOUT),
+            Format::Pointing04 => Reader::Folder(&pointing04::LAYOUT),
+            Format::Csv => Reader::Table(Box::new(Table::open(&spec, root)?)),
+            Format::Synthetic => Reader::Synthetic,
+        };
+        let files = match &reader {
+            Reader::Folder(layout) => layout.list(root)?,
+            Reader::Table(table) => table.files(),
+            Reader::Synthetic => Vec::new(),
+        };
+        Ok(Self { spec, root: root.to_owned(), reader, files })
+    }
+
+    pub fn spec(&self) -> &DatasetSpec {
+        &self.spec
+    }
+
+    /// Every file that the samples depend on, sorted by name.
+    pub fn files(&self) -> &[DataFile] {
+        &self.files
+    }
+
+    pub fn read(&self) -> Result<Dataset> {
+        let place = match self.reader {
+            Reader::Synthetic => "the rendered heads".to_owned(),
+            _ => self.root.display().to_string(),
+        };
+        self.read_samples().with_context(|| format!("cannot read {place}"))
+    }
+
+    pub fn load(&self, sample: &Sample) -> Result<RgbImage> {
+        match &sample.image {
+            ImageSource::Rendered(portrait) => Ok(portrait.render()),
+            ImageSource::File(name) => load_image(
+                &self.image_path(sample).with_context(|| format!("{name} is no longer in {}", self.root.display()))?,
+            ),
+        }
+    }
+
+    /// Where a sample's image is, unless it is rendered.
+    pub fn image_path(&self, sample: &Sample) -> Option<PathBuf> {
+        let ImageSource::File(name) = &sample.image else { return None };
+        find(&self.files, name).map(|file| file.path.clone())
+    }
+
+    fn read_samples(&self) -> Result<Dataset> {
+        let spec = &self.spec;
+        let mut dataset = match &self.reader {
+            Reader::Folder(layout) => layout.read(spec, &self.files)?,
+            Reader::Table(table) => table.read(spec, &self.files)?,
+            Reader::Synthetic => synthetic::read(spec)?,
+        };
+        select(spec, &mut dataset.samples)?;
+        regroup(spec, &mut dataset.samples)?;
+        let limit = spec.max_angle.unwrap_or(MAX_ANGLE);
+        dataset.keep(|sample| sample.pose.largest_angle() <= limit, &format!("an angle is beyond {limit} degrees"));
+        for sample in &mut dataset.samples {
+            sample.region = match spec.boxes.unwrap_or_default() {
+                Boxes::Labels => sample.region,
+                Boxes::Detector => Region::Undetected(sample.region.face_box()),
+                Boxes::Image => Region::WholeImage,
+            };
+        }
+        match (dataset.samples.is_empty(), dataset.skipped.first()) {
+            (false, _) => Ok(dataset),
+            (true, None) => bail!("it has no samples"),
+            (true, Some(first)) => {
+                bail!("all {} samples were skipped, such as {}: {}", dataset.skipped.len(), first.name, first.reason)
+            }
+        }
+    }
+}
+
+/// Looks a name up in files that are sorted by it.
+pub(super) fn find<'a>(files: &'a [DataFile], name: &str) -> Option<&'a DataFile> {
+    files.binary_search_by(|file| file.name.as_str().cmp(name)).ok().map(|index| &files[index])
+}
+
+fn select(spec: &DatasetSpec, samples: &mut Vec<Sample>) -> Result<()> {
+    for (key, rules, keep_matches) in [("select", &spec.select, true), ("exclude", &spec.exclude, false)] {
+        for (column, values) in rules.iter().flatten() {
+            require_column(key, column, samples)?;
+            let matches = |sample: &Sample| sample.column(column).is_some_and(|cell| values.contains(cell));
+            // A misspelt value in `exclude` would leave test persons in the training data.
+            ensure!(samples.iter().any(matches), "no sample has a value of `{key}.{column}`");
+            samples.retain(|sample| matches(sample) == keep_matches);
+        }
+    }
+    Ok(())
+}
+
+fn regroup(spec: &DatasetSpec, samples: &mut [Sample]) -> Result<()> {
+    let Some(column) = &spec.group else { return Ok(()) };
+    let column = if column.eq_ignore_ascii_case("none") { "image" } else { column };
+    require_column("group", column, samples)?;
+    for sample in samples {
+        sample.group = sample.column(column).filter(|cell| !cell.is_empty()).map(canonical);
+    }
+    Ok(())
+}
+
+fn require_column(key: &str, column: &str, samples: &[Sample]) -> Result<()> {
+    if samples.is_empty() || samples.iter().any(|sample| sample.column(column).is_some()) {
+        return Ok(());
+    }
+    let known: BTreeSet<&str> = samples[0].extra.keys().map(String::as_str).chain(["image"]).collect();
+    bail!("`{key}` names the column `{column}`, which is not among: {}", Vec::from_iter(known).join(", "))
+}

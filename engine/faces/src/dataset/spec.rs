@@ -1,0 +1,210 @@
+//! The keys of a dataset file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::BoxKind;
+
+/// The layout of a dataset's files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// 300W-LP: folders of NAME.jpg and NAME.mat.
+    #[serde(rename = "300w-lp")]
+    W300Lp,
+    /// AFLW2000-3D: one folder of NAME.jpg and NAME.mat.
+    Aflw2000,
+    /// The BIWI Kinect Head Pose Database.
+    Biwi,
+    /// The Pointing'04 Head Pose Image Database.
+    Pointing04,
+    /// A table of images and angles.
+    #[default]
+    Csv,
+    /// Rendered heads, which need no files.
+    Synthetic,
+}
+
+impl Format {
+    /// Its name in a dataset file.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::W300Lp => "300w-lp",
+            Self::Aflw2000 => "aflw2000",
+            Self::Biwi => "biwi",
+            Self::Pointing04 => "pointing04",
+            Self::Csv => "csv",
+            Self::Synthetic => "synthetic",
+        }
+    }
+}
+
+/// Where the face boxes come from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Boxes {
+    /// From the dataset, and from the detector for a row of a table that has none.
+    #[default]
+    Labels,
+    /// From the detector. Faces that it misses are counted.
+    Detector,
+    /// Nowhere: each image is a ready-made crop.
+    Image,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Unit {
+    Degrees,
+    Radians,
+}
+
+/// The factors of the rotation matrix, from left to right.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    #[default]
+    PitchYawRoll,
+    PitchRollYaw,
+    YawPitchRoll,
+    YawRollPitch,
+    RollPitchYaw,
+    RollYawPitch,
+}
+
+/// -1 for each angle that the table counts the other way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Signs {
+    /// 1 if positive turns the nose to the image's left.
+    pub yaw: Option<f32>,
+    /// 1 if positive is up.
+    pub pitch: Option<f32>,
+    /// 1 if positive is clockwise in the image.
+    pub roll: Option<f32>,
+}
+
+/// The table's own names of columns.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Columns {
+    pub image: Option<String>,
+    pub yaw: Option<String>,
+    pub pitch: Option<String>,
+    pub roll: Option<String>,
+    pub group: Option<String>,
+    pub x0: Option<String>,
+    pub y0: Option<String>,
+    pub x1: Option<String>,
+    pub y1: Option<String>,
+}
+
+/// A value of a column, or a list of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a text, a number or a list of them")]
+pub enum Values {
+    Text(String),
+    Number(f64),
+    List(Vec<Values>),
+}
+
+impl Values {
+    /// Letter case does not matter, and `1`, `01` and `1.0` are one value.
+    pub(super) fn contains(&self, cell: &str) -> bool {
+        match self {
+            Self::Text(text) => canonical(text) == canonical(cell),
+            Self::Number(number) => cell.parse() == Ok(*number),
+            Self::List(values) => values.iter().any(|value| value.contains(cell)),
+        }
+    }
+}
+
+/// The form in which two spellings of one value are equal.
+pub(super) fn canonical(value: &str) -> String {
+    match value.parse::<f64>() {
+        // Beyond this, distinct whole numbers, such as long identifiers, would round to one.
+        Ok(number) if number.abs() < 1e15 => number.to_string(),
+        _ => value.to_lowercase(),
+    }
+}
+
+/// A dataset file.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DatasetSpec {
+    pub format: Format,
+    /// The dataset's folder, or for `csv` the table: under the data folder, or else beside this file.
+    pub root: Option<PathBuf>,
+    /// Where the face boxes come from. Default: `labels`.
+    pub boxes: Option<Boxes>,
+    /// Samples with a larger angle, in degrees either way, are skipped. Default: 99.
+    pub max_angle: Option<f32>,
+    /// Keeps only the samples that have one of the given values in each named column.
+    pub select: Option<BTreeMap<String, Values>>,
+    /// Leaves out the samples that have one of the given values in any named column.
+    pub exclude: Option<BTreeMap<String, Values>>,
+    /// The column whose values a split keeps together, or `none` if all samples are unrelated.
+    pub group: Option<String>,
+
+    /// `csv`: the table's own names of columns.
+    pub columns: Option<Columns>,
+    /// `csv`: the unit of the angles. Default: `degrees`.
+    pub unit: Option<Unit>,
+    /// `csv`: -1 for each angle that the table counts the other way.
+    pub signs: Option<Signs>,
+    /// `csv`: the factors of the rotation matrix, from left to right. Default: `pitch-yaw-roll`.
+    pub order: Option<Order>,
+    /// `csv`: how the boxes were drawn, where the table has no column `box_kind`. Default: `landmarks`.
+    pub box_kind: Option<BoxKind>,
+
+    /// `biwi`: angles in the colour camera's frame, not in the depth camera's as in published results.
+    pub calibrated: Option<bool>,
+
+    /// `synthetic`: decides the persons' looks, the poses and the scenes. Default: 0.
+    pub seed: Option<u64>,
+    /// `synthetic`: the number of persons. Default: 150.
+    pub persons: Option<u32>,
+    /// `synthetic`: the number of the first person. Files whose numbers do not overlap share no person. Default: 1.
+    pub first_person: Option<u32>,
+    /// `synthetic`: default: 20.
+    pub images_per_person: Option<u32>,
+}
+
+impl DatasetSpec {
+    /// Refuses keys that the format would ignore, and values out of range.
+    pub(super) fn check(&self) -> Result<()> {
+        let particular = [
+            ("columns", self.columns.is_some(), Format::Csv),
+            ("unit", self.unit.is_some(), Format::Csv),
+            ("signs", self.signs.is_some(), Format::Csv),
+            ("order", self.order.is_some(), Format::Csv),
+            ("box_kind", self.box_kind.is_some(), Format::Csv),
+            ("calibrated", self.calibrated.is_some(), Format::Biwi),
+            ("seed", self.seed.is_some(), Format::Synthetic),
+            ("persons", self.persons.is_some(), Format::Synthetic),
+            ("first_person", self.first_person.is_some(), Format::Synthetic),
+            ("images_per_person", self.images_per_person.is_some(), Format::Synthetic),
+        ];
+        for (key, is_set, format) in particular {
+            ensure!(
+                !is_set || format == self.format,
+                "`{key}` is a key of the format {}, not of {}",
+                format.name(),
+                self.format.name()
+            );
+        }
+        ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");
+        ensure!(self.max_angle.is_none_or(|angle| angle > 0.0), "`max_angle` must be above 0");
+        Ok(())
+    }
+
+    /// The signs of yaw, pitch and roll.
+    pub(super) fn signs(&self) -> [f32; 3] {
+        let Signs { yaw, pitch, roll } = self.signs.unwrap_or_default();
+        [yaw, pitch, roll].map(|sign| sign.unwrap_or(1.0))
+    }
+}

@@ -1,0 +1,61 @@
+//! Writing the table that the format `csv` reads.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::BOX_KIND;
+use crate::{Pose, Region};
+
+/// The `box_kind` of a ready-made crop.
+pub(super) const WHOLE_IMAGE: &str = "image";
+
+pub struct TableWriter<W: Write> {
+    writer: csv::Writer<W>,
+}
+
+impl<W: Write> TableWriter<W> {
+    /// Writes the header, with the `extra` columns last.
+    pub fn new(out: W, extra: &[&str]) -> Result<Self> {
+        let mut writer = csv::Writer::from_writer(out);
+        let fixed = ["image", "yaw", "pitch", "roll", "group", "x0", "y0", "x1", "y1", BOX_KIND];
+        writer.write_record(fixed.iter().chain(extra).map(|name| as_text(name)))?;
+        Ok(Self { writer })
+    }
+
+    /// Writes one face, or with no pose an image in which there is none.
+    ///
+    /// The image's path is made absolute, so that the table works wherever it is saved.
+    pub fn write(
+        &mut self,
+        image: &Path,
+        pose: Option<Pose>,
+        region: &Region,
+        group: &str,
+        extra: &[&str],
+    ) -> Result<()> {
+        let number = |value: f32| if value.is_nan() { String::new() } else { value.to_string() };
+        let mut cells = vec![std::path::absolute(image)?.to_string_lossy().into_owned()];
+        cells.extend(pose.map_or([f32::NAN; 3], Pose::to_array).map(number));
+        cells.push(as_text(group));
+        cells.extend(region.face_box().map_or([f32::NAN; 4], Into::into).map(number));
+        cells.push(String::from(match region {
+            Region::Face(_, kind) => kind.name(),
+            Region::WholeImage => WHOLE_IMAGE,
+            Region::Undetected(_) => "",
+        }));
+        cells.extend(extra.iter().map(|cell| as_text(cell)));
+        Ok(self.writer.write_record(cells)?)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        Ok(self.writer.flush()?)
+    }
+}
+
+/// Keeps a spreadsheet from running the cell as a formula.
+fn as_text(cell: &str) -> String {
+    let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
+    if is_formula { format!("'{cell}") } else { cell.to_owned() }
+}

@@ -1,0 +1,11 @@
+//! From an image and a box to a network's input. Training, evaluation and prediction all take this path.
+
+mod augment;
+mod input;
+mod patch;
+mod pixels;
+mod recipe;
+
+pub use augment::Views;
+pub use input::{Crop, Input, InputSettings, Normalize};
+pub use recipe::{Augment, AugmentSettings, Recipe};

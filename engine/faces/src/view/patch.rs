@@ -1,0 +1,186 @@
+//! Resampling: the part of an image around a face, from which any number of views are warped.
+
+use fearless_simd::{Level, dispatch};
+use image::RgbImage;
+use nalgebra::{Rotation2, Vector2};
+
+use super::pixels::Pixels;
+use crate::FaceBox;
+
+/// Positions are fixed-point numbers, which gives the same pixels on every processor.
+const FRACTION_BITS: u32 = 16;
+
+/// The parallelogram of an image that a view shows.
+pub(super) struct Window {
+    centre: Vector2<f64>,
+    /// From the view's left edge to its right edge.
+    across: Vector2<f64>,
+    /// From the view's top edge to its bottom edge.
+    down: Vector2<f64>,
+}
+
+impl Window {
+    pub fn upright(frame: &FaceBox) -> Self {
+        Self {
+            centre: Vector2::from(frame.centre()).cast(),
+            across: Vector2::x() * f64::from(frame.width()),
+            down: Vector2::y() * f64::from(frame.height()),
+        }
+    }
+
+    /// The window in which the image appears turned clockwise.
+    pub fn turned(self, degrees: f32) -> Self {
+        let turn = Rotation2::new(-f64::from(degrees).to_radians());
+        Self { across: turn * self.across, down: turn * self.down, ..self }
+    }
+
+    pub fn mirrored(self) -> Self {
+        Self { across: -self.across, ..self }
+    }
+}
+
+/// A part of an image with a black border, shrunk by whole factors to under twice a view's resolution.
+///
+/// Bilinear sampling then misses no pixel, so a large face does not alias.
+pub(super) struct Patch {
+    columns: Axis,
+    rows: Axis,
+    /// Red, green, blue and one unused byte.
+    pixels: Vec<[u8; 4]>,
+}
+
+/// How one axis of a patch lies on the image.
+struct Axis {
+    /// Pixels of the image in one of the patch.
+    shrink: usize,
+    /// The first pixel inside the border, counted in the shrunken image.
+    first: usize,
+    /// Pixels inside the border.
+    count: usize,
+}
+
+impl Axis {
+    fn new([from, to]: [f32; 2], image_length: u32, frame_length: f32, size: u32) -> Self {
+        let shrink = ((frame_length / size as f32) as usize).max(1);
+        let length = (image_length as usize).div_ceil(shrink);
+        let first = ((from / shrink as f32 - 1.0) as usize).min(length - 1);
+        let end = ((to / shrink as f32 + 2.0) as usize).clamp(first + 1, length);
+        Self { shrink, first, count: end - first }
+    }
+
+    /// One pixel of border comes before, and two after, so that a clamped position still has a next pixel.
+    fn padded(&self) -> usize {
+        self.count + 3
+    }
+
+    /// A distance in the image as a fixed-point distance in the patch.
+    fn step(&self, distance: f64) -> i32 {
+        (distance / self.shrink as f64 * f64::from(1 << FRACTION_BITS)).round() as i32
+    }
+
+    /// A position in the image as a fixed-point index into the padded patch, whose pixels have their centres at 0.5.
+    fn position(&self, position: f64) -> i32 {
+        self.step(position - (self.first as f64 - 0.5) * self.shrink as f64)
+    }
+
+    /// The greatest fixed-point index that is sampled.
+    fn last(&self) -> i32 {
+        ((self.count + 1) << FRACTION_BITS) as i32
+    }
+}
+
+impl Patch {
+    /// Takes the part `reach` of the image, for views that show about `frame` in `size` pixels.
+    pub fn new(image: &RgbImage, reach: &FaceBox, frame: &FaceBox, size: u32) -> Self {
+        // A very oblong frame's reach is far longer than its short side, and indices must fit their fixed-point form.
+        let least = reach.longer_side() / 16.0;
+        let columns = Axis::new([reach.x0, reach.x1], image.width(), frame.width().max(least), size);
+        let rows = Axis::new([reach.y0, reach.y1], image.height(), frame.height().max(least), size);
+        let mut patch = Self { pixels: vec![[0; 4]; columns.padded() * rows.padded()], columns, rows };
+        dispatch!(Level::new(), _ => patch.copy_from(image));
+        patch
+    }
+
+    #[inline(always)]
+    fn copy_from(&mut self, image: &RgbImage) {
+        let Self { columns, rows, pixels } = self;
+        let width = image.width() as usize;
+        let left = columns.first * columns.shrink;
+        let span = left * 3..(left + columns.count * columns.shrink).min(width) * 3;
+        let bands = image.as_raw()[..width * 3 * image.height() as usize].chunks(width * 3 * rows.shrink);
+        let lines = pixels.chunks_exact_mut(columns.padded()).skip(1).take(rows.count);
+        let share = 1.0 / (columns.shrink * rows.shrink) as f32;
+        let mut sums = vec![0_u32; span.len()];
+        for (band, line) in bands.skip(rows.first).zip(lines) {
+            let line = &mut line[1..=columns.count];
+            if columns.shrink == 1 && rows.shrink == 1 {
+                for (pixel, &[red, green, blue]) in line.iter_mut().zip(band[span.clone()].as_chunks().0) {
+                    *pixel = [red, green, blue, 0];
+                }
+                continue;
+            }
+            sums.fill(0);
+            for row in band.chunks_exact(width * 3) {
+                for (sum, &value) in sums.iter_mut().zip(&row[span.clone()]) {
+                    *sum += u32::from(value);
+                }
+            }
+            for (pixel, block) in line.iter_mut().zip(sums.as_chunks::<3>().0.chunks(columns.shrink)) {
+                let mean = |channel: usize| block.iter().map(|sum| sum[channel] as f32).sum::<f32>() * share + 0.5;
+                *pixel = [mean(0) as u8, mean(1) as u8, mean(2) as u8, 0];
+            }
+        }
+    }
+
+    /// Warps the window to a square of `size` pixels.
+    pub fn sample(&self, window: &Window, size: u32) -> Pixels {
+        let mut view = Pixels::black(size as usize);
+        dispatch!(Level::new(), _ => self.warp(window, &mut view));
+        view
+    }
+
+    /// Each row takes three loops, so that all but the loads are vectorised.
+    #[inline(always)]
+    fn warp(&self, window: &Window, view: &mut Pixels) {
+        let Self { columns, rows, pixels } = self;
+        let (size, stride) = (view.size, columns.padded());
+        let (across, down) = (window.across / size as f64, window.down / size as f64);
+        let corner = window.centre - (across + down) * (size as f64 - 1.0) / 2.0;
+        let (step_x, step_y) = (columns.step(across.x), rows.step(across.y));
+        let (last_x, last_y) = (columns.last(), rows.last());
+
+        let mut indices = vec![0_u32; size];
+        let mut fractions = vec![[0_u32; 2]; size];
+        let mut above = vec![[[0; 4]; 2]; size];
+        let mut below = above.clone();
+        for (row, line) in view.values.chunks_exact_mut(size).enumerate() {
+            let start = corner + down * row as f64;
+            let (start_x, start_y) = (columns.position(start.x), rows.position(start.y));
+            for (column, (index, fraction)) in indices.iter_mut().zip(&mut fractions).enumerate() {
+                let x = start_x.wrapping_add(step_x.wrapping_mul(column as i32)).min(last_x).max(0) as u32;
+                let y = start_y.wrapping_add(step_y.wrapping_mul(column as i32)).min(last_y).max(0) as u32;
+                *index = (y >> FRACTION_BITS) * stride as u32 + (x >> FRACTION_BITS);
+                *fraction = [(x >> (FRACTION_BITS - 8)) & 0xFF, (y >> (FRACTION_BITS - 8)) & 0xFF];
+            }
+            for ((&index, above), below) in indices.iter().zip(&mut above).zip(&mut below) {
+                let square = &pixels[index as usize..][..stride + 2];
+                above.copy_from_slice(&square[..2]);
+                below.copy_from_slice(&square[stride..]);
+            }
+            for (((pixel, &[x, y]), above), below) in line.iter_mut().zip(&fractions).zip(&above).zip(&below) {
+                let top = blend(u32::from_le_bytes(above[0]), u32::from_le_bytes(above[1]), x);
+                let bottom = blend(u32::from_le_bytes(below[0]), u32::from_le_bytes(below[1]), x);
+                *pixel = blend(top, bottom, y).to_le_bytes();
+            }
+        }
+    }
+}
+
+/// Moves each byte of `from` towards that of `to` by `weight` / 256, two bytes in each multiplication.
+#[inline(always)]
+fn blend(from: u32, to: u32, weight: u32) -> u32 {
+    const EVEN_BYTES: u32 = 0x00FF_00FF;
+    const HALVES: u32 = 0x0080_0080;
+    let mix = |from: u32, to: u32| (from & EVEN_BYTES) * (256 - weight) + (to & EVEN_BYTES) * weight + HALVES;
+    ((mix(from, to) >> 8) & EVEN_BYTES) | (mix(from >> 8, to >> 8) & !EVEN_BYTES)
+}

@@ -1,0 +1,192 @@
+//! The settings of augmentation, and the recipes that give their defaults.
+
+use anyhow::{Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::input::THESIS_ZOOM;
+
+const MAX_VIEWS: u32 = 1000;
+
+/// A set of defaults for the transforms.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Recipe {
+    /// Mirror, scale, shift, turn, colour, blur and erasing.
+    #[default]
+    Strong,
+    /// Mirror, shift, brightness, contrast, hue and saturation.
+    Thesis,
+    /// The plain crop alone.
+    None,
+}
+
+/// How training images are varied. Each key overrides the recipe's value.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AugmentSettings {
+    /// Default: `strong`.
+    pub recipe: Option<Recipe>,
+    /// Augmented copies of each training image that are cached.
+    pub views: Option<u32>,
+    /// Default: the experiment's seed.
+    pub seed: Option<u64>,
+    /// Whether every second view is mirrored.
+    pub mirror: Option<bool>,
+    /// The least and the greatest factor on the crop's side.
+    pub scale: Option<[f32; 2]>,
+    /// The greatest shift along each axis, as a share of the crop's side.
+    pub shift: Option<f32>,
+    /// How far the middle of the shifts lies above the box's centre, as a share of the crop's side.
+    pub lift: Option<f32>,
+    /// The greatest turn of the image either way, in degrees.
+    pub turn: Option<f32>,
+    /// The share of views that are turned.
+    pub turn_chance: Option<f32>,
+    /// The greatest change of brightness, as a share of white.
+    pub brightness: Option<f32>,
+    /// The least and the greatest factor on contrast.
+    pub contrast: Option<[f32; 2]>,
+    /// The least and the greatest factor on saturation.
+    pub saturation: Option<[f32; 2]>,
+    /// The greatest change of hue either way, in degrees.
+    pub hue: Option<f32>,
+    /// The least and the greatest factor on each colour channel.
+    pub gain: Option<[f32; 2]>,
+    /// The least and the greatest gamma.
+    pub gamma: Option<[f32; 2]>,
+    /// The greatest deviation of the blur, in pixels of the input.
+    pub blur: Option<f32>,
+    /// The share of views that are blurred.
+    pub blur_chance: Option<f32>,
+    /// The greatest side of the erased rectangle, as a share of the crop's side.
+    pub erase: Option<f32>,
+    /// The share of views in which a rectangle is erased.
+    pub erase_chance: Option<f32>,
+}
+
+/// [`AugmentSettings`] with every default filled in.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Augment {
+    pub views: u32,
+    pub seed: u64,
+    pub mirror: bool,
+    pub scale: [f32; 2],
+    pub shift: f32,
+    pub lift: f32,
+    pub turn: f32,
+    pub turn_chance: f32,
+    pub brightness: f32,
+    pub contrast: [f32; 2],
+    pub saturation: [f32; 2],
+    pub hue: f32,
+    pub gain: [f32; 2],
+    pub gamma: [f32; 2],
+    pub blur: f32,
+    pub blur_chance: f32,
+    pub erase: f32,
+    pub erase_chance: f32,
+}
+
+impl Recipe {
+    fn defaults(self) -> Augment {
+        // Transforms that happen by chance keep their strength, so that setting the chance alone turns one on.
+        let none = Augment {
+            views: 1,
+            seed: 0,
+            mirror: false,
+            scale: [1.0; 2],
+            shift: 0.0,
+            lift: 0.0,
+            turn: 35.0,
+            turn_chance: 0.0,
+            brightness: 0.0,
+            contrast: [1.0; 2],
+            saturation: [1.0; 2],
+            hue: 0.0,
+            gain: [1.0; 2],
+            gamma: [1.0; 2],
+            blur: 2.0,
+            blur_chance: 0.0,
+            erase: 0.4,
+            erase_chance: 0.0,
+        };
+        match self {
+            Self::None => none,
+            Self::Thesis => Augment {
+                views: 4,
+                mirror: true,
+                shift: (1.0 / THESIS_ZOOM - 1.0) / 2.0,
+                brightness: 0.125,
+                contrast: [0.6, 1.4],
+                saturation: [0.6, 1.4],
+                hue: 18.0,
+                ..none
+            },
+            Self::Strong => Augment {
+                views: 8,
+                mirror: true,
+                scale: [0.8, 1.25],
+                shift: 0.08,
+                lift: 0.03,
+                turn_chance: 0.6,
+                contrast: [0.7, 1.3],
+                saturation: [0.3, 1.5],
+                gain: [0.85, 1.15],
+                gamma: [0.7, 1.4],
+                blur_chance: 0.3,
+                erase_chance: 0.3,
+                ..none
+            },
+        }
+    }
+}
+
+impl AugmentSettings {
+    pub fn resolve(&self, default_seed: u64) -> Result<Augment> {
+        let recipe = self.recipe.unwrap_or_default().defaults();
+        let views = self.views.unwrap_or(recipe.views);
+        ensure!((1..=MAX_VIEWS).contains(&views), "augment.views is {views}, but must be from 1 to {MAX_VIEWS}");
+        Ok(Augment {
+            views,
+            seed: self.seed.unwrap_or(default_seed),
+            mirror: self.mirror.unwrap_or(recipe.mirror),
+            scale: factors("scale", self.scale.unwrap_or(recipe.scale), 4.0)?,
+            shift: amount("shift", self.shift.unwrap_or(recipe.shift), 0.5)?,
+            lift: amount("lift", self.lift.unwrap_or(recipe.lift), 0.5)?,
+            turn: amount("turn", self.turn.unwrap_or(recipe.turn), 90.0)?,
+            turn_chance: chance("turn_chance", self.turn_chance, recipe.turn_chance, self.turn)?,
+            brightness: amount("brightness", self.brightness.unwrap_or(recipe.brightness), 1.0)?,
+            contrast: factors("contrast", self.contrast.unwrap_or(recipe.contrast), 10.0)?,
+            saturation: factors("saturation", self.saturation.unwrap_or(recipe.saturation), 100.0)?,
+            hue: amount("hue", self.hue.unwrap_or(recipe.hue), 180.0)?,
+            gain: factors("gain", self.gain.unwrap_or(recipe.gain), 10.0)?,
+            gamma: factors("gamma", self.gamma.unwrap_or(recipe.gamma), 10.0)?,
+            blur: amount("blur", self.blur.unwrap_or(recipe.blur), 8.0)?,
+            blur_chance: chance("blur_chance", self.blur_chance, recipe.blur_chance, self.blur)?,
+            erase: amount("erase", self.erase.unwrap_or(recipe.erase), 1.0)?,
+            erase_chance: chance("erase_chance", self.erase_chance, recipe.erase_chance, self.erase)?,
+        })
+    }
+}
+
+fn amount(key: &str, value: f32, most: f32) -> Result<f32> {
+    ensure!((0.0..=most).contains(&value), "augment.{key} is {value}, but must be from 0 to {most}");
+    Ok(value)
+}
+
+/// A strength given for a transform that the recipe lacks would otherwise do nothing, so it applies to half the views.
+fn chance(key: &str, given: Option<f32>, of_recipe: f32, given_strength: Option<f32>) -> Result<f32> {
+    let default = if of_recipe == 0.0 && given_strength.is_some() { 0.5 } else { of_recipe };
+    amount(key, given.unwrap_or(default), 1.0)
+}
+
+fn factors(key: &str, [low, high]: [f32; 2], most: f32) -> Result<[f32; 2]> {
+    let least = 1.0 / most;
+    ensure!(
+        least <= low && low <= high && high <= most,
+        "augment.{key} is [{low}, {high}], but must be two rising factors from {least} to {most}\n\
+         hint: [1, 1] turns it off"
+    );
+    Ok([low, high])
+}
