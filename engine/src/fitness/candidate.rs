@@ -1,0 +1,51 @@
+//! What constraints and fitness know of a candidate.
+
+/// Known before training. `total_` figures include the backbone up to the extraction layer; the rest are the head's.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Size {
+    pub params: u64,
+    pub mb: f64,
+    /// The nominal count, padding included.
+    pub mflops: f64,
+    /// What is left once kernel taps that only meet padding are skipped.
+    pub executed_mflops: f64,
+    pub total_params: u64,
+    pub total_mb: f64,
+    pub total_mflops: f64,
+}
+
+/// One layer of a head.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Layer {
+    pub name: String,
+    /// The operation, such as `conv` or `dense`.
+    pub kind: String,
+    /// The side of its kernel or window; 0 if it has none.
+    pub kernel: usize,
+    /// Its output: height, width, channels.
+    pub shape: [usize; 3],
+    pub params: u64,
+    pub mflops: f64,
+}
+
+/// A candidate before training.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Architecture {
+    pub genome: String,
+    pub size: Size,
+    pub layers: Vec<Layer>,
+}
+
+/// What training found. Errors are in degrees, on the validation data.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Training {
+    pub val_mae: f64,
+    pub yaw: f64,
+    pub pitch: f64,
+    /// `None` if the data has no roll labels.
+    pub roll: Option<f64>,
+    /// `val_mae` after each epoch.
+    pub curve: Vec<f64>,
+    /// The training loss of each epoch.
+    pub train_loss: Vec<f64>,
+}

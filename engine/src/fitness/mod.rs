@@ -1,0 +1,124 @@
+//! Fitness: the thesis' formula, scripted components and whole formulas, and the constraints.
+
+mod candidate;
+mod script;
+mod settings;
+mod table;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use rhai::{Dynamic, Map};
+
+pub use candidate::{Architecture, Layer, Size, Training};
+use script::{Sandbox, Script};
+pub use settings::{Component, Constraints, Settings};
+
+/// A candidate's fitness; lower is better.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Score {
+    /// Always finite.
+    pub fitness: f64,
+    /// Each component's value, before its weight.
+    pub components: BTreeMap<String, f64>,
+}
+
+/// A `[fitness]` table with its scripts compiled and its tables read. Threads can share it.
+pub struct Fitness {
+    settings: Settings,
+    /// Only where there are scripts, since a sweep loads hundreds of plain formulas.
+    scripts: Option<Scripts>,
+    digest: blake3::Hash,
+}
+
+struct Scripts {
+    sandbox: Sandbox,
+    formula: Option<Script>,
+    components: BTreeMap<String, Script>,
+    tables: Dynamic,
+}
+
+impl Fitness {
+    /// Validates the settings, whose paths must already be resolved, and reads the files that they name.
+    pub fn load(settings: &Settings) -> Result<Self> {
+        settings.validate()?;
+        let mut hasher = blake3::Hasher::new();
+        let mut hash = |role: &str, content: &str| {
+            hasher.update(format!("{role:?} {content:?}\n").as_bytes());
+        };
+        hash("formula", &format!("{} {}", settings.w, settings.target_mflops));
+        let is_scripted = settings.script.is_some() || !settings.component.is_empty();
+        let scripts = is_scripted.then(|| Scripts::load(settings, &mut hash)).transpose()?;
+        Ok(Self { settings: settings.clone(), scripts, digest: hasher.finalize() })
+    }
+
+    /// Changes with whatever can change a score, but not with a file's place or a script's comments.
+    pub fn digest(&self) -> blake3::Hash {
+        self.digest
+    }
+
+    /// Scores a real architecture with made-up errors, so that a faulty script fails before anything is trained.
+    pub fn rehearse(&self, architecture: &Architecture, epochs: usize, has_roll: bool) -> Result<()> {
+        let curve: Vec<f64> = (0..epochs).rev().map(|epochs_left| 5.0 + 0.5 * epochs_left as f64).collect();
+        let roll = has_roll.then_some(5.0);
+        let training = Training { val_mae: 5.0, yaw: 4.0, pitch: 6.0, roll, train_loss: curve.clone(), curve };
+        self.score(architecture, &training).map(drop)
+    }
+
+    /// The fitness of a candidate that trained without diverging.
+    pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<Score> {
+        let plain = training.val_mae * self.settings.cost_factor(architecture.size.mflops);
+        let mut score = Score { fitness: plain, components: BTreeMap::new() };
+        if let Some(scripts) = &self.scripts {
+            scripts.apply(&self.settings, variables::of_candidate(architecture, training), &mut score)?;
+        }
+        ensure!(
+            score.fitness.is_finite(),
+            "the fitness of {} is {}, not a finite number\nhint: use a smaller `fitness.w` or smaller weights",
+            architecture.genome,
+            score.fitness
+        );
+        Ok(score)
+    }
+}
+
+impl Scripts {
+    fn load(settings: &Settings, hash: &mut impl FnMut(&str, &str)) -> Result<Self> {
+        let mut sandbox = Sandbox::new();
+        let mut tables = Map::new();
+        for (name, path) in &settings.tables {
+            let rows = table::read(path).with_context(|| format!("cannot read `fitness.tables.{name}`"))?;
+            hash(&format!("table {name}"), &format!("{rows:?}"));
+            tables.insert(name.into(), rows.into());
+        }
+        let mut components = BTreeMap::new();
+        for (name, component) in &settings.component {
+            let script = sandbox.compile(&component.script, &variables::names(false))?;
+            hash(&format!("component {name} {}", component.weight), script.code());
+            components.insert(name.clone(), script);
+        }
+        let formula =
+            settings.script.as_ref().map(|path| sandbox.compile(path, &variables::names(true))).transpose()?;
+        if let Some(script) = &formula {
+            hash("script", script.code());
+        }
+        Ok(Self { sandbox, formula, components, tables: tables.into() })
+    }
+
+    fn apply(&self, settings: &Settings, mut variables: Map, score: &mut Score) -> Result<()> {
+        variables::add_settings(&mut variables, settings, &self.tables);
+        for (name, script) in &self.components {
+            let value = self.sandbox.run_component(script, &variables)?;
+            score.fitness *= value.powf(settings.component[name].weight);
+            score.components.insert(name.clone(), value);
+        }
+        if let Some(script) = &self.formula {
+            variables::add_components(&mut variables, &score.components);
+            score.fitness = self.sandbox.run(script, &variables)?;
+        }
+        Ok(())
+    }
+}
