@@ -3,7 +3,7 @@
 use super::{Block, Genome};
 use crate::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 
-const DEPTHWISE_MULTIPLIER: usize = 6;
+pub(crate) const DEPTHWISE_MULTIPLIER: usize = 6;
 const HIDDEN_UNITS: usize = 128;
 const NORM_EPSILON: f32 = 1e-5;
 

@@ -5,4 +5,5 @@ mod layers;
 mod space;
 
 pub use genome::{Block, Genome};
+pub(crate) use layers::DEPTHWISE_MULTIPLIER;
 pub use space::{Choices, Gene, Space};

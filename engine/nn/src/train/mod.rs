@@ -3,9 +3,12 @@
 mod adam;
 mod batches;
 mod candle;
+mod cpu;
 pub(crate) mod cuda;
 mod init;
+mod layout;
 mod loss;
+mod program;
 mod settings;
 
 use std::ops::ControlFlow;
@@ -114,8 +117,12 @@ fn learner(device: &Device, model: &Model, criterion: Criterion, capacity: usize
     let last = Value(model.network.nodes.len());
     let gives_angles = model.network.outputs == [last] && model.network.shape(last) == Shape::new(1, 1, 3);
     ensure!(gives_angles, "a head must end in its three angles");
-    let _ = capacity;
-    Ok(Box::new(candle::CandleLearner::new(model, criterion, device.candle())?))
+    match device {
+        Device::Cpu(isa) => cpu::learner(*isa, model, criterion, capacity),
+        Device::Candle | Device::Cuda(_) => {
+            Ok(Box::new(candle::CandleLearner::new(model, criterion, device.candle())?))
+        }
+    }
 }
 
 fn with_output_scale(head: &Network, scale: f32) -> Network {

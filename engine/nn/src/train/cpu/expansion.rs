@@ -1,0 +1,101 @@
+//! A one-tap depthwise layer and the 1 x 1 convolution after it, run as the one small convolution that they equal.
+//!
+//! With depthwise weights `d` and kernel `W`, that convolution's kernel is `F[c] = sum over m of d[c, m] W[c, m]`.
+//! Both keep their own weights and Adam state, so training is the same as with two layers.
+#![allow(unsafe_code)]
+
+use fearless_simd::prelude::*;
+
+use super::Pass;
+use super::conv::{Operands, Sizes};
+use super::lanes::{Disjoint, Line, splat};
+use super::parameters::{Parameters, UPDATE_COST, adam, lines};
+use super::tile::BLOCK;
+use crate::head::DEPTHWISE_MULTIPLIER as M;
+use crate::train::adam::Update;
+use crate::train::layout::Slot;
+
+#[derive(Clone, Copy)]
+pub struct Expansion {
+    sizes: Sizes,
+    kernel: Slot,
+    factors: Slot,
+}
+
+impl Expansion {
+    pub fn new(sizes: Sizes, kernel: Slot, factors: Slot) -> Self {
+        Self { sizes, kernel, factors }
+    }
+
+    /// The first of the `M` lines of `W` that belong to an input channel.
+    #[inline(always)]
+    fn line(&self, panel: usize, input: usize) -> usize {
+        panel * (M * self.sizes.input.channels).next_multiple_of(BLOCK) + M * input
+    }
+
+    pub fn fold<S: Simd>(&self, pass: &Pass<S>, parameters: &Parameters, folded: &mut [Line]) {
+        let (simd, sizes, folded) = (pass.crew.simd, self.sizes, Disjoint::new(folded));
+        let (kernel, inputs) = (parameters.lines(self.kernel), sizes.input.channels);
+        let factors = &parameters.floats(self.factors).as_chunks::<M>().0[..inputs];
+        pass.crew.split(
+            inputs.div_ceil(BLOCK),
+            4 * kernel.len(),
+            #[inline(always)]
+            |blocks| {
+                let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
+                for panel in 0..sizes.panels() {
+                    let kernel = kernel[self.line(panel, first)..].as_chunks::<M>().0;
+                    // SAFETY: a unit owns its block of input channels.
+                    let folded = unsafe { folded.slice(sizes.kernel_line(panel, 0, first), end - first) };
+                    for ((folded, lines), factors) in folded.iter_mut().zip(kernel).zip(&factors[first..]) {
+                        let mut sum = splat(simd, 0.0);
+                        for (line, &factor) in lines.iter().zip(factors) {
+                            sum = line.load(simd).mul_add(factor, sum);
+                        }
+                        folded.store(sum);
+                    }
+                }
+            },
+        );
+    }
+
+    /// Updates `W` from the gradient of `F`, and stores the gradient of `d`.
+    pub fn update<S: Simd>(&self, pass: &Pass<S>, operands: &Operands, parameters: &mut Parameters, update: Update) {
+        let (simd, inputs, kernel) = (pass.crew.simd, self.sizes.input.channels, lines(self.kernel));
+        let cost = operands.cost() + kernel.len() * UPDATE_COST;
+        let factors = parameters.floats(self.factors).to_vec();
+        let factors = factors.as_chunks::<M>().0;
+        let weights = Disjoint::new(&mut parameters.weights[kernel.clone()]);
+        let moments = Disjoint::new(&mut parameters.moments[kernel]);
+        let factor_gradients = Disjoint::new(&mut parameters.gradients[self.factors.range()]);
+        pass.crew.split(
+            operands.units(),
+            cost,
+            #[inline(always)]
+            |blocks| {
+                let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
+                let mut products = vec![[splat(simd, 0.0); M]; end - first];
+                operands.gradients(
+                    simd,
+                    blocks,
+                    #[inline(always)]
+                    |panel, _, input, gradient| {
+                        let line = self.line(panel, input);
+                        // SAFETY: a unit owns its block of input channels.
+                        let (weights, moments) = unsafe { (weights.slice(line, M), moments.slice(line, M)) };
+                        let (products, factors) = (&mut products[input - first], &factors[input]);
+                        for m in 0..M {
+                            products[m] = weights[m].load(simd).mul_add(gradient, products[m]);
+                            adam(update, &mut weights[m], &mut moments[m], gradient * factors[m]);
+                        }
+                    },
+                );
+                // SAFETY: a unit owns its block of input channels.
+                let gradients = unsafe { factor_gradients.slice(M * first, M * (end - first)) };
+                for (gradient, product) in gradients.iter_mut().zip(products.as_flattened()) {
+                    *gradient = product.reduce_sum();
+                }
+            },
+        );
+    }
+}

@@ -1,0 +1,87 @@
+//! A head's weights with Adam's state, and the update of one vector of them.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+
+use super::crew::Crew;
+use super::lanes::{Disjoint, LANES, Line, floats, floats_mut, splat};
+use crate::train::adam::{BETA1, BETA2, Update};
+use crate::train::layout::Slot;
+
+/// Keeps second moments out of the subnormal range, where some processors are a hundred times slower.
+const SECOND_MOMENT_FLOOR: f32 = 1e-30;
+
+pub struct Parameters {
+    pub weights: Vec<Line>,
+    /// The first and the second moment of each line of weights.
+    pub moments: Vec<[Line; 2]>,
+    /// Only plain tensors use theirs. A kernel's gradient goes to Adam straight from the registers.
+    pub gradients: Vec<f32>,
+}
+
+impl Parameters {
+    pub fn zeros(len: usize) -> Self {
+        Self {
+            weights: Line::zeros(len / LANES),
+            moments: vec![[Line([0.0; LANES]); 2]; len / LANES],
+            // Pages that are never written take no memory.
+            gradients: vec![0.0; len],
+        }
+    }
+
+    pub fn lines(&self, slot: Slot) -> &[Line] {
+        &self.weights[lines(slot)]
+    }
+
+    pub fn floats(&self, slot: Slot) -> &[f32] {
+        &floats(&self.weights)[slot.range()]
+    }
+
+    pub fn floats_mut(&mut self) -> &mut [f32] {
+        floats_mut(&mut self.weights)
+    }
+
+    /// Applies the stored gradients of `slots`.
+    pub fn update_plain<S: Simd>(&mut self, crew: &Crew<S>, slots: &[Slot], update: Update) {
+        let (weights, moments) = (Disjoint::new(&mut self.weights), Disjoint::new(&mut self.moments));
+        let (simd, gradients) = (crew.simd, self.gradients.as_chunks::<LANES>().0);
+        let cost = slots.iter().map(|slot| slot.len).sum::<usize>() / LANES * UPDATE_COST;
+        crew.split(
+            slots.len(),
+            cost,
+            #[inline(always)]
+            |units| {
+                for &slot in &slots[units] {
+                    for line in lines(slot) {
+                        let gradient = f32x16::load_array_ref(simd, &gradients[line]);
+                        // SAFETY: slots do not overlap, and each is one unit.
+                        unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// What [`adam`] costs, in vector operations.
+pub const UPDATE_COST: usize = 40;
+
+pub fn lines(slot: Slot) -> Range<usize> {
+    slot.start / LANES..(slot.start + slot.len) / LANES
+}
+
+#[inline(always)]
+pub fn adam<S: Simd>(update: Update, weight: &mut Line, moments: &mut [Line; 2], gradient: f32x16<S>) {
+    let simd = gradient.simd;
+    let old = weight.load(simd);
+    let gradient = old.mul_add(update.l2, gradient);
+    let first = gradient.mul_add(1.0 - BETA1, moments[0].load(simd) * BETA1);
+    let decayed = moments[1].load(simd).mul_add(BETA2, SECOND_MOMENT_FLOOR);
+    let second = (gradient * (1.0 - BETA2)).mul_add(gradient, decayed);
+    moments[0].store(first);
+    moments[1].store(second);
+    weight.store((first / (second.sqrt() + update.epsilon)).mul_add(splat(simd, -update.rate), old * update.keep));
+}

@@ -1,0 +1,260 @@
+//! The tuned back ends against candle and finite differences, and the training loop's promises.
+//!
+//! Each test runs on every instruction set of this processor, and on the GPU in a CUDA build that finds one.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+
+use engine_nn::features::{Examples, Shard};
+use engine_nn::head::Space;
+use engine_nn::infer::{Precision, Runner};
+use engine_nn::network::{Network, Shape};
+use engine_nn::simd::Isa;
+use engine_nn::train::{Loss, Schedule, Settings, Trained, gradients, initial_model, train};
+use engine_nn::weights::{Model, Weights};
+use engine_nn::{Device, random};
+use rand::RngExt;
+
+const SMALL: Shape = Shape::new(8, 8, 32);
+
+fn tuned_devices() -> Vec<Device> {
+    let gpus = Device::open("cuda").unwrap_or_default();
+    Isa::available().into_iter().map(Device::Cpu).chain(gpus).collect()
+}
+
+fn head(genome: &str, shape: Shape) -> Network {
+    Space::default().parse(genome).unwrap().network(shape)
+}
+
+/// Features whose first three channels hold the angles, in noise.
+fn examples(shape: Shape, count: usize, seed: u64) -> Examples {
+    let mut rng = random::stream(seed, "examples");
+    let angles: Vec<_> = (0..count).map(|_| rng.random::<[f32; 3]>().map(|unit| 80.0 * unit - 40.0)).collect();
+    let mut values: Vec<f32> = (0..count * shape.elements()).map(|_| rng.random_range(-1.0..1.0)).collect();
+    for (position, channels) in values.chunks_mut(shape.channels).enumerate() {
+        for (value, angle) in channels.iter_mut().zip(angles[position / shape.positions()]) {
+            *value += angle / 20.0;
+        }
+    }
+    Examples::from_shard(Shard::from_f32(shape, &values).unwrap(), &angles)
+}
+
+/// A head in which no bias is zero and no scale is one, so that a mix-up shows.
+fn disturbed_model(network: &Network) -> Model {
+    let mut model = initial_model(network, 1);
+    for (name, tensor) in model.weights.iter_mut().filter(|(_, tensor)| tensor.dims.len() == 1) {
+        let mut rng = random::stream(2, name);
+        tensor.data.iter_mut().for_each(|value| *value += rng.random_range(-0.3..0.3));
+    }
+    model
+}
+
+fn norm(values: impl Iterator<Item = f32>) -> f64 {
+    values.map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt()
+}
+
+/// The largest relative error of any tensor, and its name.
+/// Tensors far smaller than the rest, such as the gradient of a bias before batch norm, are rounding noise.
+fn worst_error(actual: &Weights, expected: &Weights) -> (f64, String) {
+    assert!(
+        actual
+            .iter()
+            .map(|(name, tensor)| (name, &tensor.dims))
+            .eq(expected.iter().map(|(name, tensor)| (name, &tensor.dims)))
+    );
+    let floor = 1e-2 * norm(expected.values().flat_map(|tensor| tensor.data.iter().copied()));
+    let errors = expected.iter().map(|(name, expected)| {
+        let error = norm(actual[name].data.iter().zip(&expected.data).map(|(actual, expected)| actual - expected));
+        assert!(error.is_finite(), "{name} is not finite");
+        (error / norm(expected.data.iter().copied()).max(floor), name.clone())
+    });
+    errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap()
+}
+
+/// PReLU and max-pool have kinks, and a value within rounding of one may fall on either side, which changes the gradient.
+/// That spoils some batches, whereas a wrong kernel spoils all. So a check passes on the first of a few that agrees.
+fn assert_small_for_some_seed(tolerance: f64, context: &str, mut error: impl FnMut(u64) -> (f64, String)) {
+    let mut seen = Vec::new();
+    let agrees = (0..4).any(|seed| {
+        seen.push(error(seed));
+        seen[seen.len() - 1].0 < tolerance
+    });
+    assert!(agrees, "{context}: {seen:?}");
+}
+
+fn assert_gradients_match_candle(genome: &str, shape: Shape, batch: impl Fn(u64) -> Examples, settings: &Settings) {
+    let model = disturbed_model(&head(genome, shape));
+    let mut oracle = HashMap::new();
+    for device in tuned_devices() {
+        let context = format!("{genome} on {shape}, {}", device.numerics());
+        assert_small_for_some_seed(1e-4, &context, |seed| {
+            let batch = batch(seed);
+            let (expected_loss, expected) =
+                oracle.entry(seed).or_insert_with(|| gradients(&Device::Candle, &model, settings, &batch).unwrap());
+            let (loss, actual) = gradients(&device, &model, settings, &batch).unwrap();
+            assert!((loss / *expected_loss - 1.0).abs() < 1e-5, "{context}: loss {loss}, not {expected_loss}");
+            worst_error(&actual, expected)
+        });
+    }
+}
+
+fn fit(device: &Device, genome: &str, settings: &Settings, training: &Examples, validation: &Examples) -> Trained {
+    let head = head(genome, training.shards[0].shape());
+    train(device, &head, settings, training, Some(validation), |_| ControlFlow::Continue(())).unwrap()
+}
+
+#[test]
+fn gradients_match_candle_for_every_block_and_kernel() {
+    for block in 0..4 {
+        for kernel in 0..3 {
+            let genome = format!("{}{}0", block.to_string().repeat(6), kernel.to_string().repeat(6));
+            assert_gradients_match_candle(&genome, SMALL, |seed| examples(SMALL, 20, seed), &Settings::default());
+        }
+    }
+}
+
+#[test]
+fn gradients_match_candle_for_odd_sizes_and_every_loss() {
+    let cases = [
+        ("3210321201201", Shape::new(17, 17, 48), 5, Loss::Mae),
+        ("0123012012013", Shape::new(3, 3, 80), 32, Loss::Mse),
+        ("2301231120121,depth=2,stem_width=19", Shape::new(5, 7, 16), 33, Loss::Huber),
+        ("1320130210210,input_prelu=true", Shape::new(4, 4, 16), 16, Loss::Mse),
+        ("blocks=031203,kernels=427131,multiplier=3", Shape::new(6, 5, 21), 70, Loss::Huber),
+        ("3232322222220", Shape::new(1, 1, 64), 48, Loss::Mse),
+    ];
+    for (genome, shape, count, loss) in cases {
+        let batch = |seed| {
+            let mut batch = examples(shape, count, seed);
+            batch.rows.iter_mut().step_by(3).for_each(|row| row.angles[2] = f32::NAN);
+            batch
+        };
+        assert_gradients_match_candle(
+            genome,
+            shape,
+            batch,
+            &Settings { loss, huber_delta: 20.0, ..Settings::default() },
+        );
+    }
+}
+
+/// How far the loss' slope along one tensor's gradient is from that gradient's length, relative to it.
+fn finite_difference_error(device: &Device, model: &Model, name: &str, seed: u64) -> f64 {
+    let (mut batch, settings) = (examples(SMALL, 8, seed), Settings { loss: Loss::Mse, ..Settings::default() });
+    // Small labels keep the loss small, and so its rounding error.
+    batch.rows.iter_mut().for_each(|row| row.angles = row.angles.map(|angle| angle / 40.0));
+    let gradient = gradients(device, model, &settings, &batch).unwrap().1.remove(name).unwrap().data;
+    let length = norm(gradient.iter().copied());
+    let scale = length.max(0.3);
+    let distance = 2e-4 / scale;
+    let loss_at = |sign: f64| {
+        let mut moved = model.clone();
+        let values = moved.weights.get_mut(name).unwrap().data.iter_mut().zip(&gradient);
+        values.for_each(|(value, slope)| {
+            *value += (sign * distance / length.max(f64::MIN_POSITIVE) * f64::from(*slope)) as f32
+        });
+        f64::from(gradients(device, &moved, &settings, &batch).unwrap().0)
+    };
+    ((loss_at(1.0) - loss_at(-1.0)) / (2.0 * distance) - length).abs() / scale
+}
+
+#[test]
+fn gradients_match_finite_differences() {
+    let device = Device::open("auto").unwrap().remove(0);
+    for genome in ["0123320121010", "3210232110100"] {
+        let mut model = disturbed_model(&head(genome, SMALL));
+        // Slopes near one soften the kinks, many of which a finite step crosses.
+        let slopes = model.weights.iter_mut().filter(|(name, _)| name.contains("prelu"));
+        slopes.flat_map(|(_, tensor)| &mut tensor.data).for_each(|slope| *slope = 0.9 + 0.1 * *slope);
+        for parameter in model.network.all_parameters().filter(|parameter| parameter.trainable) {
+            let error =
+                |seed| (finite_difference_error(&device, &model, &parameter.name, seed), parameter.name.clone());
+            assert_small_for_some_seed(0.01, genome, error);
+        }
+    }
+}
+
+#[test]
+fn a_few_steps_of_adam_match_candle() {
+    let (training, validation) = (examples(SMALL, 50, 3), examples(SMALL, 21, 4));
+    let settings = Settings {
+        epochs: 2,
+        batch_size: 20,
+        learning_rate: 1e-4,
+        l2: 1.0,
+        weight_decay: 10.0,
+        output_scale: 1.0,
+        ..Settings::default()
+    };
+    let fit = |device: &Device| {
+        let mut trained = fit(device, "2013321120110", &settings, &training, &validation);
+        // A bias before batch norm has only rounding noise for a gradient, which Adam blows up to whole steps.
+        trained.model.weights.retain(|name, _| !name.ends_with("conv.bias"));
+        trained
+    };
+    let expected = fit(&Device::Candle);
+    for device in tuned_devices() {
+        let actual = fit(&device);
+        let (error, name) = worst_error(&actual.model.weights, &expected.model.weights);
+        assert!(error < 1e-3, "{}: {name} is off by {error}", device.numerics());
+        for (actual, expected) in actual.epochs.iter().zip(&expected.epochs) {
+            assert!((actual.train_loss / expected.train_loss - 1.0).abs() < 1e-3, "{actual:?}, not {expected:?}");
+            assert!((actual.validation.unwrap().mae / expected.validation.unwrap().mae - 1.0).abs() < 1e-3);
+        }
+    }
+}
+
+#[test]
+fn a_head_learns_and_its_saved_model_gives_the_reported_error() {
+    let (training, validation) = (examples(SMALL, 2000, 5), examples(SMALL, 100, 6));
+    for device in tuned_devices() {
+        let trained = fit(&device, "1111001121000", &Settings::default(), &training, &validation);
+        let reported = trained.epochs.last().unwrap().validation.unwrap().mae;
+        assert!(!trained.diverged && reported < 4.0, "always zero scores 20, and this {reported}");
+
+        let features: Vec<f32> = validation.shards[0].values().iter().map(|value| value.to_f32()).collect();
+        let angles = Runner::new(&trained.model, &device, Precision::F32).unwrap().run(&features).unwrap().remove(0);
+        let errors =
+            angles.iter().zip(validation.rows.iter().flat_map(|row| row.angles)).map(|(a, b)| f64::from(a - b).abs());
+        let measured = errors.sum::<f64>() / angles.len() as f64;
+        assert!((measured - reported).abs() < 1e-3, "{measured}, but training reported {reported}");
+    }
+}
+
+#[test]
+fn results_do_not_depend_on_the_thread_count() {
+    let (training, validation) = (examples(SMALL, 150, 7), examples(SMALL, 40, 8));
+    let settings = Settings { epochs: 2, ..Settings::default() };
+    let device = Device::open("auto").unwrap().remove(0);
+    for genome in ["0123321212121", "3210232101011,stem_width=24"] {
+        let [one, four] = [1, 4].map(|threads| {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            pool.install(|| fit(&device, genome, &settings, &training, &validation))
+        });
+        assert!(one.epochs == four.epochs && one.model == four.model, "{genome}");
+    }
+}
+
+#[test]
+fn a_training_that_stops_early_is_the_start_of_the_whole_one() {
+    let (training, device) = (examples(SMALL, 64, 9), Device::open("auto").unwrap().remove(0));
+    let (head, settings) = (head("1111110111101", SMALL), Settings::default());
+    let until = |last| {
+        let stop = |epoch: &engine_nn::train::Epoch| {
+            if epoch.number == last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        train(&device, &head, &settings, &training, Some(&training), stop).unwrap().epochs
+    };
+    assert_eq!(until(2), until(6)[..2]);
+}
+
+#[test]
+fn divergence_is_reported() {
+    let training = examples(SMALL, 64, 10);
+    let settings =
+        Settings { learning_rate: 1e12, schedule: Schedule::Constant, loss: Loss::Mse, ..Settings::default() };
+    for device in tuned_devices() {
+        let trained = fit(&device, "1111111111110", &settings, &training, &training);
+        assert!(trained.diverged && trained.epochs.len() < settings.epochs, "{}", device.numerics());
+    }
+}
