@@ -3,6 +3,8 @@
 use anyhow::{Context, Result};
 use fearless_simd::Level;
 
+const AVX512_BF16: &str = "avx512-bf16";
+
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
@@ -21,13 +23,8 @@ impl Isa {
         })
     }
 
-    /// Whether this is AVX-512 on a processor that also has its bfloat16 dot products.
     pub fn has_bf16(&self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        if let Level::Avx512(_) = self.level {
-            return is_x86_feature_detected!("avx512bf16");
-        }
-        false
+        self.name == AVX512_BF16
     }
 
     /// Every choice on this processor, the best first.
@@ -36,7 +33,11 @@ impl Isa {
         #[cfg(target_arch = "x86_64")]
         {
             let best = Level::new();
-            available.extend(best.as_avx512().map(|simd| Self { name: "avx512", level: Level::Avx512(simd) }));
+            let avx512 = best.as_avx512().map(|simd| Self { name: "avx512", level: Level::Avx512(simd) });
+            if is_x86_feature_detected!("avx512bf16") {
+                available.extend(avx512.map(|isa| Self { name: AVX512_BF16, ..isa }));
+            }
+            available.extend(avx512);
             available.extend(best.as_avx2().map(|simd| Self { name: "avx2", level: Level::Avx2(simd) }));
         }
         let baseline = if cfg!(target_arch = "aarch64") { "neon" } else { "baseline" };

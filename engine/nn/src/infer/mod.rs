@@ -1,6 +1,8 @@
 //! Runs a network with fixed weights.
 
 mod candle;
+#[allow(unsafe_code)]
+mod cpu;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -56,8 +58,10 @@ impl Runner {
     pub fn new(model: &Model, device: &Device, precision: Precision) -> Result<Self> {
         model.network.validate()?;
         let model = model.folded()?;
-        let _ = precision;
-        let backend = Box::new(candle::Pass::new(&model, device.candle())?);
+        let backend = match device {
+            Device::Cpu(isa) => cpu::compile(&model, *isa, precision.on(device))?,
+            Device::Candle | Device::Cuda(_) => Box::new(candle::Pass::new(&model, device.candle())?),
+        };
         Ok(Self { network: model.network, backend, calls_in_progress: AtomicUsize::new(0) })
     }
 

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use activation::Activation;
 pub use builder::Builder;
 pub use counts::Parameter;
+pub(crate) use fold::Affine;
 pub use window::{Padding, Window};
 
 /// The size of one sample's feature map. Data is stored channels-last.

@@ -13,6 +13,8 @@ const MAX_MAP_ELEMENTS: usize = 1 << 29;
 /// Positions times taps, which is the work of a pool on each channel.
 const MAX_WINDOW_READS: usize = 1 << 30;
 const MAX_TOKENS: usize = 1 << 13;
+/// Attention heads and layer norms span whole vectors.
+const TOKEN_ALIGNMENT: usize = 16;
 
 /// `channels` is the width of a convolution or dense layer; other operations take theirs from their inputs.
 pub(super) fn output_shape(op: Op, inputs: &[Shape], channels: usize) -> Shape {
@@ -85,7 +87,7 @@ impl Op {
                 ensure!(inputs.iter().all(|y| (y.height, y.width) == (x.height, x.width)), "its inputs differ in size");
             }
             Op::Attention { heads } => {
-                let fits = (1..=x.channels).contains(&heads) && x.channels.is_multiple_of(3 * heads);
+                let fits = (1..=x.channels).contains(&heads) && x.channels.is_multiple_of(3 * heads * TOKEN_ALIGNMENT);
                 ensure!(fits && x.positions() <= MAX_TOKENS, "{heads} heads cannot attend over {x}");
             }
             Op::Patches { width } => {
@@ -94,7 +96,10 @@ impl Op {
                     "{x} does not fold into rows of {width}"
                 );
             }
-            Op::BatchNorm { epsilon } | Op::LayerNorm { epsilon } => ensure!(epsilon >= 0.0, "its epsilon is negative"),
+            Op::LayerNorm { epsilon } => {
+                ensure!(epsilon > 0.0 && x.channels.is_multiple_of(TOKEN_ALIGNMENT), "it cannot normalise {x}");
+            }
+            Op::BatchNorm { epsilon } => ensure!(epsilon >= 0.0, "its epsilon is negative"),
             Op::Activation(Activation::Clip { min, max }) => ensure!(min <= max, "its minimum is above its maximum"),
             _ => {}
         }

@@ -1,0 +1,73 @@
+//! Maps and weights in bfloat16, whose dot product does twice the work of a multiply-add.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use fearless_simd::prelude::*;
+use fearless_simd::{Avx512, Level, f32x16};
+use half::bf16;
+
+use super::lanes::Lanes;
+
+/// Proof that the processor has AVX-512 with its BF16 extension.
+#[derive(Clone, Copy)]
+pub struct Bf16(Avx512);
+
+impl Bf16 {
+    pub fn new(level: Level) -> Option<Self> {
+        level.as_avx512().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Self)
+    }
+}
+
+impl Lanes for Bf16 {
+    type Simd = Avx512;
+    type Element = bf16;
+
+    #[inline(always)]
+    fn simd(self) -> Avx512 {
+        self.0
+    }
+
+    #[inline(always)]
+    fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+        // The operations of `Avx512` are inlined only where every feature that it stands for is enabled.
+        #[inline]
+        #[target_feature(enable = "avx512bf16,avx512bitalg,avx512bw,avx512cd,avx512dq,avx512f,avx512ifma,avx512vbmi")]
+        #[target_feature(enable = "avx512vbmi2,avx512vl,avx512vnni,avx512vpopcntdq,adx,aes,bmi1,bmi2,cmpxchg16b,fma")]
+        #[target_feature(enable = "fxsr,gfni,lzcnt,movbe,pclmulqdq,popcnt,rdrand,rdseed,sha,vaes,vpclmulqdq,xsave")]
+        #[target_feature(enable = "xsavec,xsaveopt,xsaves")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: `self` proves these features.
+        unsafe { enabled(body) }
+    }
+
+    #[inline(always)]
+    fn round(value: f32) -> bf16 {
+        bf16::from_f32(value)
+    }
+
+    #[inline(always)]
+    unsafe fn load(self, from: *const bf16) -> f32x16<Avx512> {
+        // SAFETY: `self` proves the features, and the caller vouches for 16 elements.
+        let widened = unsafe { _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())) };
+        // SAFETY: `self` proves the features.
+        unsafe { _mm512_castsi512_ps(_mm512_slli_epi32::<16>(widened)) }.simd_into(self.0)
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut bf16, vector: f32x16<Avx512>) {
+        // SAFETY: `self` proves the features, and the caller vouches for 16 elements.
+        unsafe { to.cast::<__m256bh>().write_unaligned(_mm512_cvtneps_pbh(vector.into())) }
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: f32x16<Avx512>, a: f32x16<Avx512>, b: f32x16<Avx512>) -> f32x16<Avx512> {
+        // SAFETY: `self` proves the features, and any 512 bits are 32 bfloat16 values.
+        unsafe {
+            let (a, b) = (transmute::<__m512, __m512bh>(a.into()), transmute::<__m512, __m512bh>(b.into()));
+            _mm512_dpbf16_ps(sums.into(), a, b).simd_into(self.0)
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Convolution straight from the input map, with no copy of its windows and no arithmetic on padding.
+
+use std::ops::Range;
+
+use super::lanes::Lanes;
+use super::memory::Map;
+use super::product::{Lookahead, Panel, Product, Row, Run, Target};
+use super::sink::Sink;
+use super::team::{Share, Team};
+use crate::network::{Conv, Shape, Window};
+
+/// Weights that stay in the second-level cache while all rows pass, beside the next block and the maps.
+const BLOCK_BYTES: usize = 160 << 10;
+/// Rows that meet each panel of a block in turn: a multiple of every tile's height.
+const CHUNK_ROWS: usize = 48;
+
+pub struct Direct {
+    conv: Conv,
+    channels: [usize; 2],
+    /// Each with the first input channel that it reads.
+    panels: Vec<(Panel, usize)>,
+    /// Input channels that a panel reads at each tap, in whole words. Fewer than all only with groups.
+    depth: usize,
+}
+
+/// Output rows or columns whose windows meet the input with the same taps.
+struct Band {
+    outputs: Range<usize>,
+    taps: Range<usize>,
+}
+
+impl Direct {
+    pub fn new<L: Lanes>(conv: Conv, inputs: usize, outputs: usize) -> Self {
+        let (group_inputs, group_outputs) = (inputs / conv.groups, outputs / conv.groups);
+        let panels = Panel::cover::<L>(outputs, (group_outputs.div_ceil(L::WIDTH)).min(L::TILE_VECTORS));
+        let reads = |panel: &Panel| {
+            let end = outputs.min(panel.channel + panel.columns::<L>());
+            panel.channel / group_outputs * group_inputs..end.div_ceil(group_outputs) * group_inputs
+        };
+        let depth = panels.iter().map(|panel| reads(panel).len()).max().unwrap_or(0).next_multiple_of(L::PER_WORD);
+        let last_start = inputs.next_multiple_of(L::PER_WORD) - depth;
+        let panels = panels.iter().map(|panel| (*panel, reads(panel).start.min(last_start))).collect();
+        Self { conv, channels: [inputs, outputs], panels, depth }
+    }
+
+    /// Elements of packed weights before output `channel`.
+    fn offset(&self, channel: usize) -> usize {
+        self.conv.window.taps() * self.depth * channel
+    }
+
+    pub fn packed_elements<L: Lanes>(&self) -> usize {
+        self.offset(L::padded(self.channels[1]))
+    }
+
+    /// Fills `packed`, which holds zeros. Weights between different groups stay zero.
+    pub fn pack<L: Lanes>(&self, weight: &[f32], packed: &mut [L::Element]) {
+        let [group_inputs, group_outputs] = self.channels.map(|channels| channels / self.conv.groups);
+        let outputs = self.channels[1];
+        for &(panel, first_input) in &self.panels {
+            let end = outputs.min(panel.channel + panel.columns::<L>());
+            for group in panel.channel / group_outputs..end.div_ceil(group_outputs) {
+                let columns = panel.channel.max(group * group_outputs)..end.min((group + 1) * group_outputs);
+                let packed = &mut packed[self.offset(panel.channel) + (columns.start - panel.channel) * L::PER_WORD..];
+                for (tap, rows) in weight.chunks_exact(group_inputs * outputs).enumerate() {
+                    let first_depth = tap * self.depth + group * group_inputs - first_input;
+                    for (depth, row) in (first_depth..).zip(rows.chunks_exact(outputs)) {
+                        panel.pack::<L>(packed, depth, &row[columns.clone()]);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn run<L: Lanes>(&self, lanes: L, weights: &[L::Element], input: Map<L>, sink: &Sink<L>, team: Team) {
+        let (window, output) = (self.conv.window, sink.output);
+        assert!(weights.len() == self.packed_elements::<L>() && input.samples == output.samples);
+        assert!([input.shape.channels, output.shape.channels] == self.channels);
+        assert!([output.shape.height, output.shape.width] == window.output_sides(input.shape));
+        let bands = [0, 1].map(|axis| bands(window, input.shape, axis));
+        let panel_bytes = self.offset(self.panels[0].0.columns::<L>()) * size_of::<L::Element>();
+        team.share(output.pixels() * weights.len() / (L::WIDTH * L::PER_WORD), &|share| {
+            let (panels, rows) = share.grid(self.panels.len(), weights.len() > input.pixels() * self.channels[0]);
+            for block in self.panels[panels].chunks((BLOCK_BYTES / panel_bytes).max(1)) {
+                let (last, _) = block[block.len() - 1];
+                let block_end = weights[self.offset(last.channel + last.columns::<L>())..].as_ptr();
+                let mut ahead = Lookahead::new::<L>(block_end, rows.of(output.pixels()).len());
+                for region in bands[0].iter().flat_map(|rows| bands[1].iter().map(move |columns| [rows, columns])) {
+                    let runs = self.runs(&input, region);
+                    for_each_chunk(window, &input, &output, region, rows, |rows| {
+                        for &(panel, first_input) in block {
+                            let (input, weights) =
+                                (input.address(0, first_input), &weights[self.offset(panel.channel)..]);
+                            let target = Target::Sink(sink);
+                            let product = Product { input, runs: &runs, panel, weights: weights.as_ptr(), target };
+                            // SAFETY: rows and runs name live taps only, in maps and weights of the sizes asserted.
+                            unsafe { product.compute(lanes, rows, &mut ahead) }
+                        }
+                    });
+                }
+            }
+        });
+    }
+
+    /// The live taps of a window in `region`, from the first of them. Neighbours in memory are one run.
+    fn runs<L: Lanes>(&self, input: &Map<L>, [rows, columns]: [&Band; 2]) -> Vec<Run> {
+        let (mut runs, words) = (Vec::<Run>::new(), self.depth / L::PER_WORD);
+        for (down, row) in rows.taps.clone().enumerate() {
+            for (across, column) in columns.taps.clone().enumerate() {
+                let start = (down * input.shape.width + across) * input.pitch;
+                let depth = (row * self.conv.window.kernel[1] + column) * words;
+                match runs.last_mut() {
+                    Some(last)
+                        if last.input + last.words * L::PER_WORD == start && last.depth + last.words == depth =>
+                    {
+                        last.words += words;
+                    }
+                    _ => runs.push(Run { input: start, depth, words }),
+                }
+            }
+        }
+        runs
+    }
+}
+
+fn bands(window: Window, input: Shape, axis: usize) -> Vec<Band> {
+    let mut bands = Vec::<Band>::new();
+    for output in 0..window.output_sides(input)[axis] {
+        let taps = window.live_taps(input, axis, output);
+        match bands.last_mut() {
+            Some(band) if band.taps == taps => band.outputs.end += 1,
+            _ => bands.push(Band { outputs: output..output + 1, taps }),
+        }
+    }
+    bands
+}
+
+/// Calls `compute` on a share of the pixels of `region` in all samples, a chunk at a time.
+fn for_each_chunk<L: Lanes>(
+    window: Window,
+    input: &Map<L>,
+    output: &Map<L>,
+    region: [&Band; 2],
+    share: Share,
+    mut compute: impl FnMut(&[Row]),
+) {
+    let [height, width] = region.map(|band| band.outputs.len());
+    let mut pending = share.of(output.samples * height * width);
+    let mut chunk = [Row::default(); CHUNK_ROWS * 3 / 2];
+    while !pending.is_empty() {
+        let count = if pending.len() <= chunk.len() { pending.len() } else { CHUNK_ROWS };
+        let mut unfilled = &mut chunk[..count];
+        let (line, mut across) = (pending.start / width, pending.start % width);
+        let (mut sample, mut down) = (line / height, line % height);
+        while let Some(stretch) = unfilled.split_off_mut(..unfilled.len().min(width - across).max(1)) {
+            let at = [region[0].outputs.start + down, region[1].outputs.start + across];
+            let [y, x] = [0, 1].map(|axis| {
+                (at[axis] * window.stride[axis] + region[axis].taps.start).saturating_sub(window.pad_before[axis])
+            });
+            let first =
+                Row { input: input.pixel(sample, y, x) * input.pitch, output: output.pixel(sample, at[0], at[1]) };
+            for (step, row) in stretch.iter_mut().enumerate() {
+                *row = Row { input: first.input + step * window.stride[1] * input.pitch, output: first.output + step };
+            }
+            (sample, down, across) = if down + 1 == height { (sample + 1, 0, 0) } else { (sample, down + 1, 0) };
+        }
+        compute(&chunk[..count]);
+        pending.start += count;
+    }
+}

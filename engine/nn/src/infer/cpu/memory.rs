@@ -1,0 +1,106 @@
+//! Aligned memory, and the views of it that kernels read and write.
+
+use std::cell::RefCell;
+
+use anyhow::{Context, Result};
+use bytemuck::{Pod, Zeroable};
+use memmap2::MmapMut;
+
+use super::lanes::{Lanes, Vector};
+use crate::network::Shape;
+
+pub const CACHE_LINE: usize = 64;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed pages: huge ones where that pays, since a pass sweeps far more memory than the TLB covers.
+pub fn allocate(bytes: usize) -> Result<MmapMut> {
+    let length = if bytes > HUGE_PAGE / 4 { bytes.next_multiple_of(HUGE_PAGE) } else { bytes.max(1) };
+    let pages = MmapMut::map_anon(length).with_context(|| format!("cannot allocate {} MB", bytes >> 20))?;
+    #[cfg(target_os = "linux")]
+    let _only_a_hint = pages.advise(memmap2::Advice::HugePage);
+    Ok(pages)
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct Line([u8; CACHE_LINE]);
+
+/// Lends `body` this thread's own memory, with whatever it held before. `body` must not call rayon.
+pub fn with_scratch(bytes: usize, body: impl FnOnce(&mut [u8])) {
+    thread_local!(static SCRATCH: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
+    SCRATCH.with_borrow_mut(|lines| {
+        lines.resize(lines.len().max(bytes.div_ceil(CACHE_LINE)), Line::zeroed());
+        body(bytemuck::cast_slice_mut(lines));
+    });
+}
+
+/// One value's maps for a group of samples. Pixels are numbered through all the samples.
+#[derive(Clone, Copy)]
+pub struct Map<L: Lanes> {
+    lanes: L,
+    start: *mut L::Element,
+    /// Elements from one pixel to the next: more than its channels if they are padded, or part of a concatenation.
+    pub pitch: usize,
+    pub shape: Shape,
+    pub samples: usize,
+}
+
+// SAFETY: the contract of `Map::new` rules out races.
+unsafe impl<L: Lanes> Sync for Map<L> {}
+
+impl<L: Lanes> Map<L> {
+    /// # Safety
+    /// While the map is in use, the channels of each pixel, rounded up to whole vectors, must be valid memory, and no
+    /// thread may touch an element that another is writing.
+    pub unsafe fn new(lanes: L, start: *mut L::Element, pitch: usize, shape: Shape, samples: usize) -> Self {
+        Self { lanes, start, pitch, shape, samples }
+    }
+
+    #[inline(always)]
+    pub fn pixels(&self) -> usize {
+        self.samples * self.shape.positions()
+    }
+
+    #[inline(always)]
+    pub fn pixel(&self, sample: usize, row: usize, column: usize) -> usize {
+        (sample * self.shape.height + row) * self.shape.width + column
+    }
+
+    /// The first channel of each vector.
+    #[inline(always)]
+    pub fn vectors(&self) -> impl Iterator<Item = usize> + use<L> {
+        (0..self.shape.channels.div_ceil(L::WIDTH)).map(|vector| vector * L::WIDTH)
+    }
+
+    #[inline(always)]
+    pub fn address(&self, pixel: usize, channel: usize) -> *mut L::Element {
+        self.start.wrapping_add(pixel.wrapping_mul(self.pitch).wrapping_add(channel))
+    }
+
+    #[inline(always)]
+    pub fn load(&self, pixel: usize, channel: usize) -> Vector<L> {
+        self.check(pixel, channel + L::WIDTH);
+        // SAFETY: just checked.
+        unsafe { self.lanes.load(self.address(pixel, channel)) }
+    }
+
+    #[inline(always)]
+    pub fn store(&self, pixel: usize, channel: usize, vector: Vector<L>) {
+        self.check(pixel, channel + L::WIDTH);
+        // SAFETY: just checked.
+        unsafe { self.lanes.store(self.address(pixel, channel), vector) }
+    }
+
+    /// Copies the channels of `pixel` in `part` to the same pixel here, from `channel` on.
+    pub fn copy_from(&self, part: &Self, pixel: usize, channel: usize) {
+        part.check(pixel, part.shape.channels);
+        self.check(pixel, channel + part.shape.channels);
+        // SAFETY: both ranges were just checked.
+        unsafe { part.address(pixel, 0).copy_to(self.address(pixel, channel), part.shape.channels) }
+    }
+
+    #[inline(always)]
+    fn check(&self, pixel: usize, channel_end: usize) {
+        assert!(pixel < self.pixels() && channel_end <= L::padded(self.shape.channels));
+    }
+}

@@ -1,0 +1,145 @@
+//! The tuned CPU back end: a model compiled into fused steps over packed weights and one reused block of memory.
+
+mod attention;
+#[cfg(target_arch = "x86_64")]
+mod bf16;
+mod direct;
+mod fuse;
+mod lanes;
+mod layout;
+mod memory;
+mod pixels;
+mod product;
+mod sink;
+mod step;
+mod team;
+mod windows;
+mod winograd;
+
+use std::ops::Range;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use anyhow::{Result, bail};
+use fearless_simd::Level;
+use memmap2::MmapMut;
+use rayon::prelude::*;
+
+use super::{Backend, Precision};
+use crate::network::{Network, Value};
+use crate::simd::Isa;
+use crate::weights::Model;
+use lanes::{Lanes, Plain};
+use layout::Layout;
+use memory::{Map, allocate};
+use step::Step;
+use team::Team;
+
+/// A group has enough samples for each weight to be used about this often, which hides the time to fetch it.
+const USES_OF_A_WEIGHT: usize = 400;
+/// Or for this much arithmetic, which hides the time to set each step up.
+const GROUP_FLOPS: usize = 100_000_000;
+const MAX_GROUP: usize = 64;
+const MAX_GROUP_BYTES: usize = 32 << 20;
+/// Larger blocks, as for a huge photo, are given back after use.
+const MAX_KEPT_BYTES: usize = 256 << 20;
+
+pub(super) fn compile(model: &Model, isa: Isa, precision: Precision) -> Result<Box<dyn Backend>> {
+    match (isa.level, precision) {
+        #[cfg(target_arch = "x86_64")]
+        (level, Precision::Bf16) if let Some(lanes) = bf16::Bf16::new(level) => Program::compile(lanes, model),
+        #[cfg(target_arch = "x86_64")]
+        (Level::Avx512(simd), _) => Program::compile(Plain(simd), model),
+        #[cfg(target_arch = "x86_64")]
+        (Level::Avx2(simd), _) => Program::compile(Plain(simd), model),
+        #[cfg(target_arch = "x86_64")]
+        (level, _) if let Some(simd) = level.as_sse2() => Program::compile(Plain(simd), model),
+        #[cfg(target_arch = "aarch64")]
+        (Level::Neon(simd), _) => Program::compile(Plain(simd), model),
+        _ => bail!("there are no tuned kernels for this processor\nhint: use `--device candle`"),
+    }
+}
+
+struct Program<L> {
+    lanes: L,
+    /// Each with its range of `weights`.
+    steps: Vec<(Step, Range<usize>)>,
+    /// In the order of use, so that one step's lookahead runs on into the next step's.
+    weights: MmapMut,
+    layout: Layout,
+    idle_memory: Mutex<Vec<MmapMut>>,
+}
+
+impl<L: Lanes> Program<L> {
+    fn compile(lanes: L, model: &Model) -> Result<Box<dyn Backend>> {
+        let (network, fused) = (&model.network, fuse::fuse(&model.network));
+        let (mut steps, mut elements) = (Vec::new(), 0);
+        for &fused in &fused {
+            let step = Step::new::<L>(model, fused)?;
+            let range = elements..elements + step.packed_elements::<L>();
+            elements = range.end;
+            steps.push((step, range));
+        }
+
+        let mut weights = allocate((elements + 1) * size_of::<L::Element>())?;
+        let mut rest = bytemuck::cast_slice_mut::<_, L::Element>(&mut weights);
+        let places: Vec<_> = steps.iter().filter_map(|(_, range)| rest.split_off_mut(..range.len())).collect();
+        steps.par_iter().zip(places).with_max_len(1).try_for_each(|((step, _), place)| step.pack::<L>(model, place))?;
+
+        // An image's three channels stay unpadded if they can, which makes each row of a window one run.
+        let needs_padding = steps.iter().any(|(step, _)| step.reads_vectors_of(network, Value::INPUT));
+        let input_pitch = network.input.channels.next_multiple_of(if needs_padding { L::WIDTH } else { L::PER_WORD });
+        let layout = Layout::new(network, &fused, L::WIDTH, input_pitch);
+        Ok(Box::new(Self { lanes, steps, weights, layout, idle_memory: Mutex::default() }))
+    }
+
+    fn idle_memory(&self) -> MutexGuard<'_, Vec<MmapMut>> {
+        self.idle_memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn run_in(
+        &self,
+        memory: &mut [u8],
+        offsets: &[usize],
+        network: &Network,
+        samples: &[f32],
+        team: Team,
+    ) -> Vec<Vec<f32>> {
+        let (start, count) = (memory.as_mut_ptr().cast::<L::Element>(), samples.len() / network.input.elements());
+        let map = |value: Value| {
+            let slot = self.layout.slots[value.0];
+            let first = start.wrapping_add(offsets[slot.buffer.0] * count + slot.channel);
+            // SAFETY: the layout keeps each value inside the memory and apart from those in use at the same time, and
+            // the threads of a step write separate outputs.
+            unsafe { Map::new(self.lanes, first, slot.pitch, network.shape(value), count) }
+        };
+        pixels::import(self.lanes, samples, map(Value::INPUT));
+        let weights = bytemuck::cast_slice::<_, L::Element>(&self.weights);
+        for (step, range) in &self.steps {
+            step.run(self.lanes, network, &weights[range.clone()], map, team);
+        }
+        network.outputs.iter().map(|&output| pixels::export(self.lanes, map(output))).collect()
+    }
+}
+
+impl<L: Lanes> Backend for Program<L> {
+    fn group_size(&self, network: &Network) -> usize {
+        let weights = self.steps.last().map_or(0, |(_, range)| range.end);
+        let wanted = (2 * weights * USES_OF_A_WEIGHT).max(GROUP_FLOPS).div_ceil(network.flops().max(1) as usize);
+        let sample_bytes = self.layout.offsets(network).1 * size_of::<L::Element>();
+        wanted.min(MAX_GROUP_BYTES / sample_bytes).clamp(1, MAX_GROUP)
+    }
+
+    fn run(&self, network: &Network, samples: &[f32], threads: usize) -> Result<Vec<Vec<f32>>> {
+        let (offsets, sample_elements) = self.layout.offsets(network);
+        let bytes = samples.len() / network.input.elements() * sample_elements * size_of::<L::Element>();
+        let idle = self.idle_memory().pop().filter(|memory| memory.len() >= bytes);
+        let mut memory = idle.map_or_else(|| allocate(bytes), Ok)?;
+        let mut pass = || self.run_in(&mut memory, &offsets, network, samples, Team(threads));
+        // Entering the pool once is far cheaper than once for each step.
+        let outputs = if threads > 1 { rayon::scope(|_| pass()) } else { pass() };
+        if memory.len() <= MAX_KEPT_BYTES {
+            self.idle_memory().push(memory);
+        }
+        Ok(outputs)
+    }
+}
