@@ -10,15 +10,17 @@ mod pose;
 mod random;
 mod region;
 mod render;
+mod sheet;
 mod view;
 
 pub use dataset::{
-    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Sample, Skipped, Source, Split, TableWriter,
-    split_by_group, subset, write_biwi_layout,
+    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Sample, Skipped, Source, Split, TABLE_COLUMNS,
+    TableWriter, split_by_group, subset, write_biwi_layout,
 };
 pub use image::RgbImage;
-pub use photo::{MAX_PIXELS, is_clutter, is_image_name, load_image};
+pub use photo::{MAX_PIXELS, has_ending, is_clutter, is_image_name, load_image};
 pub use pose::Pose;
 pub use region::{BoxKind, FaceBox, Region};
 pub use render::{Portrait, render_head};
+pub use sheet::{Sheet, SheetRow};
 pub use view::{Augment, AugmentSettings, Crop, Input, InputSettings, Normalize, Recipe, Views};

@@ -11,11 +11,16 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbIma
 /// The largest image that is read. The largest camera sensors have 200 megapixels.
 pub const MAX_PIXELS: u64 = 250_000_000;
 
-const EXTENSIONS: [&str; 6] = ["jpg", "jpeg", "jfif", "png", "webp", "bmp"];
+const ENDINGS: [&str; 6] = ["jpg", "jpeg", "jfif", "png", "webp", "bmp"];
 
 /// Whether the name ends as that of a readable image, in any letter case.
 pub fn is_image_name(path: &Path) -> bool {
-    path.extension().is_some_and(|ending| EXTENSIONS.iter().any(|known| ending.eq_ignore_ascii_case(known)))
+    has_ending(path, &ENDINGS)
+}
+
+/// Whether the name has one of the `endings` after its last dot, in any letter case.
+pub fn has_ending(path: &Path, endings: &[&str]) -> bool {
+    path.extension().is_some_and(|ending| endings.iter().any(|known| ending.eq_ignore_ascii_case(known)))
 }
 
 /// Whether a file or folder is hidden, or left by an archiver or a file manager.
@@ -25,7 +30,8 @@ pub fn is_clutter(name: &OsStr) -> bool {
 }
 
 /// Reads an image as upright 8-bit RGB. What is transparent becomes black, as is all outside an image in a crop.
-pub fn load_image(path: &Path) -> Result<RgbImage> {
+pub fn load_image(path: impl AsRef<Path>) -> Result<RgbImage> {
+    let path = path.as_ref();
     decode(path).with_context(|| format!("cannot read the image {}", path.display()))
 }
 

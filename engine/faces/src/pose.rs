@@ -15,7 +15,7 @@ pub struct Pose {
     pub yaw: f32,
     /// Positive is up.
     pub pitch: f32,
-    /// Positive is clockwise in the image. Some datasets do not label it; an estimate always has it.
+    /// Positive is clockwise in the image. Some datasets do not label it.
     pub roll: Option<f32>,
 }
 
@@ -64,6 +64,13 @@ impl Pose {
     /// The pose in the image turned clockwise. All three angles change.
     pub fn turned(self, degrees: f32) -> Self {
         Self::from_rotation(&(Self::new(0.0, 0.0, degrees).rotation() * self.rotation()))
+    }
+
+    /// The pose that lies `share` of the way to `other`, along the shortest turn.
+    pub fn towards(self, other: Self, share: f32) -> Self {
+        let turned = self.rotation().try_slerp(&other.rotation(), share.into(), 1e-9);
+        let turned = turned.map_or(self, |rotation| Self::from_rotation(&rotation));
+        Self { roll: self.roll.and(turned.roll), ..turned }
     }
 
     /// The unit vector along which the face points. Facing the camera is `[0, 0, -1]`.

@@ -116,8 +116,8 @@ impl BoxKind {
     pub fn to_landmarks(self, bounds: &FaceBox) -> FaceBox {
         let (lower, width, height) = match self {
             Self::Landmarks => return *bounds,
-            Self::Detector => (0.1, 1.0, 0.78),
-            Self::Pointing04 => (0.0, 1.0, 1.0),
+            Self::Detector => (0.135, 1.12, 0.79),
+            Self::Pointing04 => (0.15, 1.33, 1.14),
         };
         let [x, y] = bounds.centre();
         FaceBox::around([x, y + lower * bounds.height()], width * bounds.width(), height * bounds.height())

@@ -19,7 +19,7 @@ pub use biwi::write_biwi_layout;
 pub use source::Source;
 pub use spec::{Boxes, DatasetSpec, Format};
 pub use split::{Split, split_by_group, subset};
-pub use table::TableWriter;
+pub use table::{TABLE_COLUMNS, TableWriter};
 
 use crate::{Portrait, Pose, Region};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use image::RgbImage;
 
 use super::folder::Layout;
@@ -68,7 +68,7 @@ impl Source {
         match &sample.image {
             ImageSource::Rendered(portrait) => Ok(portrait.render()),
             ImageSource::File(name) => load_image(
-                &self.image_path(sample).with_context(|| format!("{name} is no longer in {}", self.root.display()))?,
+                self.image_path(sample).with_context(|| format!("{name} is no longer in {}", self.root.display()))?,
             ),
         }
     }
@@ -113,15 +113,24 @@ pub(super) fn find<'a>(files: &'a [DataFile], name: &str) -> Option<&'a DataFile
 }
 
 fn select(spec: &DatasetSpec, samples: &mut Vec<Sample>) -> Result<()> {
+    let mut is_wanted = vec![true; samples.len()];
     for (key, rules, keep_matches) in [("select", &spec.select, true), ("exclude", &spec.exclude, false)] {
         for (column, values) in rules.iter().flatten() {
             require_column(key, column, samples)?;
-            let matches = |sample: &Sample| sample.column(column).is_some_and(|cell| values.contains(cell));
-            // A misspelt value in `exclude` would leave test persons in the training data.
-            ensure!(samples.iter().any(matches), "no sample has a value of `{key}.{column}`");
-            samples.retain(|sample| matches(sample) == keep_matches);
+            let cells =
+                Vec::from_iter(samples.iter().map(|sample| canonical(sample.column(column).unwrap_or_default())));
+            let values = BTreeSet::from_iter(values.listed());
+            // A misspelt value in `exclude` would leave a test person in the training data.
+            if let Some(unused) = values.difference(&cells.iter().cloned().collect()).next() {
+                bail!("no sample has the value {unused} of `{key}.{column}`");
+            }
+            for (is_wanted, cell) in is_wanted.iter_mut().zip(&cells) {
+                *is_wanted &= values.contains(cell) == keep_matches;
+            }
         }
     }
+    let mut is_wanted = is_wanted.into_iter();
+    samples.retain(|_| is_wanted.next() == Some(true));
     Ok(())
 }
 

@@ -113,17 +113,17 @@ pub enum Values {
 }
 
 impl Values {
-    /// Letter case does not matter, and `1`, `01` and `1.0` are one value.
-    pub(super) fn contains(&self, cell: &str) -> bool {
+    /// Each value in its [`canonical`] form.
+    pub(super) fn listed(&self) -> Vec<String> {
         match self {
-            Self::Text(text) => canonical(text) == canonical(cell),
-            Self::Number(number) => cell.parse() == Ok(*number),
-            Self::List(values) => values.iter().any(|value| value.contains(cell)),
+            Self::Text(text) => vec![canonical(text)],
+            Self::Number(number) => vec![number.to_string()],
+            Self::List(values) => values.iter().flat_map(Self::listed).collect(),
         }
     }
 }
 
-/// The form in which two spellings of one value are equal.
+/// The form in which two spellings of one value are equal, such as `1`, `01` and `1.0`, or `A` and `a`.
 pub(super) fn canonical(value: &str) -> String {
     match value.parse::<f64>() {
         // Beyond this, distinct whole numbers, such as long identifiers, would round to one.

@@ -75,6 +75,8 @@ fn head(person: &Person) -> Mesh {
         .map(|index| 2.0 * index as f32 / RING_LENGTH as f32 - 1.0)
         .map(|share| (PI * (0.4 * share + 0.6 * share.powi(3))).sin_cos())
         .collect();
+    // Long hair's edge runs steeply across the rings, and would turn out jagged if it rose as fast.
+    let rise = if person.has_long_hair { 70.0 } else { 18.0 };
     let points = (0..=(CUTS.len() - 1) * RINGS_PER_CUT).flat_map(|ring| {
         let [y, half_width, front, back] = cut(ring);
         let half_width = half_width * (1.0 + (person.jaw - 1.0) * ramp(10.0, 80.0, y));
@@ -82,7 +84,7 @@ fn head(person: &Person) -> Mesh {
             // A face is flatter than an ellipse.
             let forward = cos + 0.18 * sin * sin * cos.max(0.0);
             let mut point = Vec3::new(half_width * sin, y, (front + back) / 2.0 - (back - front) / 2.0 * forward);
-            let hair = person.hair_thickness * ramp(-2.0, 16.0, person.depth_in_hair(point));
+            let hair = person.hair_thickness * ramp(0.0, rise, person.depth_in_hair(point));
             if cos > 0.0 {
                 point.z -= relief(person, point.x.abs(), y);
             }

@@ -1,6 +1,5 @@
 //! Datasets that are a CSV table of images and angles.
 
-mod sheet;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -8,12 +7,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use self::sheet::{Row, Sheet};
-pub use self::write::TableWriter;
+pub use self::write::{TABLE_COLUMNS, TableWriter};
 use super::source::find;
 use super::spec::{Order, Unit, canonical};
 use super::{DataFile, Dataset, DatasetSpec, ImageSource, NO_LABEL, Sample};
-use crate::{BoxKind, FaceBox, Pose, Region, is_image_name};
+use crate::{BoxKind, FaceBox, Pose, Region, Sheet, SheetRow, is_image_name};
 
 /// The table's own name among the dataset's files, which stays when the file is renamed.
 const TABLE_NAME: &str = "(table)";
@@ -59,8 +57,17 @@ impl Table {
         let required = [("image", names.image), ("yaw", names.yaw), ("pitch", names.pitch)];
         let required = required.map(|(default, renamed)| renamed.unwrap_or(default.to_owned()));
         let sheet = Sheet::read(path, &required)?;
+        let require = |name: &str| {
+            sheet.position(name).with_context(|| {
+                format!(
+                    "it has no column `{name}`, only: {:.200}\n\
+                     hint: in the dataset file, name the table's own columns, as in columns = {{ image = \"file\" }}",
+                    sheet.header.join(", ")
+                )
+            })
+        };
         let optional = |default: &str, renamed: Option<String>| match renamed {
-            Some(name) => sheet.require(&name).map(Some),
+            Some(name) => require(&name).map(Some),
             None => Ok(sheet.position(default)),
         };
         let corners = [
@@ -70,9 +77,9 @@ impl Table {
             optional("y1", names.y1)?,
         ];
         let positions = Positions {
-            image: sheet.require(&required[0])?,
-            yaw: sheet.require(&required[1])?,
-            pitch: sheet.require(&required[2])?,
+            image: require(&required[0])?,
+            yaw: require(&required[1])?,
+            pitch: require(&required[2])?,
             roll: optional("roll", names.roll)?,
             group: optional("group", names.group)?,
             corners: match corners {
@@ -97,6 +104,7 @@ impl Table {
     }
 
     pub fn read(&self, spec: &DatasetSpec, files: &[DataFile]) -> Result<Dataset> {
+        self.sheet.check_decimal_marks(|column| self.positions.contains(column) && column != self.positions.image)?;
         let mut dataset = Dataset::default();
         let mut faces_in_image = HashMap::new();
         let mut largest_angle = 0.0_f32;
@@ -123,29 +131,32 @@ impl Table {
                 }
             }
         }
-        self.sheet.check_decimal_marks(|column| self.positions.contains(column) && column != self.positions.image)?;
         check_unit(spec.unit, largest_angle, dataset.samples.len())?;
         Ok(dataset)
     }
 
-    fn image_name(&self, row: &Row) -> String {
+    fn image_name(&self, row: &SheetRow) -> String {
         row.cell(self.positions.image).replace('\\', "/").trim_start_matches("./").to_owned()
     }
 
+    fn number(&self, row: &SheetRow, column: usize) -> Result<Option<f32>> {
+        Ok(self.sheet.number(row, column)?.map(|number| number as f32))
+    }
+
     /// The angles as the table has them, if it has both yaw and pitch.
-    fn angles(&self, row: &Row) -> Result<Option<Pose>> {
+    fn angles(&self, row: &SheetRow) -> Result<Option<Pose>> {
         let Positions { yaw, pitch, roll, .. } = self.positions;
-        let roll = roll.map_or(Ok(None), |roll| self.sheet.number(row, roll))?;
-        let yaw_and_pitch = self.sheet.number(row, yaw)?.zip(self.sheet.number(row, pitch)?);
+        let roll = roll.map_or(Ok(None), |roll| self.number(row, roll))?;
+        let yaw_and_pitch = self.number(row, yaw)?.zip(self.number(row, pitch)?);
         Ok(yaw_and_pitch.map(|(yaw, pitch)| Pose { yaw, pitch, roll }))
     }
 
-    fn region(&self, spec: &DatasetSpec, row: &Row) -> Result<Region> {
+    fn region(&self, spec: &DatasetSpec, row: &SheetRow) -> Result<Region> {
         let kind = self.positions.box_kind.map_or("", |column| row.cell(column));
         if kind.eq_ignore_ascii_case(write::WHOLE_IMAGE) {
             return Ok(Region::WholeImage);
         }
-        let corners = self.positions.corners.iter().flatten().map(|&column| self.sheet.number(row, column));
+        let corners = self.positions.corners.iter().flatten().map(|&column| self.number(row, column));
         let corners: Vec<f32> = corners.filter_map(Result::transpose).collect::<Result<_>>()?;
         let bounds = match corners[..] {
             [] => return Ok(Region::Undetected(None)),
@@ -165,7 +176,7 @@ impl Table {
         Ok(Region::Face(bounds, kind))
     }
 
-    fn extra(&self, row: &Row) -> BTreeMap<String, String> {
+    fn extra(&self, row: &SheetRow) -> BTreeMap<String, String> {
         let columns = self.sheet.header.iter().enumerate();
         columns
             .filter(|(column, name)| !self.positions.contains(*column) && !matches!(name.as_str(), "" | "group"))

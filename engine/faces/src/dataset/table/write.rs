@@ -11,6 +11,9 @@ use crate::{Pose, Region};
 /// The `box_kind` of a ready-made crop.
 pub(super) const WHOLE_IMAGE: &str = "image";
 
+/// The columns that every written table starts with.
+pub const TABLE_COLUMNS: [&str; 10] = ["image", "yaw", "pitch", "roll", "group", "x0", "y0", "x1", "y1", BOX_KIND];
+
 pub struct TableWriter<W: Write> {
     writer: csv::Writer<W>,
 }
@@ -19,25 +22,21 @@ impl<W: Write> TableWriter<W> {
     /// Writes the header, with the `extra` columns last.
     pub fn new(out: W, extra: &[&str]) -> Result<Self> {
         let mut writer = csv::Writer::from_writer(out);
-        let fixed = ["image", "yaw", "pitch", "roll", "group", "x0", "y0", "x1", "y1", BOX_KIND];
-        writer.write_record(fixed.iter().chain(extra).map(|name| as_text(name)))?;
+        writer.write_record(TABLE_COLUMNS.iter().chain(extra).map(|name| as_text(name)))?;
         Ok(Self { writer })
     }
 
-    /// Writes one face, or with no pose an image in which there is none.
-    ///
-    /// The image's path is made absolute, so that the table works wherever it is saved.
     pub fn write(
         &mut self,
         image: &Path,
-        pose: Option<Pose>,
+        pose: Pose,
         region: &Region,
         group: &str,
-        extra: &[&str],
+        extra: &[impl AsRef<str>],
     ) -> Result<()> {
         let number = |value: f32| if value.is_nan() { String::new() } else { value.to_string() };
-        let mut cells = vec![std::path::absolute(image)?.to_string_lossy().into_owned()];
-        cells.extend(pose.map_or([f32::NAN; 3], Pose::to_array).map(number));
+        let mut cells = vec![as_text(&image.to_string_lossy())];
+        cells.extend(pose.to_array().map(number));
         cells.push(as_text(group));
         cells.extend(region.face_box().map_or([f32::NAN; 4], Into::into).map(number));
         cells.push(String::from(match region {
@@ -45,7 +44,7 @@ impl<W: Write> TableWriter<W> {
             Region::WholeImage => WHOLE_IMAGE,
             Region::Undetected(_) => "",
         }));
-        cells.extend(extra.iter().map(|cell| as_text(cell)));
+        cells.extend(extra.iter().map(|cell| as_text(cell.as_ref())));
         Ok(self.writer.write_record(cells)?)
     }
 

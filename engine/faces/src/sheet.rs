@@ -14,27 +14,28 @@ const HEADER_ROWS: usize = 30;
 /// What programs write for a missing number.
 const MISSING: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "null", "none"];
 
-pub(super) struct Row {
+pub struct SheetRow {
     pub line: u64,
     cells: StringRecord,
 }
 
-impl Row {
+impl SheetRow {
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).unwrap_or_default()
     }
 }
 
-pub(super) struct Sheet {
+pub struct Sheet {
     /// In lower case.
     pub header: Vec<String>,
     /// Without the empty ones.
-    pub rows: Vec<Row>,
+    pub rows: Vec<SheetRow>,
     separator: u8,
 }
 
 impl Sheet {
-    /// The header is the first row that has most of the `expected` names, under any separator.
+    /// The header is the first row that has most of the `expected` names, or with none expected the most words,
+    /// under any separator.
     pub fn read(path: &Path, expected: &[String]) -> Result<Self> {
         ensure!(path.metadata()?.len() <= MAX_MEGABYTES << 20, "it is larger than the limit of {MAX_MEGABYTES} MB");
         let bytes = std::fs::read(path)?;
@@ -48,16 +49,20 @@ impl Sheet {
         });
         let (separator, index, header) = candidates
             .min_by_key(|(_, index, names)| {
-                let found = expected.iter().filter(|name| names.contains(name)).count();
+                let found = if expected.is_empty() {
+                    names.iter().filter(|name| name.starts_with(char::is_alphabetic)).count()
+                } else {
+                    expected.iter().filter(|name| names.contains(name)).count()
+                };
                 (Reverse(found), Reverse(names.len().min(expected.len())), *index)
             })
             .context("it is empty")?;
 
         let sheet = Self { header, rows: rows(&text, separator).skip(index + 1).collect(), separator };
-        for name in &expected {
-            sheet.require(name)?;
+        // Without the expected names this may be no header at all, and the caller has the better complaint.
+        if expected.iter().all(|name| sheet.header.contains(name)) {
+            sheet.check_shape()?;
         }
-        sheet.check_shape()?;
         Ok(sheet)
     }
 
@@ -66,29 +71,19 @@ impl Sheet {
         self.header.iter().position(|column| *column == name)
     }
 
-    pub fn require(&self, name: &str) -> Result<usize> {
-        self.position(name).with_context(|| {
-            format!(
-                "it has no column `{name}`, only: {:.200}\n\
-                 hint: in the dataset file, name the table's own columns, as in columns = {{ image = \"file\" }}",
-                self.header.join(", ")
-            )
-        })
-    }
-
     /// The number in a cell, unless the cell is empty.
-    pub fn number(&self, row: &Row, column: usize) -> Result<Option<f32>> {
+    pub fn number(&self, row: &SheetRow, column: usize) -> Result<Option<f64>> {
         let (cell, name) = (row.cell(column), &self.header[column]);
         if MISSING.iter().any(|missing| cell.eq_ignore_ascii_case(missing)) {
             return Ok(None);
         }
-        match cell.trim_end_matches('°').trim_end().replace('−', "-").replace(',', ".").parse::<f32>() {
-            Ok(number) if number.is_finite() => Ok(Some(number)),
+        match cell.trim_end_matches('°').trim_end().replace('−', "-").replace(',', ".").parse::<f64>() {
+            Ok(number) if number.abs() <= f32::MAX.into() => Ok(Some(number)),
             _ => bail!("{name} is `{cell:.40}`, which is not a plain number"),
         }
     }
 
-    /// Refuses a table in which a comma might separate thousands, not decimals.
+    /// Refuses a table in which a comma might separate thousands. [`Sheet::number`] takes it for a decimal mark.
     pub fn check_decimal_marks(&self, is_numeric: impl Fn(usize) -> bool) -> Result<()> {
         let cells = || {
             let columns = (0..self.header.len()).filter(|&column| is_numeric(column));
@@ -111,7 +106,8 @@ impl Sheet {
             bail!("it has two columns `{name}`");
         }
         let width = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        for Row { line, cells } in &self.rows {
+        let separator = char::from(self.separator);
+        for SheetRow { line, cells } in &self.rows {
             ensure!(
                 cells.iter().skip(width).all(str::is_empty),
                 "line {line} has {} cells, and the header has {width}\n\
@@ -119,7 +115,7 @@ impl Sheet {
                 cells.len()
             );
             ensure!(
-                !cells.iter().any(|cell| cell.matches('\n').count() > 1 && cell.contains(char::from(self.separator))),
+                !cells.iter().any(|cell| cell.contains('\n') && cell.matches(separator).count() >= width - 1),
                 "line {line} has a quote that is not closed, so one cell takes in the rows below"
             );
         }
@@ -127,7 +123,7 @@ impl Sheet {
     }
 }
 
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = SheetRow> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
     // Valid text in memory, with rows of any length, gives the reader nothing to fail on.
@@ -139,6 +135,6 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         let start = start + text.as_bytes()[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
         line += text.as_bytes()[counted..start].iter().filter(|&&byte| byte == b'\n').count() as u64;
         counted = start;
-        Row { line, cells }
+        SheetRow { line, cells }
     })
 }
