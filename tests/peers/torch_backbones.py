@@ -15,6 +15,7 @@ import torch
 import torchvision  # type: ignore[import-untyped]
 from facenet_pytorch import InceptionResnetV1  # type: ignore[import-untyped]
 from safetensors.torch import save_file
+from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 RESNET_LAYERS = {f"layer{stage}": f"layer{stage}" for stage in range(1, 5)}
@@ -22,6 +23,15 @@ FACENET_LAYERS = {
     f"{letter}{block + 1}": f"repeat_{stage + 1}.{block}"
     for stage, (letter, blocks) in enumerate([("A", 5), ("B", 10), ("C", 5)])
     for block in range(blocks)
+}
+TRANSFORMERS_NAMES = {
+    "cls_token": "embeddings.cls_token",
+    "pos_embed": "embeddings.position_embeddings",
+    "patch_embed.proj": "embeddings.patch_embeddings.projection",
+    "blocks": "encoder.layer",
+    "attn.proj": "attention.output.dense",
+    "ls1.gamma": "layer_scale1.lambda1",
+    "ls2.gamma": "layer_scale2.lambda1",
 }
 
 
@@ -42,6 +52,8 @@ def randomised(net: nn.Module) -> nn.Module:
 
 
 def channels_last(x: torch.Tensor) -> torch.Tensor:
+    if x.dim() == 3:
+        x = x[:, 1:]  # without the class token
     return (x.permute(0, 2, 3, 1) if x.dim() == 4 else x).contiguous().clone()
 
 
@@ -54,6 +66,32 @@ def save_outputs(net: nn.Module, size: int, layers: dict[str, str], file: Path) 
         )
     net(x)
     save_file(tensors, file)
+
+
+def save_dinov2(folder: Path) -> None:
+    """timm's DINOv2, saved with the names and the larger position grid of the `transformers` library's."""
+    net = VisionTransformer(img_size=70, patch_size=14, embed_dim=384, num_heads=6, init_values=1.0).eval()
+    for name, tensor in net.named_parameters():
+        if tensor.dim() != 2 and name != "patch_embed.proj.weight":
+            nn.init.uniform_(tensor, -1, 1)
+    state = net.state_dict()
+    positions = torch.randn(1, 1 + 37 * 37, 384)
+    grid = positions[:, 1:].reshape(1, 37, 37, 384).permute(0, 3, 1, 2)
+    resized = nn.functional.interpolate(grid, size=(5, 5), mode="bicubic").flatten(2).transpose(1, 2)
+    state["pos_embed"].copy_(torch.cat([positions[:, :1], resized], dim=1))
+
+    saved = {}
+    for name, tensor in (state | {"pos_embed": positions}).items():
+        for ours, theirs in TRANSFORMERS_NAMES.items():
+            name = name.replace(ours, theirs)
+        if "attn.qkv" in name:
+            for part, rows in zip(["query", "key", "value"], tensor.chunk(3), strict=True):
+                saved[name.replace("attn.qkv", f"attention.attention.{part}")] = rows
+        else:
+            saved[name] = tensor
+    torch.save(saved, folder / "dinov2-small.pt")
+    layers = {f"block{block + 1}": f"blocks.{block}" for block in range(12)}
+    save_outputs(net, 70, layers, folder / "dinov2-small.safetensors")
 
 
 @torch.no_grad()
@@ -72,6 +110,7 @@ def main(folder: Path) -> None:
     state = {name: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t for name, t in net.state_dict().items()}
     torch.save(state, folder / "resnet50.pt")
     save_outputs(net, 96, RESNET_LAYERS | {"pooled": "avgpool"}, folder / "resnet50.safetensors")
+    save_dinov2(folder)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! Pretrained networks whose inner feature maps the heads are trained on.
 
+mod dinov2;
 mod facenet;
 mod random;
 mod resnet;
@@ -26,6 +27,9 @@ pub enum Backbone {
     /// With the tensor names of torchvision and timm.
     ResNet18,
     ResNet50,
+    /// With the tensor names of the `transformers` library.
+    #[serde(rename = "dinov2-small")]
+    DinoV2Small,
 }
 
 /// How the images that a backbone was trained on were scaled.
@@ -38,7 +42,7 @@ pub enum Normalization {
 }
 
 impl Backbone {
-    pub const ALL: [Self; 3] = [Self::FaceNet, Self::ResNet18, Self::ResNet50];
+    pub const ALL: [Self; 4] = [Self::FaceNet, Self::ResNet18, Self::ResNet50, Self::DinoV2Small];
 
     /// As experiment files spell it.
     pub fn name(self) -> &'static str {
@@ -46,6 +50,7 @@ impl Backbone {
             Self::FaceNet => "facenet",
             Self::ResNet18 => "resnet18",
             Self::ResNet50 => "resnet50",
+            Self::DinoV2Small => "dinov2-small",
         }
     }
 
@@ -53,6 +58,7 @@ impl Backbone {
         match self {
             Self::FaceNet => "B10",
             Self::ResNet18 | Self::ResNet50 => "layer3",
+            Self::DinoV2Small => "block9",
         }
     }
 
@@ -61,6 +67,7 @@ impl Backbone {
             Self::FaceNet => "hf://py-feat/facenet/facenet_20180402_114759_vggface2.pth",
             Self::ResNet18 => "hf://timm/resnet18.a1_in1k/model.safetensors",
             Self::ResNet50 => "hf://timm/resnet50.a1_in1k/model.safetensors",
+            Self::DinoV2Small => "hf://facebook/dinov2-small/model.safetensors",
         }
     }
 
@@ -69,13 +76,14 @@ impl Backbone {
         match self {
             Self::FaceNet => 160,
             Self::ResNet18 | Self::ResNet50 => 128,
+            Self::DinoV2Small => 112,
         }
     }
 
     pub fn normalization(self) -> Normalization {
         match self {
             Self::FaceNet => Normalization::PerImage,
-            Self::ResNet18 | Self::ResNet50 => Normalization::Imagenet,
+            Self::ResNet18 | Self::ResNet50 | Self::DinoV2Small => Normalization::Imagenet,
         }
     }
 
@@ -101,20 +109,24 @@ impl Backbone {
     /// [`Backbone::network`] with its weights, from a safetensors or PyTorch file.
     pub fn load(self, file: &Path, size: usize, layers: &[impl AsRef<str>]) -> Result<Model> {
         let network = self.network(size, layers)?;
-        let tensors = checkpoint::read(file)?;
-        let model = match self {
-            Self::FaceNet => checkpoint::model(network, &tensors),
-            Self::ResNet18 | Self::ResNet50 => {
-                resnet::refuse_deeper(self, &tensors).and_then(|()| checkpoint::model(network, &tensors))
-            }
+        let mut tensors = checkpoint::read(file)?;
+        let prepared = match self {
+            Self::FaceNet => Ok(()),
+            Self::ResNet18 | Self::ResNet50 => resnet::refuse_deeper(self, &tensors),
+            Self::DinoV2Small => dinov2::from_checkpoint(&mut tensors, &network),
         };
+        let model = prepared.and_then(|()| checkpoint::model(network, &tensors));
         model.with_context(|| format!("{} does not hold the weights of {self}", file.display()))
     }
 
     /// Writes a safetensors file that [`Backbone::load`] reads for any layer: for tests and benchmarks.
     pub fn write_random_weights(self, file: &Path, seed: u64) -> Result<()> {
         let network = self.network(self.default_size(), &self.layers())?;
-        checkpoint::write(file, &checkpoint::state_dict(&random_weights(network, seed)))
+        let mut tensors = checkpoint::state_dict(&random_weights(network, seed));
+        if self == Self::DinoV2Small {
+            dinov2::to_checkpoint(&mut tensors);
+        }
+        checkpoint::write(file, &tensors)
     }
 
     fn layout(self, size: usize) -> Layout {
@@ -122,6 +134,7 @@ impl Backbone {
         match self {
             Self::FaceNet => facenet::build(&mut layout),
             Self::ResNet18 | Self::ResNet50 => resnet::build(&mut layout, self),
+            Self::DinoV2Small => dinov2::build(&mut layout),
         }
         layout
     }

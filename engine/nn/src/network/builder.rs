@@ -1,7 +1,7 @@
 //! Builds a network layer by layer, working out the shapes.
 
 use super::shapes::output_shape;
-use super::{Conv, Network, Node, Op, Shape, Value, Window};
+use super::{Conv, Network, Node, Op, Parameter, Shape, Value, Window};
 
 pub struct Builder {
     network: Network,
@@ -51,6 +51,11 @@ impl Builder {
         let shape = output_shape(op, &shapes, channels);
         self.network.nodes.push(Node { name: name.to_owned(), op, inputs: inputs.to_vec(), shape });
         Value(self.network.nodes.len())
+    }
+
+    /// The parameters of the node that was added last.
+    pub fn last_parameters(&self) -> Vec<Parameter> {
+        self.network.nodes.last().map_or(Vec::new(), |node| self.network.parameters(node))
     }
 
     pub fn finish(self, outputs: &[Value]) -> Network {

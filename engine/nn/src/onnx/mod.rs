@@ -1,1 +1,11 @@
-//! ONNX import and export.
+//! ONNX import and export. ONNX maps are channels-first, and ours channels-last.
+
+mod constant;
+mod export;
+mod import;
+mod operators;
+mod proto;
+mod reshaping;
+
+pub use export::{Scaling, export};
+pub use import::{Import, Tensors};

@@ -1,7 +1,9 @@
 //! Inference: the kernels against candle, and backbones, checkpoints and ONNX against PyTorch and ONNX Runtime.
 
 mod backbones;
+mod damage;
 mod kernels;
+mod onnx;
 
 use std::path::Path;
 use std::process::Command;

@@ -13,6 +13,7 @@ mod product;
 mod sink;
 mod step;
 mod team;
+mod tiles;
 mod windows;
 mod winograd;
 

@@ -1,0 +1,270 @@
+//! Writes a model as an ONNX graph with a free batch size.
+
+use anyhow::{Result, ensure};
+use prost::Message;
+
+use super::proto::{self, Attribute, ValueInfo};
+use crate::network::{Activation, Affine, Network, Node, Op, Shape, Value, Window};
+use crate::weights::{Model, Tensor};
+
+/// The first with `LayerNormalization`. ONNX Runtime has read it since version 1.12.
+const OPSET: i64 = 17;
+const IR_VERSION: i64 = 8;
+
+/// What the graph does to its input before the model sees it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scaling {
+    None,
+    /// `(value - mean) / deviation` on each of three channels.
+    Fixed {
+        mean: [f32; 3],
+        deviation: [f32; 3],
+    },
+    /// By each sample's own mean and deviation, the latter at least one over the root of the number of values.
+    PerSample,
+}
+
+/// The bytes of an ONNX file that maps `names[0]` to the model's first output, `names[1]`.
+///
+/// Both are `[batch, channels, height, width]`, but an output of one position is `[batch, channels]`.
+pub fn export(model: &Model, scaling: Scaling, names: [&str; 2], metadata: &[(&str, String)]) -> Result<Vec<u8>> {
+    model.validate()?;
+    let model = model.folded()?;
+    let (network, mut writer) = (&model.network, Writer::default());
+    let mut values = vec![writer.scale(names[0], network.input, scaling)];
+    for node in &network.nodes {
+        writer.scope.clone_from(&node.name);
+        let inputs: Vec<_> = node.inputs.iter().map(|&Value(input)| values[input].as_str()).collect();
+        let output = writer.layer(network, node, &inputs, &model.node_values(node)?);
+        values.push(output);
+    }
+
+    let (input, output) = (channels_first(network.input), channels_first(network.shape(network.outputs[0])));
+    let (last, output) = if output[1..] == [1, 1] { ("Flatten", &output[..1]) } else { ("Identity", &output[..]) };
+    writer.push(last, &[&values[network.outputs[0].0]], Vec::new(), names[1]);
+    let graph = proto::Graph {
+        name: names[1].to_owned(),
+        input: vec![ValueInfo::batch(names[0], &input)],
+        output: vec![ValueInfo::batch(names[1], output)],
+        ..writer.graph
+    };
+    let entry = |(key, value): &(&str, String)| proto::Entry { key: (*key).to_owned(), value: value.clone() };
+    let file = proto::Model {
+        ir_version: IR_VERSION,
+        producer_name: "engine".to_owned(),
+        producer_version: env!("CARGO_PKG_VERSION").to_owned(),
+        graph: Some(graph),
+        opset_import: vec![proto::OperatorSet { domain: String::new(), version: OPSET }],
+        metadata_props: metadata.iter().map(entry).collect(),
+    };
+    ensure!(i32::try_from(file.encoded_len()).is_ok(), "the model is larger than the 2 GiB that an ONNX file holds");
+    Ok(file.encode_to_vec())
+}
+
+fn channels_first(shape: Shape) -> [usize; 3] {
+    [shape.channels, shape.height, shape.width]
+}
+
+fn window_attributes(window: Window, more: Option<Attribute>) -> Vec<Attribute> {
+    let pads = Attribute::ints("pads", &[window.pad_before, window.pad_after].concat());
+    let common = [Attribute::ints("kernel_shape", &window.kernel), Attribute::ints("strides", &window.stride), pads];
+    common.into_iter().chain(more).collect()
+}
+
+/// Each method adds to the graph and gives the name of the new tensor.
+#[derive(Default)]
+struct Writer {
+    graph: proto::Graph,
+    /// The layer being written, after which its tensors are named.
+    scope: String,
+}
+
+impl Writer {
+    fn scale(&mut self, x: &str, shape: Shape, scaling: Scaling) -> String {
+        x.clone_into(&mut self.scope);
+        match scaling {
+            Scaling::None => x.to_owned(),
+            Scaling::Fixed { mean, deviation } => {
+                let centred = self.with_channels("Sub", x, &mean);
+                self.with_channels("Div", &centred, &deviation)
+            }
+            Scaling::PerSample => {
+                let mean = self.sample_mean(x);
+                let centred = self.plain("Sub", &[x, &mean]);
+                let squares = self.plain("Mul", &[&centred, &centred]);
+                let variance = self.sample_mean(&squares);
+                let variance = self.with_scalar("Max", &variance, 1.0 / shape.elements() as f32);
+                let deviation = self.plain("Sqrt", &[&variance]);
+                self.plain("Div", &[&centred, &deviation])
+            }
+        }
+    }
+
+    /// One axis at a time, since a single long sum in f32 loses digits.
+    fn sample_mean(&mut self, x: &str) -> String {
+        let along = |x: String, axis| self.op("ReduceMean", &[&x], vec![Attribute::ints("axes", &[axis])]);
+        [3, 2, 1].into_iter().fold(x.to_owned(), along)
+    }
+
+    fn layer(&mut self, network: &Network, node: &Node, inputs: &[&str], own: &[&[f32]]) -> String {
+        let (x, channels) = (inputs[0], node.shape.channels);
+        if let Some(conv) = network.as_conv(node) {
+            let dims = network.parameters(node).swap_remove(0).dims;
+            let weight = Tensor { dims, data: own[0].to_vec() }.to_outputs_first();
+            let mut tensors = vec![x.to_owned(), self.floats(&weight.dims, &weight.data)];
+            tensors.extend(own.get(1).map(|bias| self.floats(&[channels], bias)));
+            let attributes = window_attributes(conv.window, Some(Attribute::int("group", conv.groups)));
+            return self.op("Conv", &tensors.iter().map(String::as_str).collect::<Vec<_>>(), attributes);
+        }
+        if let Some(affine) = Affine::of(node, own) {
+            let scaled = self.with_channels("Mul", x, &affine.factors);
+            return self.with_channels("Add", &scaled, &affine.offsets);
+        }
+        match node.op {
+            Op::Conv(_) | Op::Dense | Op::BatchNorm { .. } | Op::Scale(_) => unreachable!("written above"),
+            Op::PRelu => self.with_channels("PRelu", x, own[0]),
+            Op::Relu => self.plain("Relu", inputs),
+            Op::MaxPool(window) => self.op("MaxPool", inputs, window_attributes(window, None)),
+            Op::AveragePool { window, counts_padding } => {
+                let counting = Attribute::int("count_include_pad", counts_padding.into());
+                self.op("AveragePool", inputs, window_attributes(window, Some(counting)))
+            }
+            Op::GlobalAveragePool => self.plain("GlobalAveragePool", inputs),
+            Op::Add => self.plain("Add", inputs),
+            Op::Mul => self.plain("Mul", inputs),
+            Op::Concat => self.op("Concat", inputs, vec![Attribute::int("axis", 1)]),
+            Op::Activation(activation) => self.activation(x, activation),
+            Op::LayerNorm { epsilon } => {
+                let (weight, bias) = (self.floats(&[channels], own[0]), self.floats(&[channels], own[1]));
+                let last = self.transpose(x, [0, 2, 3, 1]);
+                let done =
+                    self.op("LayerNormalization", &[&last, &weight, &bias], vec![Attribute::float("epsilon", epsilon)]);
+                self.transpose(&done, [0, 3, 1, 2])
+            }
+            Op::Attention { heads } => self.attention(x, heads, node.shape),
+            Op::Tokens => {
+                let tokens = node.shape.positions();
+                let row = self.reshape(x, &[channels, 1, tokens - 1]);
+                let pads = self.ints(&[0, 0, 0, 1, 0, 0, 0, 0]);
+                let padded = self.plain("Pad", &[&row, &pads]);
+                let embeddings =
+                    Tensor { dims: vec![1, tokens, 1, channels], data: own[0].to_vec() }.to_outputs_first();
+                let embeddings = self.floats(&embeddings.dims[..], &embeddings.data);
+                let embeddings = self.transpose(&embeddings, [1, 0, 2, 3]);
+                self.plain("Add", &[&padded, &embeddings])
+            }
+            Op::Patches { .. } => {
+                let tokens = node.shape.positions() + 1;
+                let row = self.reshape(x, &[channels, tokens]);
+                let patches = self.slice(&row, 2, 1..tokens);
+                self.reshape(&patches, &channels_first(node.shape))
+            }
+        }
+    }
+
+    fn activation(&mut self, x: &str, activation: Activation) -> String {
+        match activation {
+            Activation::Clip { min, max } => {
+                let (min, max) = (self.floats(&[], &[min]), self.floats(&[], &[max]));
+                self.plain("Clip", &[x, &min, &max])
+            }
+            Activation::Sigmoid => self.plain("Sigmoid", &[x]),
+            Activation::HardSigmoid { slope, offset } => {
+                self.op("HardSigmoid", &[x], vec![Attribute::float("alpha", slope), Attribute::float("beta", offset)])
+            }
+            Activation::HardSwish => self.plain("HardSwish", &[x]),
+            Activation::Gelu => {
+                let scaled = self.with_scalar("Div", x, std::f32::consts::SQRT_2);
+                let error = self.plain("Erf", &[&scaled]);
+                let gate = self.with_scalar("Add", &error, 1.0);
+                let doubled = self.plain("Mul", &[x, &gate]);
+                self.with_scalar("Mul", &doubled, 0.5)
+            }
+        }
+    }
+
+    fn attention(&mut self, x: &str, heads: usize, output: Shape) -> String {
+        let width = output.channels / heads;
+        let split = self.reshape(x, &[3 * heads, width, output.positions()]);
+        let [queries, keys, values] = [0, 1, 2].map(|part| self.slice(&split, 1, part * heads..(part + 1) * heads));
+        let queries = self.transpose(&queries, [0, 1, 3, 2]);
+        let scores = self.plain("MatMul", &[&queries, &keys]);
+        let scores = self.with_scalar("Div", &scores, (width as f32).sqrt());
+        let shares = self.plain("Softmax", &[&scores]);
+        let shares = self.transpose(&shares, [0, 1, 3, 2]);
+        let mixed = self.plain("MatMul", &[&values, &shares]);
+        self.reshape(&mixed, &channels_first(output))
+    }
+
+    /// `dims` leaves out the batch.
+    fn reshape(&mut self, x: &str, dims: &[usize]) -> String {
+        // A size of zero keeps the input's.
+        let shape = self.ints(&[&[0], dims].concat());
+        self.plain("Reshape", &[x, &shape])
+    }
+
+    fn slice(&mut self, x: &str, axis: usize, range: std::ops::Range<usize>) -> String {
+        let [start, end, axis] = [range.start, range.end, axis].map(|value| self.ints(&[value]));
+        self.plain("Slice", &[x, &start, &end, &axis])
+    }
+
+    fn transpose(&mut self, x: &str, order: [usize; 4]) -> String {
+        self.op("Transpose", &[x], vec![Attribute::ints("perm", &order)])
+    }
+
+    fn with_scalar(&mut self, operator: &str, x: &str, value: f32) -> String {
+        let constant = self.floats(&[], &[value]);
+        self.plain(operator, &[x, &constant])
+    }
+
+    fn with_channels(&mut self, operator: &str, x: &str, values: &[f32]) -> String {
+        let constant = self.floats(&[values.len(), 1, 1], values);
+        self.plain(operator, &[x, &constant])
+    }
+
+    fn plain(&mut self, operator: &str, inputs: &[&str]) -> String {
+        self.op(operator, inputs, Vec::new())
+    }
+
+    fn op(&mut self, operator: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
+        let output = format!("{}/{operator}_{}", self.scope, self.graph.node.len());
+        self.push(operator, inputs, attributes, &output);
+        output
+    }
+
+    fn push(&mut self, operator: &str, inputs: &[&str], attribute: Vec<Attribute>, output: &str) {
+        let (input, output) = (inputs.iter().map(|&name| name.to_owned()).collect(), vec![output.to_owned()]);
+        self.graph.node.push(proto::Node {
+            input,
+            output,
+            op_type: operator.to_owned(),
+            attribute,
+            domain: String::new(),
+        });
+    }
+
+    fn floats(&mut self, dims: &[usize], values: &[f32]) -> String {
+        self.constant(dims, proto::FLOAT, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+
+    fn ints(&mut self, values: &[usize]) -> String {
+        self.constant(
+            &[values.len()],
+            proto::INT64,
+            values.iter().flat_map(|&value| (value as i64).to_le_bytes()).collect(),
+        )
+    }
+
+    fn constant(&mut self, dims: &[usize], data_type: i32, bytes: Vec<u8>) -> String {
+        let name = format!("{}/constant_{}", self.scope, self.graph.initializer.len());
+        let (dims, raw_data) = (dims.iter().map(|&dim| dim as i64).collect(), bytes.into());
+        self.graph.initializer.push(proto::Tensor {
+            dims,
+            data_type,
+            name: name.clone(),
+            raw_data,
+            ..Default::default()
+        });
+        name
+    }
+}
