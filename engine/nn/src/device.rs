@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 use crate::simd::Isa;
-use crate::train::cuda::Gpu;
+use crate::train::cuda::{Gpu, PARALLEL_TRAININGS};
 
 #[derive(Clone, Debug)]
 pub enum Device {
@@ -51,7 +51,7 @@ impl Device {
 
     /// How many trainings fill a GPU, each driven by a thread of its own. `None` on a CPU, where the cores decide.
     pub fn parallel_jobs(&self) -> Option<usize> {
-        matches!(self, Self::Cuda(_)).then_some(Gpu::PARALLEL_TRAININGS)
+        matches!(self, Self::Cuda(_)).then_some(PARALLEL_TRAININGS)
     }
 
     /// The candle device that computes here: the GPU, or else the CPU.

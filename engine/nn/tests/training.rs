@@ -8,10 +8,10 @@ use std::ops::ControlFlow;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
-use engine_nn::network::{Network, Shape};
+use engine_nn::network::{Builder, Network, Op, Parameter, Shape, Value};
 use engine_nn::simd::Isa;
 use engine_nn::train::{Loss, Schedule, Settings, Trained, gradients, initial_model, train};
-use engine_nn::weights::{Model, Weights};
+use engine_nn::weights::{Model, Tensor, Weights};
 use engine_nn::{Device, random};
 use rand::RngExt;
 
@@ -24,6 +24,11 @@ fn tuned_devices() -> Vec<Device> {
 
 fn head(genome: &str, shape: Shape) -> Network {
     Space::default().parse(genome).unwrap().network(shape)
+}
+
+/// For each block type and kernel size, the head that has nothing else.
+fn uniform_genomes() -> impl Iterator<Item = String> {
+    (0..12).map(|index| format!("{}{}0", (index / 3).to_string().repeat(6), (index % 3).to_string().repeat(6)))
 }
 
 /// Features whose first three channels hold the angles, in noise.
@@ -82,11 +87,11 @@ fn assert_small_for_some_seed(tolerance: f64, context: &str, mut error: impl FnM
     assert!(agrees, "{context}: {seen:?}");
 }
 
-fn assert_gradients_match_candle(genome: &str, shape: Shape, batch: impl Fn(u64) -> Examples, settings: &Settings) {
-    let model = disturbed_model(&head(genome, shape));
+fn assert_gradients_match_candle(name: &str, network: &Network, batch: impl Fn(u64) -> Examples, settings: &Settings) {
+    let model = disturbed_model(network);
     let mut oracle = HashMap::new();
     for device in tuned_devices() {
-        let context = format!("{genome} on {shape}, {}", device.numerics());
+        let context = format!("{name} on {}, {}", network.input, device.numerics());
         assert_small_for_some_seed(1e-4, &context, |seed| {
             let batch = batch(seed);
             let (expected_loss, expected) =
@@ -105,11 +110,13 @@ fn fit(device: &Device, genome: &str, settings: &Settings, training: &Examples, 
 
 #[test]
 fn gradients_match_candle_for_every_block_and_kernel() {
-    for block in 0..4 {
-        for kernel in 0..3 {
-            let genome = format!("{}{}0", block.to_string().repeat(6), kernel.to_string().repeat(6));
-            assert_gradients_match_candle(&genome, SMALL, |seed| examples(SMALL, 20, seed), &Settings::default());
-        }
+    for genome in uniform_genomes() {
+        assert_gradients_match_candle(
+            &genome,
+            &head(&genome, SMALL),
+            |seed| examples(SMALL, 20, seed),
+            &Settings::default(),
+        );
     }
 }
 
@@ -131,7 +138,7 @@ fn gradients_match_candle_for_odd_sizes_and_every_loss() {
         };
         assert_gradients_match_candle(
             genome,
-            shape,
+            &head(genome, shape),
             batch,
             &Settings { loss, huber_delta: 20.0, ..Settings::default() },
         );
@@ -146,7 +153,7 @@ fn finite_difference_error(device: &Device, model: &Model, name: &str, seed: u64
     let gradient = gradients(device, model, &settings, &batch).unwrap().1.remove(name).unwrap().data;
     let length = norm(gradient.iter().copied());
     let scale = length.max(0.3);
-    let distance = 2e-4 / scale;
+    let distance = 2e-3 / scale;
     let loss_at = |sign: f64| {
         let mut moved = model.clone();
         let values = moved.weights.get_mut(name).unwrap().data.iter_mut().zip(&gradient);
@@ -156,6 +163,21 @@ fn finite_difference_error(device: &Device, model: &Model, name: &str, seed: u64
         f64::from(gradients(device, &moved, &settings, &batch).unwrap().0)
     };
     ((loss_at(1.0) - loss_at(-1.0)) / (2.0 * distance) - length).abs() / scale
+}
+
+#[test]
+fn gradients_match_candle_for_dense_layers_with_relu() {
+    let shape = Shape::new(2, 2, 40);
+    let mut builder = Builder::new(shape);
+    let hidden = builder.dense("hidden", Value::INPUT, 50);
+    let active = builder.map("relu", hidden, Op::Relu);
+    let angles = builder.dense("angles", active, 3);
+    assert_gradients_match_candle(
+        "dense",
+        &builder.finish(&[angles]),
+        |seed| examples(shape, 20, seed),
+        &Settings::default(),
+    );
 }
 
 #[test]
@@ -256,5 +278,69 @@ fn divergence_is_reported() {
     for device in tuned_devices() {
         let trained = fit(&device, "1111111111110", &settings, &training, &training);
         assert!(trained.diverged && trained.epochs.len() < settings.epochs, "{}", device.numerics());
+    }
+}
+
+fn run_torch_peer(arguments: &[&str]) -> String {
+    let python = std::env::var("ENGINE_TEST_PYTHON").expect("ENGINE_TEST_PYTHON names a Python with torch");
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/peers/torch_head.py");
+    let output = std::process::Command::new(python).arg(script).args(arguments).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn sizes_match_pytorch() {
+    let lines = run_torch_peer(&["size", "1111001121002", "0100120200113", "3021302120213,depth=3", "--random", "40"]);
+    assert_eq!(lines.lines().count(), 43);
+    for line in lines.lines() {
+        let expected: serde_json::Value = serde_json::from_str(line).unwrap();
+        let network = head(expected["genome"].as_str().unwrap(), Shape::new(8, 8, 896));
+        assert_eq!(network.params(), expected["params"], "{line}");
+        assert_eq!(network.flops() as f64 / 1e6, expected["mflops"], "{line}");
+    }
+}
+
+/// The peer's tensors that start with `prefix`, by our names and in our layout.
+fn from_torch(file: &HashMap<String, candle_core::Tensor>, prefix: &str, network: &Network) -> Weights {
+    let trainable = network.all_parameters().filter(|parameter| parameter.trainable).enumerate();
+    let convert = |(index, Parameter { name, dims, .. }): (usize, Parameter)| {
+        let mut tensor = file[&format!("{prefix}.{index}")].clone();
+        if let [height, width, inputs, outputs] = dims[..] {
+            tensor = tensor.reshape((outputs, inputs, height, width)).unwrap().permute((2, 3, 1, 0)).unwrap();
+        }
+        (name, Tensor { dims, data: tensor.flatten_all().unwrap().to_vec1().unwrap() })
+    };
+    trainable.map(convert).collect()
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn gradients_match_pytorch_for_every_block_and_kernel() {
+    const SEEDS: usize = 4;
+    let folder = tempfile::tempdir().unwrap();
+    let genomes: Vec<_> = uniform_genomes().chain(["2301232101201,depth=2".to_owned()]).collect();
+    let mut arguments = vec!["gradients"];
+    arguments.extend(genomes.iter().flat_map(|genome| [genome.as_str(); SEEDS]));
+    run_torch_peer(&[&arguments[..], &["--folder", folder.path().to_str().unwrap()]].concat());
+
+    let settings = Settings { huber_delta: 5.0, ..Settings::default() };
+    for (index, genome) in genomes.iter().enumerate() {
+        for device in tuned_devices().into_iter().chain([Device::Candle]) {
+            assert_small_for_some_seed(3e-4, &format!("{genome}, {}", device.numerics()), |seed| {
+                let path = folder.path().join(format!("{}.safetensors", index * SEEDS + seed as usize));
+                let file = candle_core::safetensors::load(path, &candle_core::Device::Cpu).unwrap();
+                let values = |name: &str| file[name].flatten_all().unwrap().to_vec1::<f32>().unwrap();
+                let shard = Shard::from_f32(SMALL, &values("features")).unwrap();
+                let batch = Examples::from_shard(shard, values("angles").as_chunks().0);
+                let network = head(genome, SMALL);
+                let mut model = Model { weights: initial_model(&network, 0).weights, network };
+                model.weights.extend(from_torch(&file, "weight", &model.network));
+                let (loss, actual) = gradients(&device, &model, &settings, &batch).unwrap();
+                assert!((loss / values("loss")[0] - 1.0).abs() < 1e-5, "{genome}: the loss is {loss}");
+                worst_error(&actual, &from_torch(&file, "gradient", &model.network))
+            });
+        }
     }
 }

@@ -4,15 +4,15 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Settings;
 
-pub(super) const BETA1: f32 = 0.9;
-pub(super) const BETA2: f32 = 0.999;
+pub(crate) const BETA1: f32 = 0.9;
+pub(crate) const BETA2: f32 = 0.999;
 const EPSILON: f64 = 1e-8;
 
 /// With `g = gradient + l2 w` and its running moments `m` and `v`, a step is
 /// `w = keep w - rate m / (sqrt(v) + epsilon)`. The bias corrections are folded into `rate` and `epsilon`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Update {
+pub(crate) struct Update {
     pub l2: f32,
     pub keep: f32,
     pub rate: f32,

@@ -1,9 +1,9 @@
 //! Trains a head on cached features. One loop drives every back end.
 
-mod adam;
+pub(crate) mod adam;
 mod batches;
 mod candle;
-mod cpu;
+pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod init;
 mod layout;
@@ -119,9 +119,8 @@ fn learner(device: &Device, model: &Model, criterion: Criterion, capacity: usize
     ensure!(gives_angles, "a head must end in its three angles");
     match device {
         Device::Cpu(isa) => cpu::learner(*isa, model, criterion, capacity),
-        Device::Candle | Device::Cuda(_) => {
-            Ok(Box::new(candle::CandleLearner::new(model, criterion, device.candle())?))
-        }
+        Device::Cuda(gpu) => cuda::learner(gpu, model, criterion, capacity),
+        Device::Candle => Ok(Box::new(candle::CandleLearner::new(model, criterion, device.candle())?)),
     }
 }
 

@@ -68,6 +68,15 @@ pub(super) struct Channelwise {
     /// The map that is added.
     pub skip: Option<usize>,
     pub slope: Option<Slot>,
+    /// A ReLU stands in the PReLU's place.
+    pub rectifies: bool,
+}
+
+impl Channelwise {
+    /// The slope below zero, where none is learned.
+    pub fn fixed_slope(&self) -> f32 {
+        if self.rectifies { 0.0 } else { 1.0 }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -165,7 +174,7 @@ impl<'a> Lowering<'a> {
         let kind = match (node.op, self.network.as_conv(node)) {
             (_, Some(conv)) if conv.groups == 1 => Some(self.convolution(Links::new(conv.window, input), None)),
             (_, Some(conv)) => Some(self.depthwise(node, conv)?),
-            (Op::BatchNorm { .. } | Op::Add | Op::PRelu, _) => Some(self.channelwise()?),
+            (Op::BatchNorm { .. } | Op::Add | Op::PRelu | Op::Relu, _) => Some(self.channelwise()?),
             (Op::MaxPool(window), _) => {
                 self.advance();
                 let links = Links::new(window, input);
@@ -234,6 +243,9 @@ impl<'a> Lowering<'a> {
         if self.peek_if(|op| op == Op::PRelu).is_some() {
             let [slope] = self.advance_with_tensors();
             layer.slope = Some(slope);
+        } else if self.peek_if(|op| op == Op::Relu).is_some() {
+            self.advance();
+            layer.rectifies = true;
         }
         Ok(Kind::Channelwise(layer))
     }

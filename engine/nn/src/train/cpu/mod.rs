@@ -9,11 +9,11 @@ mod conv;
 mod crew;
 mod depthwise;
 mod expansion;
-mod lanes;
-mod parameters;
+pub(crate) mod lanes;
+pub(crate) mod parameters;
 mod pool;
 mod stem;
-mod tile;
+pub(crate) mod tile;
 
 use anyhow::Result;
 use fearless_simd::{Simd, dispatch};

@@ -2,12 +2,14 @@
 
 use anyhow::{Result, bail};
 
+use crate::train::Learner;
+use crate::train::loss::Criterion;
+use crate::weights::Model;
+
 #[derive(Clone, Debug)]
 pub enum Gpu {}
 
 impl Gpu {
-    pub const PARALLEL_TRAININGS: usize = 16;
-
     pub fn count() -> Result<usize> {
         Ok(0)
     }
@@ -23,4 +25,8 @@ impl Gpu {
     pub fn candle(&self) -> candle_core::Device {
         match *self {}
     }
+}
+
+pub(in crate::train) fn learner(gpu: &Gpu, _: &Model, _: Criterion, _: usize) -> Result<Box<dyn Learner>> {
+    match *gpu {}
 }

@@ -1,0 +1,11 @@
+// The training kernels, as one module.
+//
+// Maps are laid out as [group of 32 samples, position, channel, sample], so a warp holds one channel of a group. Blocks
+// are 32 threads wide, and `threadIdx.y` numbers their warps. Every sum runs in a fixed order, without atomics.
+
+#include "common.cuh"
+
+#include "batch.cuh"
+#include "channelwise.cuh"
+#include "update.cuh"
+#include "windows.cuh"

@@ -1,0 +1,197 @@
+//! Feeds batches to a head's CUDA graphs.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use bytemuck::Zeroable;
+use half::f16;
+
+use super::arguments::{self as on_gpu, Address, Sample};
+use super::driver::{CudaGraph, CudaStream};
+use super::graph::Layers;
+use super::memory::Buffer;
+use super::{BLOCK, Gpu, LANES};
+use crate::features::{Example, Examples};
+use crate::train::adam::{BETA1, BETA2, Update};
+use crate::train::batches::Step;
+use crate::train::loss::Criterion;
+use crate::train::program::{Program, Target};
+use crate::train::{Learner, NORM_MOMENTUM};
+use crate::weights::{Model, Weights};
+
+/// Batches that are queued before the host waits for their results.
+const ROUND: usize = 128;
+/// Predictions take this many groups at once, since launches cost more than the arithmetic.
+const PREDICTION_GROUPS: usize = 4;
+/// Room for a round's features, when they are not resident.
+const STAGING_BYTES: usize = 64 << 20;
+
+pub(in crate::train) fn learner(
+    gpu: &Gpu,
+    model: &Model,
+    criterion: Criterion,
+    capacity: usize,
+) -> Result<Box<dyn Learner>> {
+    let program = Program::new(&model.network, Target { panel_width: BLOCK, folds_expansions: false })?;
+    ensure!(i32::try_from(program.layout.len()).is_ok(), "the head has too many weights for the GPU kernels");
+    let mut packed = vec![0.0; program.layout.len()];
+    program.layout.pack(model, &mut packed)?;
+
+    let stream = gpu.context.new_stream()?;
+    let training_groups = capacity.div_ceil(LANES);
+    let prediction_groups = training_groups.max(PREDICTION_GROUPS);
+    let layers = Layers::new(&stream, &program, training_groups, prediction_groups)?;
+    let zeros = |bytes| Buffer::zeros(&stream, bytes);
+    let round_samples = ROUND * prediction_groups * LANES;
+    let buffers = Buffers {
+        weights: Buffer::holding(&stream, &packed)?,
+        first_moments: zeros(size_of_val(packed.as_slice()))?,
+        second_moments: zeros(size_of_val(packed.as_slice()))?,
+        steps: zeros(ROUND * size_of::<on_gpu::Step>())?,
+        samples: zeros(round_samples * size_of::<Sample>())?,
+        next_step: zeros(size_of::<i32>())?,
+        results: zeros(round_samples * size_of::<[f32; 3]>())?,
+        staging: None,
+    };
+    let record = |groups: usize, training: bool| -> Result<Pass> {
+        let head = buffers.arguments(&program, criterion, groups, training);
+        Ok(Pass { graph: layers.record(&gpu.kernels, &program, head)?, lanes: groups * LANES })
+    };
+    let (training, prediction) = (record(training_groups, true)?, record(prediction_groups, false)?);
+    Ok(Box::new(GpuLearner {
+        training,
+        prediction,
+        feeder: Feeder { gpu: gpu.clone(), stream, buffers },
+        program,
+        _layers: layers,
+    }))
+}
+
+struct GpuLearner {
+    training: Pass,
+    prediction: Pass,
+    feeder: Feeder,
+    program: Program,
+    _layers: Layers,
+}
+
+struct Pass {
+    graph: CudaGraph,
+    /// The most samples that it takes.
+    lanes: usize,
+}
+
+impl Learner for GpuLearner {
+    fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>> {
+        let batches: Vec<_> = steps.iter().map(|step| (step.batch.as_slice(), step.update)).collect();
+        self.feeder.run(&self.training, examples, &batches, 1)
+    }
+
+    fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
+        let batches: Vec<_> =
+            examples.rows.chunks(self.prediction.lanes).map(|batch| (batch, Update::zeroed())).collect();
+        let angles = self.feeder.run(&self.prediction, examples, &batches, 3 * self.prediction.lanes)?;
+        Ok(angles.as_chunks().0[..examples.rows.len()].to_vec())
+    }
+
+    fn weights(&self) -> Result<Weights> {
+        Ok(self.program.layout.unpack(&self.feeder.buffers.weights.read(self.program.layout.len())?))
+    }
+
+    fn first_moments(&self) -> Result<Weights> {
+        Ok(self.program.layout.unpack_trainable(&self.feeder.buffers.first_moments.read(self.program.layout.len())?))
+    }
+}
+
+struct Buffers {
+    weights: Buffer,
+    first_moments: Buffer,
+    second_moments: Buffer,
+    steps: Buffer,
+    samples: Buffer,
+    next_step: Buffer,
+    results: Buffer,
+    staging: Option<Buffer>,
+}
+
+impl Buffers {
+    fn arguments(&self, program: &Program, criterion: Criterion, groups: usize, training: bool) -> on_gpu::Head {
+        on_gpu::Head {
+            weights: self.weights.address,
+            first_moments: self.first_moments.address,
+            second_moments: self.second_moments.address,
+            steps: self.steps.address,
+            samples: self.samples.address,
+            next_step: self.next_step.address,
+            results: self.results.address,
+            groups: groups as i32,
+            training: training.into(),
+            loss: criterion.loss as i32,
+            huber_delta: criterion.delta,
+            output_scale: program.output_scale,
+            beta1: BETA1,
+            beta2: BETA2,
+            norm_momentum: NORM_MOMENTUM,
+        }
+    }
+}
+
+struct Feeder {
+    gpu: Gpu,
+    stream: Arc<CudaStream>,
+    buffers: Buffers,
+}
+
+impl Feeder {
+    /// Replays `pass` for each batch, and gives `results_each` numbers for each.
+    fn run(
+        &mut self,
+        pass: &Pass,
+        examples: &Examples,
+        batches: &[(&[Example], Update)],
+        results_each: usize,
+    ) -> Result<Vec<f32>> {
+        let resident = self.gpu.shards.addresses(&examples.shards)?;
+        let map_bytes = examples.shards.first().map_or(0, |shard| shard.shape().elements() * size_of::<f16>());
+        let batch_bytes = pass.lanes * map_bytes;
+        let round_len = if resident.contains(&None) { (STAGING_BYTES / batch_bytes).clamp(1, ROUND) } else { ROUND };
+        let mut results = Vec::new();
+        for round in batches.chunks(round_len) {
+            let (mut samples, mut staged) = (Vec::with_capacity(round.len() * pass.lanes), Vec::new());
+            for (batch, _) in round {
+                for example in *batch {
+                    let features = match resident[example.shard as usize] {
+                        Some(shard) => shard + (example.map as usize * map_bytes) as Address,
+                        None => {
+                            let offset = size_of_val(staged.as_slice());
+                            staged.extend_from_slice(examples.features(example));
+                            self.staging(round_len * batch_bytes)?.address + offset as Address
+                        }
+                    };
+                    samples.push(Sample { features, angles: example.angles, unused: 0 });
+                }
+                // Spare lanes repeat a sample, so that they stay finite.
+                samples.resize(samples.len().next_multiple_of(pass.lanes), samples[samples.len() - 1]);
+            }
+            if !staged.is_empty() {
+                self.staging(round_len * batch_bytes)?.write(&staged)?;
+            }
+            let steps: Vec<_> =
+                round.iter().map(|&(batch, update)| on_gpu::Step { update, samples: batch.len() as i32 }).collect();
+            self.buffers.samples.write(&samples)?;
+            self.buffers.steps.write(&steps)?;
+            self.buffers.next_step.write(&[0i32])?;
+            round.iter().try_for_each(|_| pass.graph.launch())?;
+            results.extend(self.buffers.results.read(round.len() * results_each)?);
+        }
+        Ok(results)
+    }
+
+    fn staging(&mut self, bytes: usize) -> Result<&mut Buffer> {
+        let buffer = match self.buffers.staging.take() {
+            Some(buffer) if buffer.len() >= bytes => buffer,
+            _ => Buffer::zeros(&self.stream, bytes)?,
+        };
+        Ok(self.buffers.staging.insert(buffer))
+    }
+}
