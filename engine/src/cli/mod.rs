@@ -1,21 +1,44 @@
 //! The command line. Data goes to stdout; progress and logs go to stderr.
 
 mod adapt;
+mod cache;
 mod dataset;
+mod describe;
+mod eval;
 mod export;
+mod init;
+mod output;
+mod plan;
 mod predict;
 mod report;
+mod reproduce;
+mod run;
+mod schema;
+mod session;
 
-use std::num::NonZeroUsize;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use clap::{Parser, Subcommand};
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+use engine_nn::Device;
+use tracing::Level;
+
+use crate::executor::slurm;
+use crate::progress;
+use crate::store::Store;
+
+const EXAMPLES: &str = "\
+Examples:
+  engine init                        Write the bundled experiments here
+  engine plan experiments/ga.toml    See what a run would compute
+  engine run experiments/ga.toml     Search, train, test, and write results/ga/
+  engine predict results/ga/best.safetensors photo.jpg --draw out";
 
 /// Finds small, accurate head-pose models.
 #[derive(Debug, Parser)]
-#[command(name = "engine", version)]
+#[command(name = "engine", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,49 +57,103 @@ pub struct Global {
     #[arg(long, global = true, env = "ENGINE_CACHE_DIR", value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
     /// Threads to compute on; results do not depend on it [default: all cores]
-    #[arg(long, short, global = true, value_name = "N")]
-    pub jobs: Option<NonZeroUsize>,
+    #[arg(long, short, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
+    pub jobs: Option<u16>,
     /// auto, cpu, cuda, cuda:N, or candle for the GPU's code on the CPU
     #[arg(long, global = true, default_value = "auto")]
     pub device: String,
     /// Print JSON instead of text
     #[arg(long, global = true)]
     pub json: bool,
+    /// Log only warnings and errors, and show no progress
+    #[arg(long, short, global = true)]
+    pub quiet: bool,
+}
+
+impl Global {
+    pub fn store(&self) -> Result<Store> {
+        Store::open(self.cache_dir.as_deref())
+    }
+
+    /// The device for work that uses only one.
+    pub fn device(&self) -> Result<Device> {
+        Ok(Device::open(&self.device)?.swap_remove(0))
+    }
 }
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run an experiment, or resume it
+    Run(run::Args),
+    /// Check an experiment and show its stages, with estimates of time and disk
+    Plan(plan::Args),
+    /// Write the bundled experiments and dataset files
+    Init(init::Args),
     /// Summarise a dataset and what was skipped
     Dataset(dataset::Args),
+    /// Show a genome's layers and sizes
+    Describe(describe::Args),
     /// Rebuild the report of a result folder, or compare several
     Report(report::Args),
+    /// Run a result folder's own inputs again, and compare
+    Reproduce(reproduce::Args),
+    /// Test a saved model on a dataset
+    Eval(eval::Args),
     /// Estimate the poses of the faces in images, folders and videos
     Predict(predict::Args),
     /// Calibrate a model to one person from a few labelled images
     Adapt(adapt::Args),
     /// Export a model to ONNX
     Export(export::Args),
+    /// List the cache, or prune it
+    Cache(cache::Args),
+    /// Print the JSON Schema of experiment files, for editors
+    Schema(schema::Args),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  engine completions bash > ~/.local/share/bash-completion/completions/engine")]
+    Completions { shell: clap_complete::Shell },
+    /// Run a pack of jobs on a node of a Slurm cluster
+    #[command(hide = true)]
+    Worker { folder: PathBuf, task: usize },
 }
 
 /// Runs the command that the process was started with.
 pub fn main() -> ExitCode {
+    let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match dispatch(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
+        // A reader such as `head` has seen enough.
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            let _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
     }
 }
 
 fn dispatch(Cli { command, global }: Cli) -> Result<()> {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
-    rayon::ThreadPoolBuilder::new().num_threads(global.jobs.map_or(0, NonZeroUsize::get)).build_global()?;
+    progress::init_logging(if global.quiet { Level::WARN } else { Level::INFO });
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(global.jobs.map_or(0, usize::from));
+    pool.build_global().context("cannot start the threads\nhint: lower --jobs")?;
     match command {
+        Command::Run(args) => run::run(args, &global),
+        Command::Plan(args) => plan::run(args, &global),
+        Command::Init(args) => init::run(args, &global),
         Command::Dataset(args) => dataset::run(args, &global),
+        Command::Describe(args) => describe::run(args, &global),
         Command::Report(args) => report::run(args, &global),
+        Command::Reproduce(args) => reproduce::run(args, &global),
+        Command::Eval(args) => eval::run(args, &global),
         Command::Predict(args) => predict::run(args, &global),
         Command::Adapt(args) => adapt::run(args, &global),
         Command::Export(args) => export::run(args, &global),
+        Command::Cache(args) => cache::run(args, &global),
+        Command::Schema(args) => schema::run(args),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
+        Command::Worker { folder, task } => slurm::worker::run(&folder, task),
     }
 }

@@ -1,0 +1,66 @@
+//! The sizes and layers of a head on a backbone.
+
+use engine_nn::head::Genome;
+use engine_nn::network::{Network, Op, Shape};
+
+use crate::fitness::{Architecture, Layer, Size};
+
+/// What a head needs to know of the backbone below it.
+#[derive(Debug, Clone, Copy)]
+pub struct Tap {
+    /// Of the features.
+    pub shape: Shape,
+    pub params: u64,
+    pub flops: u64,
+}
+
+impl Tap {
+    /// `backbone` ends at the tapped layer.
+    pub fn of(backbone: &Network) -> Self {
+        Self { shape: backbone.shape(backbone.outputs[0]), params: backbone.params() as u64, flops: backbone.flops() }
+    }
+
+    pub fn size(&self, genome: &Genome) -> Size {
+        let head = genome.network(self.shape);
+        let (params, flops) = (head.params() as u64, head.flops());
+        Size {
+            params,
+            mb: megabytes(params),
+            mflops: mega(flops),
+            executed_mflops: mega(head.executed_flops()),
+            total_params: params + self.params,
+            total_mb: megabytes(params + self.params),
+            total_mflops: mega(flops + self.flops),
+        }
+    }
+
+    pub fn architecture(&self, genome: &Genome) -> Architecture {
+        let head = genome.network(self.shape);
+        let layers = head.nodes.iter().map(|node| {
+            let (kind, kernel) = match &node.op {
+                Op::Conv(conv) => (if conv.groups > 1 { "depthwise" } else { "conv" }, conv.window.kernel[0]),
+                Op::MaxPool(window) => ("pool", window.kernel[0]),
+                // A head's nodes are named after what they do.
+                _ => (node.name.rsplit('.').next().unwrap_or_default(), 0),
+            };
+            Layer {
+                name: node.name.clone(),
+                kind: kind.to_owned(),
+                kernel,
+                shape: [node.shape.height, node.shape.width, node.shape.channels],
+                params: head.node_params(node) as u64,
+                mflops: mega(head.node_flops(node)),
+            }
+        });
+        Architecture { genome: genome.to_string(), size: self.size(genome), layers: layers.collect() }
+    }
+}
+
+/// The size of that many 32-bit weights.
+pub fn megabytes(weights: u64) -> f64 {
+    mega(4 * weights)
+}
+
+fn mega(count: u64) -> f64 {
+    count as f64 / 1e6
+}

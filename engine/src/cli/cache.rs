@@ -1,0 +1,89 @@
+//! `engine cache`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Global, output};
+use crate::store::{Kind, Pruning, Store};
+use crate::units;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  engine cache
+  engine cache prune --older-than 30d
+  engine cache prune --max-size 20GB")]
+pub struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Show what the cache holds [default]
+    List,
+    /// Remove entries, but none that a run in progress has used
+    #[group(required = true)]
+    Prune {
+        /// Remove what has not been used for this long, such as 30d, 12h or 10min
+        #[arg(long, value_name = "AGE", value_parser = units::parse_duration)]
+        older_than: Option<Duration>,
+        /// Remove the least recently used, features first, until this much is left, such as 20GB or 0
+        #[arg(long, value_name = "SIZE", value_parser = units::parse_bytes)]
+        max_size: Option<u64>,
+    },
+}
+
+#[derive(Serialize)]
+struct Holding {
+    kind: Kind,
+    entries: usize,
+    bytes: u64,
+    /// Since the least recently used entry was used.
+    oldest_seconds: Option<f64>,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<()> {
+    let store = global.store()?;
+    let Some(Action::Prune { older_than, max_size }) = args.action else { return list(&store, global) };
+    let pruned = store.prune(Pruning { older_than, max_bytes: max_size })?;
+    if global.json {
+        return output::json(&pruned);
+    }
+    output::line(format!("Removed {}, {}", units::count(pruned.entries, "file"), units::bytes(pruned.bytes)))?;
+    if pruned.in_use > 0 {
+        output::line(format!("Kept {} that a run in progress uses", pruned.in_use))?;
+    }
+    Ok(())
+}
+
+fn list(store: &Store, global: &Global) -> Result<()> {
+    let entries = store.entries();
+    let holdings = Kind::ALL.map(|kind| {
+        let own = || entries.iter().filter(|entry| entry.kind == kind);
+        let oldest = own().map(|entry| entry.last_used).min();
+        let oldest_seconds = oldest.map(|time| time.elapsed().unwrap_or_default().as_secs_f64());
+        Holding { kind, entries: own().count(), bytes: own().map(|entry| entry.bytes).sum(), oldest_seconds }
+    });
+    let bytes = holdings.iter().map(|holding| holding.bytes).sum();
+    let folder = store.folder().display().to_string();
+    if global.json {
+        return output::json(
+            &json!({ "folder": folder, "bytes": bytes, "free_bytes": store.free_bytes(), "kinds": holdings }),
+        );
+    }
+    let cells = |Holding { kind, entries, bytes, oldest_seconds }| {
+        [
+            kind.name().to_owned(),
+            entries.to_string(),
+            units::bytes(bytes),
+            oldest_seconds.map(units::seconds).unwrap_or_default(),
+        ]
+    };
+    output::table(["kind", "files", "size", "longest unused"], holdings.map(cells))?;
+    let free = store.free_bytes().map(|free| format!(", with {} free", units::bytes(free))).unwrap_or_default();
+    output::line(format!("\n{} in {folder}{free}", units::bytes(bytes)))
+}

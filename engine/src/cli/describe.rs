@@ -1,0 +1,79 @@
+//! `engine describe`
+
+use anyhow::Result;
+use engine_faces::InputSettings;
+use engine_nn::head;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Global, output};
+use crate::architecture::Tap;
+use crate::fitness::{Architecture, Layer};
+use crate::{backbone, model, spec};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  engine describe 1111001121002
+  engine describe 1111001121002,depth=2 --set backbone.model=resnet18 --set backbone.layer=layer2")]
+pub struct Args {
+    /// The thesis' 13 digits, named genes, or both
+    genome: String,
+    /// Set a key of [backbone], [input] or [space]; the default is FaceNet's B10
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    backbone: backbone::Settings,
+    input: InputSettings,
+    space: head::Space,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<()> {
+    let Settings { backbone, input, space } = spec::settings_from_options(&args.sets)?;
+    let backbone = backbone.resolve()?;
+    let (default_size, default_normalize) = backbone.default_input()?;
+    let input = input.resolve(default_size, default_normalize)?;
+    let tap = Tap::of(&backbone.network(input.size)?);
+    space.check()?;
+    let genome = space.parse(&args.genome)?;
+    let stored_weights = model::stored_weights(&genome.network(tap.shape).without_dead_taps());
+    let Architecture { genome, size, layers } = tap.architecture(&genome);
+
+    if global.json {
+        let layer = |Layer { name, kind, kernel, shape, params, mflops }: Layer| json!({ "name": name, "kind": kind, "kernel": kernel, "shape": shape, "params": params, "mflops": mflops });
+        return output::json(&json!({
+            "genome": genome,
+            "backbone": backbone.model,
+            "layer": backbone.layer,
+            "params": size.params,
+            "mb": size.mb,
+            "mflops": size.mflops,
+            "stored_weights": stored_weights,
+            "executed_mflops": size.executed_mflops,
+            "total_params": size.total_params,
+            "total_mb": size.total_mb,
+            "total_mflops": size.total_mflops,
+            "layers": layers.into_iter().map(layer).collect::<Vec<_>>(),
+        }));
+    }
+    output::line(format!(
+        "{genome} on {} {} ({}), {} pixels\n",
+        backbone.model, backbone.layer, tap.shape, input.size
+    ))?;
+    let cells = |Layer { name, kernel, shape: [height, width, channels], params, mflops, .. }: Layer| {
+        let kernel = if kernel == 0 { String::new() } else { format!("{kernel} x {kernel}") };
+        [name, kernel, format!("{height} x {width} x {channels}"), params.to_string(), format!("{mflops:.3}")]
+    };
+    output::table(["layer", "kernel", "output", "params", "mflops"], layers.into_iter().map(cells))?;
+    output::line(format!(
+        "\nparams        {} ({:.2} MB; {stored_weights} weights are stored)\n\
+         mflops        {:.3} ({:.3} without padding)\n\
+         total_params  {} ({:.2} MB)\n\
+         total_mflops  {:.3}",
+        size.params, size.mb, size.mflops, size.executed_mflops, size.total_params, size.total_mb, size.total_mflops
+    ))
+}

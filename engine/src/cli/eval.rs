@@ -1,0 +1,96 @@
+//! `engine eval`
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use engine_faces::Pose;
+use engine_nn::infer::Precision;
+use rayon::prelude::*;
+
+use super::Global;
+use super::output::{self, degrees};
+use crate::data::{Data, Part};
+use crate::model::{Model, stored_weights};
+use crate::progress::Progress;
+use crate::results::TestRow;
+use crate::spec::load_dataset;
+use crate::stages::test_rows;
+
+const IMAGES_PER_BATCH: usize = 32;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  engine eval results/ga/best.safetensors datasets/aflw2000.toml --data-dir ~/data")]
+pub struct Args {
+    /// A model file
+    model: PathBuf,
+    /// A dataset file, or a CSV table
+    dataset: PathBuf,
+    /// Override a key of the dataset file; repeatable
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+    /// Run the backbone in f32, even if it was trained in bf16
+    #[arg(long)]
+    f32: bool,
+}
+
+pub fn run(args: Args, global: &Global) -> Result<()> {
+    let model = Model::load(&args.model)?;
+    let file = load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?;
+    let data = Arc::new(Data::load(file, &global.store()?)?);
+    if model.info.is_demonstration() && !data.is_rendered() {
+        tracing::warn!("this model was trained on rendered heads only, so it is a demonstration");
+    }
+    if model.info.trained_on.iter().any(|trained| trained.dataset == data.name()) {
+        tracing::warn!("this model was trained on a dataset named {}, so its error there means little", data.name());
+    }
+    let precision = if args.f32 { Precision::F32 } else { model.info.precision };
+    let poser = model.on(&global.device()?, precision)?;
+
+    let (input, samples) = (model.info.input, &data.dataset.samples);
+    let progress = Progress::new("images", samples.len() as u64);
+    let batches = samples.par_chunks(IMAGES_PER_BATCH).map(|batch| {
+        let mut crops = vec![0.0; batch.len() * input.values()];
+        for (sample, crop) in batch.iter().zip(crops.chunks_mut(input.values())) {
+            let image = data.source.load(sample)?;
+            input.crop(&image, &sample.region, crop).with_context(|| format!("cannot crop {}", sample.name))?;
+        }
+        poser.poses(&crops).inspect(|poses| progress.advance(poses.len() as u64))
+    });
+    let angles: Vec<_> = batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(Pose::to_array).collect();
+    drop(progress);
+
+    let weights = [&model.head, &model.backbone].map(|part| stored_weights(&part.network));
+    let (test, _) = test_rows(&Part::whole(&data), &angles, weights[0], weights[1]);
+    ensure!(test.mae.is_finite(), "{} gives angles that are not numbers", args.model.display());
+    print(TestRow { model: args.model.display().to_string(), genome: model.info.genome, ..test }, global)
+}
+
+fn print(test: TestRow, global: &Global) -> Result<()> {
+    if global.json {
+        let mut columns = serde_json::to_value(test)?;
+        // Those are a run's to say.
+        columns
+            .as_object_mut()
+            .into_iter()
+            .for_each(|columns| columns.retain(|name, _| name != "run" && name != "rank"));
+        return output::json(&columns);
+    }
+    output::line(format!("{} ({})", test.model, test.genome))?;
+    let header =
+        ["dataset", "n", "missed", "yaw", "pitch", "roll", "mae", "geodesic", "zero_mae", "head_mb", "total_mb"];
+    let row = [
+        test.dataset,
+        test.n.to_string(),
+        test.missed.to_string(),
+        degrees(test.yaw),
+        degrees(test.pitch),
+        degrees(test.roll),
+        degrees(test.mae),
+        degrees(test.geodesic),
+        degrees(test.zero_mae),
+        format!("{:.2}", test.head_mb),
+        format!("{:.2}", test.total_mb),
+    ];
+    output::table(header, [row])
+}

@@ -1,0 +1,100 @@
+//! `engine init`
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::{Global, output};
+use crate::spec::load_dataset;
+use crate::{files, units};
+
+/// The path and the content of each bundled file.
+const BUNDLED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  engine init\n  engine init my-study --csv labels.csv")]
+pub struct Args {
+    /// Where to write; files that are there already are left alone
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Also write a dataset file and an experiment for this table of one's own labels
+    #[arg(long, value_name = "TABLE")]
+    csv: Option<PathBuf>,
+}
+
+pub fn run(Args { dir, csv }: Args, global: &Global) -> Result<()> {
+    let mut contents: Vec<_> = BUNDLED.iter().map(|&(name, text)| (name.to_owned(), text.to_owned())).collect();
+    let mut first = "experiments/ga.toml".to_owned();
+    if let Some(table) = &csv {
+        let own = own_files(table, &dir)?;
+        first.clone_from(&own[1].0);
+        contents.extend(own);
+    }
+
+    let (kept, written): (Vec<_>, Vec<_>) = contents.iter().partition(|(name, _)| dir.join(name).exists());
+    written.iter().try_for_each(|(name, text)| files::write(&dir.join(name), text))?;
+    if let Some(table) = &csv {
+        check_table(table);
+    }
+    if global.json {
+        let names = |files: &[&(String, String)]| files.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
+        return output::json(&json!({ "written": names(&written), "kept": names(&kept), "experiment": first }));
+    }
+    output::line(format!("Wrote {} to {}", units::count(written.len(), "file"), dir.display()))?;
+    if !kept.is_empty() {
+        output::line(format!("Left alone {} that were there already", kept.len()))?;
+    }
+    output::line(format!("Next, in that folder: engine run {first}"))
+}
+
+/// The dataset file and the experiment for a table.
+fn own_files(table: &Path, dir: &Path) -> Result<[(String, String); 2]> {
+    ensure!(table.is_file(), "{} is not a file", table.display());
+    let stem = table.file_stem().unwrap_or_default().to_string_lossy();
+    let mut name = stem.replace(|c: char| !c.is_alphanumeric() && c != '_', "-");
+    if BUNDLED.iter().any(|(path, _)| Path::new(path).file_stem().is_some_and(|bundled| *bundled == *name)) {
+        name += "-own";
+    }
+    let datasets = dir.join("datasets");
+    std::fs::create_dir_all(&datasets).with_context(|| format!("cannot write to {}", dir.display()))?;
+    let root = relative(&table.canonicalize()?, &datasets.canonicalize()?);
+    let root = toml::Value::from(root.to_string_lossy().as_ref());
+    let dataset = format!(
+        "# The table has the columns image, yaw, pitch, roll and group, and optionally the face's box: x0, y0, x1, y1.\n\
+         format = \"csv\"\n\
+         root = {root}\n\n\
+         # group = \"person\"    # the column that a split keeps together, or \"none\" if all images are unrelated\n\
+         # unit = \"radians\"\n\
+         # columns = {{ image = \"file\" }}\n\
+         # signs = {{ yaw = -1 }}\n"
+    );
+    let experiment = format!(
+        "# A search on one's own labels. Check them first: engine dataset datasets/{name}.toml --preview labels.png\n\n\
+         [data]\n\
+         train = \"../datasets/{name}.toml\"\n\
+         # test = [\"../datasets/aflw2000.toml\"]\n\n\
+         [backbone]\n\
+         model = \"resnet18\"    # \"facenet\" is slower and more accurate on real faces\n\n\
+         [optimizer]\n\
+         budget = 60\n"
+    );
+    Ok([(format!("datasets/{name}.toml"), dataset), (format!("experiments/{name}.toml"), experiment)])
+}
+
+/// The way from the folder `from` to `to`, so that a project can move with its table.
+fn relative(to: &Path, from: &Path) -> PathBuf {
+    let shared = to.components().zip(from.components()).take_while(|(a, b)| a == b).count();
+    if shared <= 1 {
+        return to.to_owned();
+    }
+    from.components().skip(shared).map(|_| Component::ParentDir).chain(to.components().skip(shared)).collect()
+}
+
+/// A table that needs more keys is no failure here, since the file for those keys has just been written.
+fn check_table(table: &Path) {
+    match load_dataset(table, None, &[]).and_then(|file| file.open()?.read()) {
+        Ok(dataset) => tracing::info!("{} has {}", table.display(), units::count(dataset.samples.len(), "sample")),
+        Err(error) => tracing::warn!("the dataset file needs editing before a run: {error:#}"),
+    }
+}

@@ -1,0 +1,38 @@
+//! Printing to stdout. Unlike `println!`, this turns a closed pipe into an error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+pub fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string(value)?)
+}
+
+/// Prints aligned columns. One whose cells all start with a digit is aligned to the right.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
+    let cells = |column: usize| rows.iter().map(move |row| row[column].as_str());
+    let widths: [_; N] =
+        std::array::from_fn(|column| cells(column).map(|cell| cell.chars().count()).max().unwrap_or(0));
+    let is_numeric: [_; N] = std::array::from_fn(|column| {
+        cells(column).skip(1).all(|cell| cell.chars().next().is_none_or(char::is_numeric))
+    });
+    let pad = |(column, cell): (usize, &String)| match (widths[column], is_numeric[column]) {
+        (width, true) => format!("{cell:>width$}"),
+        (width, false) => format!("{cell:<width$}"),
+    };
+    let lines =
+        rows.iter().map(|row| row.iter().enumerate().map(pad).collect::<Vec<_>>().join("  ").trim_end().to_owned());
+    line(lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// An error in degrees, or nothing.
+pub fn degrees(error: impl Into<Option<f64>>) -> String {
+    error.into().map(|error| format!("{error:.2}")).unwrap_or_default()
+}

@@ -1,0 +1,66 @@
+//! `engine plan`
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::session::{Options, Session};
+use super::{Global, output};
+use crate::plan::{StageForecast, Status};
+use crate::results::Manifest;
+use crate::units;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  engine plan experiments/ga.toml --set augment.views=16
+  engine plan experiments/ablation-w.toml --dot | dot -Tsvg > plan.svg")]
+pub struct Args {
+    /// The experiment file
+    file: PathBuf,
+    /// Print the graph in Graphviz's language
+    #[arg(long)]
+    dot: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
+    let Session { plan, backend, workshop, .. } = &Session::of_file(&file, &options, global)?;
+    if dot {
+        return output::line(plan.to_dot().trim_end());
+    }
+    let previous = Manifest::read(&options.folder_for(&file)).ok();
+    let forecast = plan.forecast(workshop, previous.as_ref(), backend.width())?;
+    if global.json {
+        output::json(&forecast)?;
+    } else {
+        output::table(["stage", "work", "status", "time", "disk", "why"], forecast.stages.iter().map(cells))?;
+        let free =
+            forecast.free_bytes.map(|free| format!(", which has {} free", units::bytes(free))).unwrap_or_default();
+        output::line(format!(
+            "\n{} on {backend}: about {}, and {} more in {}{free}",
+            units::count(plan.runs.len(), "run"),
+            units::seconds(forecast.seconds),
+            units::bytes(forecast.bytes),
+            workshop.store.folder().display(),
+        ))?;
+    }
+    plan.ensure_room(plan.missing_bytes(workshop), workshop)
+}
+
+fn cells(stage: &StageForecast) -> [String; 6] {
+    let status = match stage.status {
+        Status::Cached => "cached",
+        Status::Partial => "partly cached",
+        Status::Pending => "to run",
+    };
+    [
+        stage.name.clone(),
+        stage.detail.clone(),
+        status.to_owned(),
+        if stage.seconds > 0.0 { units::seconds(stage.seconds) } else { String::new() },
+        if stage.bytes > 0 { units::bytes(stage.bytes) } else { String::new() },
+        stage.reason.clone().unwrap_or_default(),
+    ]
+}

@@ -1,0 +1,94 @@
+//! `engine reproduce`
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::Global;
+use super::output::{self, degrees};
+use super::session::{Options, Session};
+use crate::plan::{DataFolders, History, Plan};
+use crate::results::{Manifest, Results};
+use crate::run::verdict::{self, Comparison, Verdict};
+use crate::spec::Experiment;
+use crate::store::Store;
+use crate::{files, run};
+
+#[derive(Debug, clap::Args)]
+#[command(mut_arg("out", |out| out.help("Keep the new results in this folder")), after_help = "\
+Examples:
+  engine reproduce results/ga
+  engine reproduce results/thesis/ga --data-dir ~/data --set backbone.weights=facenet.pt --out results/again")]
+pub struct Args {
+    /// A result folder
+    dir: PathBuf,
+    /// Use what the cache has, and so check only that the inputs still lead to these results
+    #[arg(long)]
+    cached: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
+    let original = Results::read(&dir)?;
+    let mut experiment = Experiment::load(&dir.join(run::EXPERIMENT), &options.sets)?;
+    take_names(&mut experiment, &original.manifest);
+
+    // A cache of its own, so that all is computed again and yet an interrupted check resumes.
+    let workspace = global.store()?.folder().join(format!("reproduce-{}", original.manifest.key.short()));
+    let store = if cached { global.store() } else { Store::open(Some(&workspace)) }?;
+    let folders = DataFolders { data_dir: global.data_dir.as_deref(), known: original.manifest.data_folders.clone() };
+    let session = Session::open(experiment, &folders, store, &options, global)?;
+    let differences = differences(&original.manifest, &session.plan);
+    differences.iter().for_each(|difference| tracing::warn!("{difference}"));
+
+    let folder = options.out.clone().unwrap_or_else(|| workspace.join("results"));
+    let reproduced = run::run(&session.plan, &session.backend, &session.workshop, &folder)?.results;
+    drop(session);
+    files::remove(&workspace)?;
+
+    let (verdict, comparisons) = verdict::compare(&original, &reproduced);
+    if global.json {
+        output::json(&json!({ "verdict": verdict, "differences": differences, "errors": comparisons }))?;
+    } else {
+        let cells = |Comparison { cell, measure, original, reproduced, noise }| {
+            [cell, measure, degrees(original), degrees(reproduced), degrees(noise)]
+        };
+        output::table(["cell", "MAE", "original", "reproduced", "noise"], comparisons.into_iter().map(cells))?;
+        output::line("")?;
+        differences.iter().try_for_each(output::line)?;
+        output::line(format!("Result: {verdict}"))?;
+    }
+    ensure!(verdict != Verdict::Different, "the results in {} were not reproduced", dir.display());
+    Ok(())
+}
+
+/// The copies in `inputs/` have other paths than the originals, which runs that swept a path were named after.
+fn take_names(experiment: &mut Experiment, original: &Manifest) {
+    experiment.name.clone_from(&original.experiment);
+    if experiment.runs.len() == original.runs.len() {
+        for (run, old) in experiment.runs.iter_mut().zip(&original.runs) {
+            (run.info.name, run.info.cell, run.info.swept) = (old.name.clone(), old.cell.clone(), old.swept.clone());
+        }
+    }
+}
+
+/// Each input or setting that is not what it was.
+fn differences(original: &Manifest, plan: &Plan) -> BTreeSet<String> {
+    let mut differences = BTreeSet::new();
+    for (name, _) in original.inputs.iter().filter(|(name, hash)| plan.inputs.get(*name) != Some(hash)) {
+        differences.insert(format!("{name} differs from the original"));
+    }
+    let version = env!("CARGO_PKG_VERSION");
+    if original.engine_version != version {
+        differences.insert(format!("engine version: {} -> {version}", original.engine_version));
+    }
+    let history = History::new(Some(original));
+    let changes = plan.graph.node_weights().filter_map(|node| history.changes(node)).flatten();
+    // Those follow from an input that has been named already.
+    let is_derived = |change: &String| ["features ", "files ", "images "].iter().any(|fact| change.starts_with(fact));
+    differences.extend(changes.filter(|change| !is_derived(change)));
+    differences
+}

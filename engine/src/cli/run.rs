@@ -1,0 +1,125 @@
+//! `engine run`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use super::Global;
+use super::output::{self, degrees};
+use super::session::{Options, Session};
+use crate::results::{Manifest, Results, SummaryRow, Tables};
+use crate::run::Finished;
+use crate::units;
+
+/// The closing summary of a larger sweep shows only its best runs.
+const MAX_RUNS_SHOWN: usize = 30;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  engine run experiments/ga.toml
+  engine run experiments/ga.toml --set optimizer.budget=20 --set train.epochs=3 --out results/quick
+  engine run experiments/thesis/ga.toml --data-dir ~/data --executor slurm")]
+pub struct Args {
+    /// The experiment file
+    file: PathBuf,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
+    let folder = options.folder_for(&file);
+    let session = Session::of_file(&file, &options, global)?;
+    let finished = crate::run::run(&session.plan, &session.backend, &session.workshop, &folder)?;
+    let printed = if global.json { print_json(&finished, &folder) } else { print_summary(&finished, &folder) };
+    ensure_complete(&finished.results.manifest).and(printed)
+}
+
+fn ensure_complete(manifest: &Manifest) -> Result<()> {
+    let failures: Vec<_> = manifest.runs.iter().filter_map(|run| Some((&run.name, run.failure.as_ref()?))).collect();
+    match (failures.first(), manifest.runs.len()) {
+        (None, _) => Ok(()),
+        (Some((_, failure)), 1) => bail!("{failure}"),
+        (Some((name, failure)), runs) => bail!("{} of {runs} runs failed, first {name}: {failure}", failures.len()),
+    }
+}
+
+fn print_json(finished: &Finished, folder: &Path) -> Result<()> {
+    let Results { manifest, tables } = &finished.results;
+    let failures =
+        manifest.runs.iter().filter_map(|run| Some(json!({ "run": run.name, "error": run.failure.as_ref()? })));
+    output::json(&json!({
+        "folder": folder.to_string_lossy(),
+        "complete": manifest.complete,
+        "seconds": manifest.seconds,
+        "best_run": finished.best_run,
+        "summary": tables.summary,
+        "tests": tables.tests,
+        "failures": failures.collect::<Vec<_>>(),
+        "previous": finished.previous.as_ref().map(|path| path.to_string_lossy()),
+    }))
+}
+
+fn print_summary(finished: &Finished, folder: &Path) -> Result<()> {
+    let Results { manifest, tables } = &finished.results;
+    if tables.summary.len() > 1 {
+        print_runs(&tables.summary)?;
+    }
+    if let Some(best) = tables.summary.iter().find(|row| Some(&row.run) == finished.best_run.as_ref()) {
+        print_winner(best, tables)?;
+    }
+    let trainings = tables.timings.iter().filter(|row| ["trial", "rerank", "final"].contains(&row.stage.as_str()));
+    let (cached, trained): (Vec<_>, Vec<_>) = trainings.partition(|row| row.cached);
+    field(
+        "Took",
+        format!("{} ({} trained, {} cached)", units::seconds(manifest.seconds), trained.len(), cached.len()),
+    )?;
+    field("Tables", folder.display())?;
+    for (label, name) in [("Report", "report.html"), ("Model", "best.safetensors")] {
+        if folder.join(name).exists() {
+            field(label, folder.join(name).display())?;
+        }
+    }
+    finished.previous.iter().try_for_each(|previous| field("Earlier results", previous.display()))
+}
+
+fn print_runs(summary: &[SummaryRow]) -> Result<()> {
+    let mut shown: Vec<_> = summary.iter().collect();
+    if shown.len() > MAX_RUNS_SHOWN {
+        output::line(format!("The {MAX_RUNS_SHOWN} of {} runs with the lowest validation error:", shown.len()))?;
+        shown.sort_by(|a, b| a.val_mae.total_cmp(&b.val_mae));
+    }
+    let cells = |row: &SummaryRow| {
+        let (fitness, mflops) = (format!("{:.3}", row.fitness), format!("{:.2}", row.mflops));
+        [row.run.clone(), row.genome.clone(), fitness, mflops, degrees(row.val_mae), degrees(row.test_mae)]
+    };
+    let header = ["run", "winner", "fitness", "MFLOPs", "validation MAE", "test MAE"];
+    output::table(header, shown.into_iter().take(MAX_RUNS_SHOWN).map(cells))?;
+    output::line("")
+}
+
+fn print_winner(best: &SummaryRow, tables: &Tables) -> Result<()> {
+    let SummaryRow { genome, params, mflops, .. } = best;
+    if tables.summary.len() > 1 {
+        field("Best run", &best.run)?;
+    }
+    field("Best genome", format!("{genome} ({params} parameters, {mflops:.2} MFLOPs, fitness {:.3})", best.fitness))?;
+    field("Search", format!("{}, stopped by: {}", units::count(best.trials, "candidate"), best.stop))?;
+    field("Validation MAE", errors(best.val_mae, best.val_yaw, best.val_pitch, best.val_roll))?;
+    for test in tables.tests.iter().filter(|test| test.run == best.run && test.rank == 1) {
+        let errors = errors(test.mae, test.yaw, test.pitch, test.roll);
+        let (dataset, images) = (&test.dataset, units::count(test.n, "image"));
+        field("Test MAE", format!("{errors} on {dataset}, {images}; always zero: {}", degrees(test.zero_mae)))?;
+    }
+    Ok(())
+}
+
+fn errors(mae: f64, yaw: f64, pitch: f64, roll: Option<f64>) -> String {
+    let roll = roll.map(|roll| format!(", roll {roll:.2}")).unwrap_or_default();
+    format!("{mae:.2}° (yaw {yaw:.2}, pitch {pitch:.2}{roll})")
+}
+
+fn field(label: &str, value: impl std::fmt::Display) -> Result<()> {
+    output::line(format!("{label:<16} {value}"))
+}

@@ -1,0 +1,89 @@
+//! What the commands that take an experiment have in common.
+
+use std::path::{Path, PathBuf};
+use std::{fs, process};
+
+use anyhow::Result;
+use engine_nn::Device;
+
+use super::Global;
+use crate::executor::Backend;
+use crate::executor::slurm::{self, Cluster};
+use crate::jobs::Workshop;
+use crate::plan::{DataFolders, Plan};
+use crate::spec::Experiment;
+use crate::store::{Lease, Store};
+
+/// What shells report for a process that Ctrl-C has ended.
+const INTERRUPTED: i32 = 130;
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Override a key with a TOML value or a bare string; repeatable
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    pub sets: Vec<String>,
+    /// Where features and trainings are computed
+    #[arg(long, value_enum, default_value_t)]
+    executor: Executor,
+    /// The result folder [default: results/NAME for experiments/NAME.toml]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
+enum Executor {
+    #[default]
+    Local,
+    Slurm,
+}
+
+impl Options {
+    pub fn folder_for(&self, experiment: &Path) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| crate::run::default_folder(experiment))
+    }
+}
+
+/// A planned experiment, with all that it needs to run.
+pub struct Session {
+    pub plan: Plan,
+    pub backend: Backend,
+    pub workshop: Workshop,
+    _lease: Lease,
+}
+
+impl Session {
+    pub fn open(
+        experiment: Experiment,
+        folders: &DataFolders,
+        store: Store,
+        options: &Options,
+        global: &Global,
+    ) -> Result<Self> {
+        let lease = store.lease()?;
+        stop_on_interrupt(lease.path().to_owned())?;
+        let backend = match options.executor {
+            Executor::Local => Backend::Local(Device::open(&global.device)?),
+            Executor::Slurm => Backend::Slurm(Cluster::open(&experiment.runs[0].spec.slurm, &global.device, &store)?),
+        };
+        let workshop = Workshop::new(store);
+        let plan = Plan::new(experiment, folders, backend.profile(), &workshop)?;
+        Ok(Self { plan, backend, workshop, _lease: lease })
+    }
+
+    /// The experiment in `file`, with the user's cache and data.
+    pub fn of_file(file: &Path, options: &Options, global: &Global) -> Result<Self> {
+        let folders = DataFolders { data_dir: global.data_dir.as_deref(), ..DataFolders::default() };
+        Self::open(Experiment::load(file, &options.sets)?, &folders, global.store()?, options, global)
+    }
+}
+
+/// All that is finished is in the store already, so there is nothing to wait for.
+fn stop_on_interrupt(lease: PathBuf) -> Result<()> {
+    let stop = move || {
+        let _no_more_submissions = slurm::cancel_all();
+        let _ = fs::remove_file(&lease);
+        tracing::warn!("interrupted; finished work is kept, and the same command resumes it");
+        process::exit(INTERRUPTED);
+    };
+    Ok(ctrlc::set_handler(stop)?)
+}

@@ -1,0 +1,94 @@
+//! Reading small text files, and writing files so that a reader sees all of one or none of it.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use crate::units;
+
+/// The largest experiment file, dataset file or script.
+const MAX_TEXT_BYTES: u64 = 4_000_000;
+
+/// Reads a settings file or a script, in UTF-8 or in the encoding that its byte order mark names.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_TEXT_BYTES,
+        "{} is larger than the limit of {} for settings and scripts",
+        path.display(),
+        units::bytes(MAX_TEXT_BYTES)
+    );
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, "{} is not UTF-8 text\nhint: save it as UTF-8", path.display());
+    Ok(text.into_owned())
+}
+
+/// Replaces the file at `path` in one step.
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut draft = Draft::new(folder, path)?;
+    draft.append(bytes.as_ref())?;
+    draft.finish()
+}
+
+/// A file that appears under its name only when it is finished.
+pub struct Draft {
+    file: NamedTempFile,
+    path: PathBuf,
+}
+
+impl Draft {
+    /// The file waits in `scratch`, which must be on the same file system as `path`.
+    pub fn new(scratch: &Path, path: &Path) -> Result<Self> {
+        let file = temporary_file(scratch, ".partial-").map_err(|error| write_error(path, error))?;
+        Ok(Self { file, path: path.to_owned() })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.as_file().write_all(bytes).map_err(|error| write_error(&self.path, error))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let attempt = || -> io::Result<()> {
+            self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
+            // Closing before the rename is what makes NFS show the whole file to other machines.
+            Ok(self.file.into_temp_path().persist(&self.path)?)
+        };
+        attempt().map_err(|error| write_error(&self.path, error))
+    }
+}
+
+/// A file that is removed when dropped. Unlike the usual private one, it has a plain file's permissions.
+pub fn temporary_file(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
+    fs::create_dir_all(folder)?;
+    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+}
+
+/// Removes a file or a folder, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
+    match removed {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", path.display()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let hint = match error.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge => {
+            "\nhint: free some space (see `engine cache`) and run again; finished work is kept"
+        }
+        _ => "",
+    };
+    anyhow::anyhow!("cannot write {}: {error}{hint}", path.display())
+}

@@ -1,0 +1,143 @@
+//! Training one head. A training knows nothing of fitness or of the optimiser, so they can change without it.
+
+use std::ops::ControlFlow;
+
+use anyhow::Result;
+use engine_nn::head::Genome;
+use engine_nn::train;
+use serde::{Deserialize, Serialize};
+
+use super::{Activity, FeatureSet, Job, Outline, Work, Workshop};
+use crate::executor::Lane;
+use crate::key::Key;
+use crate::store::Kind;
+use crate::{code, model};
+
+/// An optimiser's step costs about this many floating-point operations' time for each weight.
+const UPDATE_COST: f64 = 60.0;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TrainingJob {
+    pub genome: Genome,
+    pub settings: train::Settings,
+    pub training: Vec<FeatureSet>,
+    /// Empty for a final training, which is the kind whose weights are kept.
+    pub validation: Vec<FeatureSet>,
+    /// For each of the first epochs, the validation error above which to stop.
+    pub cutoffs: Vec<f64>,
+}
+
+/// How a training went.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Curve {
+    /// Those that ended with finite numbers.
+    pub epochs: Vec<Epoch>,
+    pub diverged: bool,
+    /// Whether a cutoff stopped it.
+    pub pruned: bool,
+    /// The numbers that the trained head holds.
+    pub stored_weights: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Epoch {
+    pub train_loss: f64,
+    pub val_mae: Option<f64>,
+    /// Of yaw, pitch and roll.
+    pub val_angles: [Option<f64>; 3],
+}
+
+impl Curve {
+    pub fn val_maes(&self) -> Vec<f64> {
+        self.epochs.iter().filter_map(|epoch| epoch.val_mae).collect()
+    }
+}
+
+impl From<TrainingJob> for Job {
+    fn from(job: TrainingJob) -> Self {
+        Self::Training(job)
+    }
+}
+
+impl Work for TrainingJob {
+    type Output = Curve;
+
+    fn steps(&self) -> (Activity, u64) {
+        if self.is_final() { (Activity::Finals, self.settings.epochs as u64) } else { (Activity::Trials, 1) }
+    }
+
+    /// The answer is cut to what this job would have trained, however much more the store has.
+    fn cached(&self, workshop: &Workshop) -> Result<Option<Curve>> {
+        let (store, key) = (&workshop.store, self.key());
+        let unfinished = || store.get(Kind::Trials, pruned_key(key)).filter(|_| !self.cutoffs.is_empty());
+        let Some(mut curve): Option<Curve> = store.get(Kind::Trials, key).or_else(unfinished) else { return Ok(None) };
+        if let Some(last) = (0..curve.epochs.len()).find(|&index| self.is_cut(index, curve.epochs[index].val_mae)) {
+            curve.epochs.truncate(last + 1);
+            return Ok(Some(Curve { diverged: false, pruned: true, ..curve }));
+        }
+        let lacks_weights = self.is_final() && !curve.diverged && store.read(Kind::Models, key).is_none();
+        Ok((!curve.pruned && !lacks_weights).then_some(curve))
+    }
+}
+
+/// Where a curve that was stopped early is kept, so that it never replaces a whole one.
+fn pruned_key(key: Key) -> Key {
+    Key::of(&(key, "pruned"))
+}
+
+impl TrainingJob {
+    /// Also the key of a final training's weights. The features' keys bring in the numerics profile.
+    pub fn key(&self) -> Key {
+        let keys = |sets: &[FeatureSet]| sets.iter().map(|set| set.key).collect::<Vec<_>>();
+        Key::of(&(code::TRAINING, self.genome, &self.settings, keys(&self.training), keys(&self.validation)))
+    }
+
+    pub fn images(&self) -> u64 {
+        self.training.iter().map(|set| set.images as u64).sum()
+    }
+
+    pub fn outline(&self) -> Outline {
+        let head = self.genome.network(self.training[0].shape).without_dead_taps();
+        let forward = head.executed_flops() as f64;
+        let step = 3.0 * forward + UPDATE_COST * head.params() as f64 / self.settings.batch_size as f64;
+        let validated: usize = self.validation.iter().map(|set| set.images).sum();
+        let cost = self.settings.epochs as f64 * (self.images() as f64 * step + validated as f64 * forward);
+        let (activity, steps) = self.steps();
+        Outline { key: self.key(), activity, steps, cost }
+    }
+
+    fn is_final(&self) -> bool {
+        self.validation.is_empty()
+    }
+
+    fn is_cut(&self, epoch_index: usize, val_mae: Option<f64>) -> bool {
+        val_mae.zip(self.cutoffs.get(epoch_index)).is_some_and(|(error, cutoff)| error > *cutoff)
+    }
+
+    pub(super) fn run(&self, workshop: &Workshop, lane: &Lane, advance: &(dyn Fn(u64) + Sync)) -> Result<()> {
+        let training = workshop.examples(&self.training)?;
+        let validation = (!self.is_final()).then(|| workshop.examples(&self.validation)).transpose()?;
+        let head = self.genome.network(self.training[0].shape);
+        let mut pruned = false;
+        let trained = lane.compute(|| {
+            train::train(&lane.device, &head, &self.settings, &training, validation.as_ref(), |epoch| {
+                advance(self.is_final().into());
+                pruned = self.is_cut(epoch.number - 1, epoch.validation.map(|errors| errors.mae));
+                if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            })
+        })?;
+
+        let epochs = trained.epochs.iter().map(|epoch| Epoch {
+            train_loss: epoch.train_loss,
+            val_mae: epoch.validation.map(|errors| errors.mae),
+            val_angles: epoch.validation.map_or([None; 3], |errors| errors.angles),
+        });
+        let stored_weights = model::stored_weights(&trained.model.network);
+        let curve = Curve { epochs: epochs.collect(), diverged: trained.diverged, pruned, stored_weights };
+        let key = self.key();
+        if self.is_final() && !curve.diverged {
+            workshop.store.write(Kind::Models, key, &model::encode_head(&trained.model)?)?;
+        }
+        workshop.store.put(Kind::Trials, if pruned { pruned_key(key) } else { key }, &curve)
+    }
+}

@@ -1,0 +1,189 @@
+//! The model file: one safetensors file that holds a backbone, a head, the crop, and what they were trained on.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use engine_faces::{Input, Pose};
+use engine_nn::infer::{Precision, Runner};
+use engine_nn::network::{Network, Shape};
+use engine_nn::weights::{self, Weights};
+use engine_nn::{Device, checkpoint};
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{files, units};
+
+const FORMAT: u32 = 1;
+/// The one entry of the file's metadata. It holds JSON.
+const METADATA_KEY: &str = "engine";
+const MAX_FILE_BYTES: u64 = 2 << 30;
+const ANGLES: &str = "yaw, pitch, roll in degrees. Positive yaw turns the nose to the image's left, positive pitch is \
+                      up, positive roll is clockwise. With y down, R = Rx(-pitch) Ry(yaw) Rz(roll).";
+
+/// A pose model: crops go through `backbone` and then `head`, which puts out yaw, pitch and roll in degrees.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Model {
+    pub backbone: weights::Model,
+    pub head: weights::Model,
+    pub info: Info,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Info {
+    /// How a face is cut out and scaled.
+    pub input: Input,
+    /// The arithmetic that the backbone had in training.
+    pub precision: Precision,
+    /// As in `[backbone]`.
+    pub backbone: String,
+    pub layer: String,
+    pub genome: String,
+    pub trained_on: Vec<TrainingData>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TrainingData {
+    pub dataset: String,
+    pub images: usize,
+    /// Whether the images are the engine's own rendered heads.
+    pub rendered: bool,
+    /// Without roll labels, the roll that the model puts out means nothing.
+    pub has_roll: bool,
+}
+
+impl Info {
+    /// Whether the model has seen no real face, which makes it a demonstration.
+    pub fn is_demonstration(&self) -> bool {
+        self.trained_on.iter().all(|data| data.rendered)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Description {
+    angles: String,
+    #[serde(flatten)]
+    info: Info,
+    networks: [Network; 2],
+}
+
+impl Model {
+    pub fn load(path: &Path) -> Result<Self> {
+        let attempt = || -> Result<Self> {
+            let mut file = File::open(path)?;
+            let limit = units::bytes(MAX_FILE_BYTES);
+            let metadata = file.metadata()?;
+            ensure!(metadata.is_file(), "it is not a file\nhint: a result folder's model is best.safetensors in it");
+            ensure!(metadata.len() <= MAX_FILE_BYTES, "it is larger than the limit of {limit}");
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes)?;
+            Self::from_bytes(&bytes)
+        };
+        attempt().with_context(|| format!("cannot load the model {}", path.display()))
+    }
+
+    pub fn save(&self, path: &Path) -> Result<()> {
+        files::write(path, Self::encode(&self.backbone, &self.head, &self.info)?)
+    }
+
+    /// The file's content, from borrowed parts.
+    pub fn encode(backbone: &weights::Model, head: &weights::Model, info: &Info) -> Result<Vec<u8>> {
+        let networks = [backbone.network.clone(), head.network.clone()];
+        let description = Description { angles: ANGLES.to_owned(), info: info.clone(), networks };
+        encode(&description, &[("backbone.", &backbone.weights), ("head.", &head.weights)])
+    }
+
+    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+        let (Description { info, networks: [backbone, head], .. }, mut tensors) = decode(bytes)?;
+        let backbone = take_model(backbone, "backbone.", &mut tensors)?;
+        let head = take_model(head, "head.", &mut tensors)?;
+        info.input.check()?;
+        let only_output = |network: &Network| (network.outputs.len() == 1).then(|| network.shape(network.outputs[0]));
+        let size = info.input.size as usize;
+        ensure!(
+            backbone.network.input == Shape::new(size, size, 3)
+                && only_output(&backbone.network) == Some(head.network.input)
+                && only_output(&head.network) == Some(Shape::new(1, 1, 3)),
+            "its crop, backbone and head do not fit together"
+        );
+        Ok(Self { backbone, head, info })
+    }
+
+    /// Makes the model ready to run, with its backbone in `precision` if the device has that.
+    pub fn on(&self, device: &Device, precision: Precision) -> Result<Poser> {
+        Ok(Poser {
+            backbone: Runner::new(&self.backbone, device, precision)?,
+            head: Runner::new(&self.head, device, Precision::F32)?,
+        })
+    }
+}
+
+/// A model on a device. Threads may share it.
+pub struct Poser {
+    backbone: Runner,
+    head: Runner,
+}
+
+impl Poser {
+    /// The pose in each of any number of crops, which lie back to back as [`Input::crop`] writes them.
+    pub fn poses(&self, crops: &[f32]) -> Result<Vec<Pose>> {
+        let angles = self.head.run(&self.backbone.run(crops)?[0])?;
+        Ok(angles[0].as_chunks().0.iter().map(|&[yaw, pitch, roll]| Pose::new(yaw, pitch, roll)).collect())
+    }
+}
+
+/// How many numbers a network stores.
+pub fn stored_weights(network: &Network) -> u64 {
+    network.all_parameters().map(|parameter| parameter.elements() as u64).sum()
+}
+
+/// A head by itself, as the cache keeps it.
+pub fn encode_head(head: &weights::Model) -> Result<Vec<u8>> {
+    encode(&head.network, &[("", &head.weights)])
+}
+
+pub fn decode_head(bytes: &[u8]) -> Result<weights::Model> {
+    let (network, mut tensors) = decode(bytes)?;
+    take_model(network, "", &mut tensors)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+fn encode(description: &impl Serialize, parts: &[(&str, &Weights)]) -> Result<Vec<u8>> {
+    let mut views = Vec::new();
+    for (prefix, weights) in parts {
+        for (name, tensor) in *weights {
+            let view = TensorView::new(Dtype::F32, tensor.dims.clone(), bytemuck::cast_slice(&tensor.data))?;
+            views.push((format!("{prefix}{name}"), view));
+        }
+    }
+    let json = serde_json::to_string(&Versioned { format: FORMAT, content: description })?;
+    Ok(safetensors::serialize(views, Some(HashMap::from([(METADATA_KEY.to_owned(), json)])))?)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Weights)> {
+    let (_, header) = SafeTensors::read_metadata(bytes).context("it is not a whole safetensors file")?;
+    let json = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY)).context(
+        "it holds weights, but not a pose model\nhint: `engine run` writes one as best.safetensors in its results",
+    )?;
+    let Versioned { format, content: serde::de::IgnoredAny } = serde_json::from_str(json)?;
+    ensure!(format == FORMAT, "it has format {format}, and this engine reads format {FORMAT}");
+    Ok((serde_json::from_str::<Versioned<T>>(json)?.content, checkpoint::parse(bytes)?))
+}
+
+fn take_model(network: Network, prefix: &str, tensors: &mut Weights) -> Result<weights::Model> {
+    let own = tensors.extract_if(.., |name, _| name.starts_with(prefix));
+    let model =
+        weights::Model { network, weights: own.map(|(name, tensor)| (name[prefix.len()..].into(), tensor)).collect() };
+    model.validate()?;
+    Ok(model)
+}

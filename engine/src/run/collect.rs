@@ -1,0 +1,168 @@
+//! From the outputs of a plan's stages to the tables and models of its runs.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::data::{Part, images_in};
+use crate::files;
+use crate::jobs::Workshop;
+use crate::key::Key;
+use crate::memo::Memo;
+use crate::model::{Info, Model, TrainingData};
+use crate::plan::{Outputs, Plan, PlannedRun};
+use crate::results::{AngleRow, Run, SummaryRow, Tables};
+use crate::stages::{Head, Output, Product};
+
+pub struct Collected {
+    pub runs: Vec<Run>,
+    pub tables: Tables,
+    models: Vec<FinalModel>,
+    /// The place in `models` of each final training.
+    model_numbers: HashMap<Key, usize>,
+}
+
+struct FinalModel {
+    name: String,
+    head: Head,
+    /// The first run that trained it.
+    run: usize,
+}
+
+impl Collected {
+    pub fn new(plan: &Plan, mut outputs: Outputs) -> Self {
+        let mut collected =
+            Self { runs: Vec::new(), tables: Tables::default(), models: Vec::new(), model_numbers: HashMap::new() };
+        let mut listed = HashSet::new();
+        for (run, planned) in plan.experiment.runs.iter().zip(&plan.runs) {
+            let mut train_data: Vec<_> = planned.split.train.iter().map(|part| part.data.name().to_owned()).collect();
+            train_data.dedup();
+            let mut info = Run {
+                train_data,
+                train_images: images_in(&planned.split.train),
+                validation_images: images_in(&planned.split.validation),
+                ..run.info.clone()
+            };
+            let mut tables = Tables { angles: angles(planned, &mut listed), ..Tables::default() };
+            for node in &planned.nodes {
+                match &mut outputs[node.index()] {
+                    Ok(output) => collected.take(output, &mut tables),
+                    Err(failure) => drop(info.failure.get_or_insert_with(|| failure.clone())),
+                }
+            }
+            // The search starts a summary, and only the ranking knows its winner.
+            tables.summary.retain(|row| !row.genome.is_empty());
+            for row in &mut tables.summary {
+                row.test_mae = tables.tests.iter().find(|test| test.rank == 1).map(|test| test.mae);
+                row.model = planned.nodes.iter().find_map(|node| collected.winner_in(&outputs[node.index()]));
+            }
+            collected.tables.append(&info.name, &tables);
+            collected.runs.push(info);
+        }
+        collected
+    }
+
+    /// Adds a stage's rows to those of the run being collected. To any later run, the stage's work was cached.
+    fn take(&mut self, output: &mut Output, tables: &mut Tables) {
+        if let Product::Head(head) = output.product {
+            let number = *self.model_numbers.entry(head.key).or_insert(self.models.len());
+            if number == self.models.len() {
+                self.models.push(FinalModel { name: format!("model-{:03}", number + 1), head, run: self.runs.len() });
+            }
+            let name = &self.models[number].name;
+            output.tables.tests.iter_mut().for_each(|row| row.model.clone_from(name));
+            output.tables.predictions.iter_mut().for_each(|row| row.model.clone_from(name));
+        }
+        tables.append("", &output.tables);
+        output.tables.timings.iter_mut().for_each(|row| (row.cached, row.seconds) = (true, 0.0));
+    }
+
+    fn winner_in(&self, output: &Result<Output, String>) -> Option<String> {
+        let Product::Head(Head { key, rank: 1, .. }) = output.as_ref().ok()?.product else { return None };
+        Some(self.models[self.model_numbers[&key]].name.clone())
+    }
+
+    /// The first failure, if no run got far enough to have anything to show.
+    pub fn total_failure(&self) -> Option<&str> {
+        let is_empty = self.runs.iter().all(|run| run.failure.is_some()) && self.tables.trials.is_empty();
+        self.runs[0].failure.as_deref().filter(|_| is_empty)
+    }
+
+    /// The run whose winner has the lowest validation error, among those with a final model if there are any.
+    pub fn best_run(&self) -> Option<usize> {
+        let order = |a: &&SummaryRow, b: &&SummaryRow| {
+            a.model.is_none().cmp(&b.model.is_none()).then(a.val_mae.total_cmp(&b.val_mae))
+        };
+        let best = self.tables.summary.iter().min_by(order)?;
+        self.runs.iter().position(|run| run.name == best.run)
+    }
+
+    /// The name of the model that is also `best.safetensors`.
+    pub fn best_model(&self) -> Option<&str> {
+        let run = &self.runs[self.best_run()?].name;
+        self.tables.summary.iter().find(|row| row.run == *run)?.model.as_deref()
+    }
+
+    pub fn write_models(&self, plan: &Plan, workshop: &Workshop, folder: &Path) -> Result<()> {
+        let (backbones, best) = (Memo::default(), self.best_model());
+        for FinalModel { name, head, run } in &self.models {
+            let (spec, planned) = (&plan.experiment.runs[*run].spec, &plan.runs[*run]);
+            let layer = &spec.backbone.layer;
+            let backbone = backbones.get((planned.backbone.key(), layer), || {
+                Ok(Arc::new(planned.backbone.load(std::slice::from_ref(layer), &workshop.store)?))
+            })?;
+            let info = Info {
+                input: spec.input,
+                precision: planned.backbone.precision,
+                backbone: spec.backbone.model.to_string(),
+                layer: layer.clone(),
+                genome: head.genome.to_string(),
+                trained_on: training_data(planned.split.parts()),
+            };
+            let bytes = Model::encode(&backbone, &workshop.head(head.key)?, &info)?;
+            files::write(&folder.join(format!("models/{name}.safetensors")), &bytes)?;
+            if best == Some(name) {
+                files::write(&folder.join("best.safetensors"), &bytes)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What a model says that it was trained on.
+fn training_data<'a>(parts: impl Iterator<Item = &'a Arc<Part>>) -> Vec<TrainingData> {
+    let mut all: Vec<TrainingData> = Vec::new();
+    for part in parts {
+        let (images, has_roll) = (part.indices.len(), part.has_roll());
+        match all.iter_mut().find(|data| data.dataset == part.data.name()) {
+            Some(data) => (data.images, data.has_roll) = (data.images + images, data.has_roll || has_roll),
+            None => all.push(TrainingData {
+                dataset: part.data.name().into(),
+                images,
+                rendered: part.data.is_rendered(),
+                has_roll,
+            }),
+        }
+    }
+    all
+}
+
+/// The labels of those of a run's datasets that are not `listed` in their role yet.
+fn angles(run: &PlannedRun, listed: &mut HashSet<(String, &'static str)>) -> Vec<AngleRow> {
+    let mut rows = Vec::new();
+    for (role, parts) in [("train", &run.split.train), ("validation", &run.split.validation), ("test", &run.tests)] {
+        for part in parts.iter().filter(|part| listed.insert((part.data.name().to_owned(), role))) {
+            rows.extend(part.samples().map(|sample| AngleRow {
+                dataset: part.data.name().to_owned(),
+                role: role.to_owned(),
+                yaw: sample.pose.yaw.into(),
+                pitch: sample.pose.pitch.into(),
+                roll: sample.pose.roll.map(f64::from),
+                ..AngleRow::default()
+            }));
+        }
+    }
+    rows
+}

@@ -1,0 +1,69 @@
+//! Dataset files, and where their data is.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use engine_faces::{DatasetSpec, Source};
+
+use super::tree::{Content, Node};
+use super::{document, typed};
+
+/// A dataset file that has been read.
+#[derive(Debug, Clone)]
+pub struct DatasetFile {
+    /// The file's name, without its ending.
+    pub name: String,
+    pub path: PathBuf,
+    pub spec: DatasetSpec,
+    /// What the spec's `root` leads from.
+    pub folder: PathBuf,
+    /// The file merged with those that it extends.
+    pub toml: String,
+}
+
+/// Reads a dataset file, or stands in for one if `path` is a CSV table. `sets` are the `KEY=VALUE` of `--set`.
+///
+/// The data is looked for under `data_dir`, and else beside the file.
+pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Result<DatasetFile> {
+    let is_table = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
+    let mut tree = if is_table { table_as_dataset(path, sets) } else { document::load(path, sets) }?;
+
+    let mut folder = PathBuf::new();
+    if let Some(node) = tree.get_mut(&["root"])
+        && let Some(root) = document::written_path(node)
+    {
+        let folders: Vec<&Path> = data_dir.filter(|_| !is_table).into_iter().chain([node.origin.folder()]).collect();
+        folder = folders.iter().find(|folder| folder.join(&root).exists()).unwrap_or(&folders[0]).into();
+        node.content = Content::Scalar(root.to_string_lossy().into());
+    }
+    // Jobs that run on other machines start in other folders.
+    let folder = std::env::current_dir()?.join(folder);
+    let spec = typed::deserialize(&tree)?;
+    Ok(DatasetFile {
+        name: super::stem(path),
+        path: path.into(),
+        spec,
+        folder,
+        toml: toml::to_string(&tree.to_json())?,
+    })
+}
+
+fn table_as_dataset(table: &Path, sets: &[String]) -> Result<Node> {
+    let root = toml::Value::from(table.file_name().unwrap_or_default().to_string_lossy().as_ref());
+    let folder = table.parent().unwrap_or(Path::new("")).to_owned();
+    let mut tree = Node::parse(table.display().to_string(), format!("format = \"csv\"\nroot = {root}"), folder)?;
+    document::apply_sets(&mut tree, sets)?;
+    Ok(tree)
+}
+
+impl DatasetFile {
+    /// The dataset's folder or table.
+    pub fn root(&self) -> PathBuf {
+        self.folder.join(self.spec.root.as_deref().unwrap_or(Path::new("")))
+    }
+
+    /// Lists the dataset's files.
+    pub fn open(&self) -> Result<Source> {
+        Source::open(self.spec.clone(), &self.root()).with_context(|| format!("cannot open {}", self.path.display()))
+    }
+}

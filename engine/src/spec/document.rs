@@ -1,0 +1,135 @@
+//! Merging a file with those that it extends and with `--set`, and finding the files that it names.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+
+use super::tree::{Content, Node};
+use super::{sweep, typed};
+use crate::{backbone, hub};
+
+/// The longest chain of files that extend one another.
+const MAX_EXTENDS: usize = 16;
+
+/// The keys whose values are paths. `*` is any name.
+const PATH_KEYS: [&str; 7] = [
+    "data.train",
+    "data.validation",
+    "data.test",
+    "backbone.weights",
+    "fitness.script",
+    "fitness.component.*.script",
+    "fitness.tables.*",
+];
+
+pub fn load(path: &Path, sets: &[String]) -> Result<Node> {
+    let mut tree = read_extended(path, &mut Vec::new())?;
+    apply_sets(&mut tree, sets)?;
+    Ok(tree)
+}
+
+/// The options count as one file, so their order matters only for a key that is set twice.
+pub fn apply_sets(tree: &mut Node, sets: &[String]) -> Result<()> {
+    let options = sets.iter().map(|option| Node::from_option(option)).collect::<Result<Vec<_>>>()?;
+    if let Some(merged) = Node::merged(options) {
+        if let Some(extends) = merged.get(&["extends"]) {
+            return Err(extends.origin.error("`extends` can only be set in a file"));
+        }
+        overlay(tree, merged);
+    }
+    Ok(())
+}
+
+/// Settings that come from `--set` alone.
+pub fn settings_from_options<T: DeserializeOwned>(sets: &[String]) -> Result<T> {
+    let mut tree = Node::parse("--set".into(), String::new(), PathBuf::new())?;
+    apply_sets(&mut tree, sets)?;
+    typed::deserialize(&tree)
+}
+
+fn read_extended(path: &Path, chain: &mut Vec<PathBuf>) -> Result<Node> {
+    let mut tree = Node::read(path)?;
+    let Some(extends) = tree.remove(&["extends"]) else { return Ok(tree) };
+    let base_path =
+        path_in(&extends).with_context(|| extends.origin.error("`extends` must be the path of one file"))?;
+    ensure!(base_path.exists(), extends.origin.error(format!("{} does not exist", base_path.display())));
+
+    chain.push(path.canonicalize()?);
+    let is_cycle = chain.contains(&base_path.canonicalize()?);
+    ensure!(!is_cycle, extends.origin.error(format!("{} extends itself, through this line", base_path.display())));
+    ensure!(
+        chain.len() <= MAX_EXTENDS,
+        extends.origin.error(format!("`extends` goes through more than {MAX_EXTENDS} files"))
+    );
+    let mut base = read_extended(&base_path, chain)?;
+    overlay(&mut base, tree);
+    Ok(base)
+}
+
+/// Lays `over` on `base`. A key that it sets is no longer swept, and what belonged only to an optimiser or a backbone
+/// that it replaces is dropped.
+pub fn overlay(base: &mut Node, over: Node) {
+    for (path, _) in over.leaves() {
+        sweep::fix(base, &path);
+    }
+    if let Some(kind) = replaced::<engine_search::Kind>(base, &over, ["optimizer", "kind"])
+        && let Some(optimizer) = base.get_mut(&["optimizer"]).and_then(Node::as_table_mut)
+    {
+        optimizer.retain(|key, _| !kind.rejects(key));
+    }
+    if let Some(model) = replaced::<backbone::Kind>(base, &over, ["backbone", "model"])
+        && let Some(backbone) = base.get_mut(&["backbone"]).and_then(Node::as_table_mut)
+    {
+        backbone.remove("weights");
+        backbone.retain(|key, node| key != "layer" || node.as_str().is_none_or(|layer| model.has_layer(layer)));
+    }
+    base.merge(over);
+}
+
+/// The value that `over` gives a key, if it differs from the one in force.
+fn replaced<T: DeserializeOwned + Default + PartialEq>(base: &Node, over: &Node, path: [&str; 2]) -> Option<T> {
+    let read = |tree: &Node| serde_json::from_value::<T>(tree.get(&path)?.to_json()).ok();
+    read(over).filter(|new| *new != read(base).unwrap_or_default())
+}
+
+/// A path as it was written, with either kind of slash.
+pub fn written_path(node: &Node) -> Option<PathBuf> {
+    Some(node.as_str()?.replace('\\', "/").into())
+}
+
+/// Where a path leads from the file that holds it.
+fn path_in(node: &Node) -> Option<PathBuf> {
+    let written = written_path(node)?;
+    let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    Some(in_home.unwrap_or_else(|| node.origin.folder().join(written)))
+}
+
+/// Replaces each path, in the sweep too, by what `rewrite` makes of its key and of the file that it leads to.
+pub fn rewrite_paths(tree: &mut Node, rewrite: &mut impl FnMut(&str, &Path) -> Result<String>) -> Result<()> {
+    fn visit(node: &mut Node, key: &[&str], rewrite: &mut impl FnMut(&str, &Path) -> Result<String>) -> Result<()> {
+        match &mut node.content {
+            Content::Table(table) => table.iter_mut().try_for_each(|(name, child)| match (key, name.as_str()) {
+                ([], "sweep" | "case") => visit(child, key, rewrite),
+                _ => visit(child, &[key, &[name]].concat(), rewrite),
+            }),
+            Content::Array(items) => items.iter_mut().try_for_each(|item| visit(item, key, rewrite)),
+            Content::Scalar(_) => {
+                let is_local = is_path_key(key) && !node.as_str().is_some_and(hub::is_hub_address);
+                if let Some(path) = path_in(node).filter(|_| is_local) {
+                    let rewritten =
+                        rewrite(&key.join("."), &path).map_err(|error| node.origin.error(format!("{error:#}")));
+                    node.content = Content::Scalar(rewritten?.into());
+                }
+                Ok(())
+            }
+        }
+    }
+    visit(tree, &[], rewrite)
+}
+
+fn is_path_key(key: &[&str]) -> bool {
+    PATH_KEYS.iter().any(|pattern| {
+        pattern.split('.').count() == key.len() && pattern.split('.').zip(key).all(|(a, b)| a == "*" || a == *b)
+    })
+}

@@ -1,0 +1,150 @@
+//! The keys of an experiment file. Their doc comments are the reference and the editors' help.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use engine_faces::{AugmentSettings, InputSettings};
+use engine_nn::infer::Precision;
+use engine_nn::{head, train};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::executor::slurm;
+use crate::{backbone, fitness};
+
+/// An experiment. Every key but `data.train` has a default, and a path is relative to the file that holds it.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Experiment")]
+pub struct Settings {
+    /// The default of `data.seed`, `augment.seed`, `train.seed` and `optimizer.seed`.
+    #[serde(default)]
+    pub seed: u64,
+    /// Runs of each cell of the sweep. Each adds one to the train and optimiser seeds, on the same split and features.
+    #[serde(default = "one")]
+    pub repeats: usize,
+    /// The arithmetic of the backbone. `bf16` applies only where the processor has it. Training is always `f32`.
+    #[serde(default = "bf16")]
+    pub precision: Precision,
+    pub data: DataSettings,
+    #[serde(default)]
+    pub input: InputSettings,
+    #[serde(default)]
+    pub augment: AugmentSettings,
+    #[serde(default)]
+    pub backbone: backbone::Settings,
+    #[serde(default)]
+    pub space: head::Space,
+    #[serde(default)]
+    pub train: train::Settings,
+    #[serde(default)]
+    pub optimizer: engine_search::Settings,
+    #[serde(default)]
+    pub constraints: fitness::Constraints,
+    #[serde(default)]
+    pub fitness: fitness::Settings,
+    #[serde(default)]
+    pub rerank: Rerank,
+    #[serde(default, rename = "final")]
+    pub final_training: FinalSettings,
+    #[serde(default)]
+    pub slurm: slurm::Settings,
+}
+
+fn one() -> usize {
+    1
+}
+
+fn bf16() -> Precision {
+    Precision::Bf16
+}
+
+/// The datasets, each named by a dataset file or by a CSV table.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DataSettings {
+    /// What to train on.
+    pub train: Paths,
+    /// The share of the training data's groups (photos or persons) that is held out, or a dataset of its own.
+    #[serde(default)]
+    pub validation: Validation,
+    /// What the final models are tested on. It never steers a choice.
+    #[serde(default)]
+    pub test: Paths,
+    /// Takes a seeded subset of this many images of the training data, before the split. Test sets stay whole.
+    pub limit: Option<usize>,
+    /// Decides the split and the subset. Default: the experiment's `seed`.
+    pub seed: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected the path of a dataset file, or a list of them")]
+pub enum Paths {
+    One(PathBuf),
+    Many(Vec<PathBuf>),
+}
+
+impl Default for Paths {
+    fn default() -> Self {
+        Self::Many(Vec::new())
+    }
+}
+
+impl Paths {
+    pub fn to_vec(&self) -> Vec<PathBuf> {
+        match self {
+            Self::One(path) => vec![path.clone()],
+            Self::Many(paths) => paths.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a share such as 0.3, or the path of a dataset file")]
+pub enum Validation {
+    Share(f64),
+    Dataset(PathBuf),
+}
+
+impl Default for Validation {
+    fn default() -> Self {
+        Self::Share(0.3)
+    }
+}
+
+/// Seed noise is as large as the gaps between good candidates, so the leaders can train again before one wins.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Rerank {
+    /// How many of the fittest candidates train again. They are then ranked by the mean of all their trainings.
+    pub leaders: usize,
+    /// Further trainings of each leader, each with a fresh seed.
+    pub seeds: usize,
+}
+
+impl Default for Rerank {
+    fn default() -> Self {
+        Self { leaders: 0, seeds: 2 }
+    }
+}
+
+/// The best candidates train again, on training and validation data together. The last epoch is kept and tested.
+/// Any key of `[train]` may be given here too, and then holds for this training alone.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FinalSettings {
+    /// How many of the best candidates. 0 skips the final training and the tests.
+    pub top: usize,
+    /// Epochs of the final training.
+    pub epochs: usize,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub train: BTreeMap<String, Value>,
+}
+
+impl Default for FinalSettings {
+    fn default() -> Self {
+        Self { top: 1, epochs: 30, train: BTreeMap::new() }
+    }
+}

@@ -1,0 +1,104 @@
+//! Naming a search's winner, after its leaders have trained again with fresh seeds.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+
+use super::{Candidate, Context, Output, Product, Search, record_training};
+use crate::key::Key;
+use crate::results::{LayerRow, SummaryRow, Tables};
+use crate::spec::Rerank;
+
+pub struct Rank {
+    pub search: Arc<Search>,
+    pub rerank: Rerank,
+}
+
+impl Rank {
+    pub fn max_trainings(&self) -> usize {
+        self.rerank.leaders.min(self.search.max_trainings()) * self.rerank.seeds
+    }
+
+    pub(super) fn run(&self, context: &Context) -> Result<Output> {
+        let (searched, candidates) = context.candidates()?;
+        let mut summary = searched.tables.summary[0].clone();
+        let mut tables = Tables::default();
+
+        let (leaders, others) = candidates.split_at(self.rerank.leaders.min(candidates.len()));
+        let mut jobs = Vec::new();
+        for (leader, round) in
+            leaders.iter().flat_map(|leader| (0..self.rerank.seeds).map(move |round| (leader, round)))
+        {
+            let mut job = self.search.trial(leader.genome);
+            job.settings.seed = fresh_seed(job.settings.seed, round);
+            jobs.push(job);
+        }
+        let mut again = Vec::new();
+        for (job, done) in jobs.iter().zip(context.run(&jobs)?) {
+            summary.samples += record_training(&mut tables, "rerank", "rerank", job, &done);
+            again.push((!done.output.diverged).then(|| self.search.judge(job.genome, &done.output)).transpose()?);
+        }
+
+        // A leader that diverges with another seed is out.
+        let mut again = again.into_iter().map(|judged| judged.map(|(candidate, _)| candidate));
+        let averaged = leaders.iter().filter_map(|leader| {
+            let own: Vec<_> = again.by_ref().take(self.rerank.seeds).collect();
+            Some(mean(leader, &own.into_iter().collect::<Option<Vec<_>>>()?))
+        });
+        let mut ranked: Vec<_> = averaged.collect();
+        ranked.sort_by(|a, b| a.fitness.total_cmp(&b.fitness));
+        ranked.extend_from_slice(others);
+
+        self.describe(ranked.first().context("every leader diverged when it trained again")?, summary, &mut tables);
+        Ok(Output { tables, product: Product::Candidates(Ok(ranked)) })
+    }
+
+    fn describe(&self, winner: &Candidate, summary: SummaryRow, tables: &mut Tables) {
+        let architecture = self.search.tap.architecture(&winner.genome);
+        let (size, training) = (architecture.size, &winner.training);
+        tables.layers.extend(architecture.layers.into_iter().map(|layer| LayerRow {
+            genome: architecture.genome.clone(),
+            name: layer.name,
+            kind: layer.kind,
+            kernel: layer.kernel,
+            height: layer.shape[0],
+            width: layer.shape[1],
+            channels: layer.shape[2],
+            params: layer.params,
+            mflops: layer.mflops,
+            ..LayerRow::default()
+        }));
+        tables.summary.push(SummaryRow {
+            genome: architecture.genome,
+            fitness: winner.fitness,
+            val_mae: training.val_mae,
+            val_yaw: training.yaw,
+            val_pitch: training.pitch,
+            val_roll: training.roll,
+            params: size.params,
+            head_mb: size.mb,
+            mflops: size.mflops,
+            total_mb: size.total_mb,
+            total_mflops: size.total_mflops,
+            ..summary
+        });
+    }
+}
+
+/// Far from the small seeds of the repeats, which would otherwise share trainings that count as independent.
+fn fresh_seed(seed: u64, round: usize) -> u64 {
+    let [a, b, c, d, ..] = *Key::of(&("rerank", seed, round)).as_bytes();
+    u32::from_le_bytes([a, b, c, d]).into()
+}
+
+/// `first`, with its fitness and errors averaged over it and `more`.
+fn mean(first: &Candidate, more: &[Candidate]) -> Candidate {
+    let mean = |of: fn(&Candidate) -> f64| (of(first) + more.iter().map(of).sum::<f64>()) / (1 + more.len()) as f64;
+    let mut candidate = first.clone();
+    candidate.fitness = mean(|one| one.fitness);
+    candidate.training.val_mae = mean(|one| one.training.val_mae);
+    candidate.training.yaw = mean(|one| one.training.yaw);
+    candidate.training.pitch = mean(|one| one.training.pitch);
+    candidate.training.roll = first.training.roll.map(|_| mean(|one| one.training.roll.unwrap_or_default()));
+    candidate
+}
