@@ -7,10 +7,13 @@ const SWEEPS: usize = 30;
 /// An additive model of a value, such as the error, with one effect for each choice of each gene.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Importance {
-    /// For each gene, its share of the value's variance. Together they are the share that the model explains.
+    /// For each gene, its share of the value's variance. Together they are the share that the model explains, less
+    /// what as many effects would explain of pure noise (the adjusted R squared).
     pub shares: Vec<f64>,
     /// For each gene and choice, what it adds to the mean value; `None` for a choice that no trial made.
     pub effects: Vec<Vec<Option<f64>>>,
+    /// Trials beyond those that it takes to fit the effects at all. With only a few, the rest is noise.
+    pub spare_trials: usize,
 }
 
 /// Fits all genes together, by backfitting. An optimiser makes good choices occur together, so comparing the means of
@@ -37,13 +40,17 @@ pub fn gene_importance(trials: &[(Vec<usize>, f64)]) -> Importance {
     let strength = |(effects, counts): (&Vec<f64>, &Vec<f64>)| effects.iter().zip(counts).map(|(e, n)| e * e * n).sum();
     let strengths: Vec<f64> = effects.iter().zip(&counts).map(strength).collect();
     let all_strengths: f64 = strengths.iter().sum();
-    let scale = if all_strengths > 0.0 { (1.0 - unexplained / total).max(0.0) / all_strengths } else { 0.0 };
+    let free_effects = counts.iter().flatten().filter(|&&count| count > 0.0).count() - genes;
+    let spare_trials = trials.len().saturating_sub(1 + free_effects);
+    let explained = 1.0 - unexplained / total * (spare_trials + free_effects) as f64 / spare_trials as f64;
+    let scale = if explained > 0.0 && all_strengths > 0.0 { explained / all_strengths } else { 0.0 };
     let observed = |(effects, counts): (&Vec<f64>, &Vec<f64>)| {
         effects.iter().zip(counts).map(|(&effect, &count)| (count > 0.0).then_some(effect)).collect()
     };
     Importance {
         shares: strengths.iter().map(|strength| strength * scale).collect(),
         effects: effects.iter().zip(&counts).map(observed).collect(),
+        spare_trials,
     }
 }
 
@@ -65,7 +72,7 @@ mod tests {
             let follows = if index % 5 == 4 { 1 - acts } else { acts };
             (vec![acts, follows, weak], 3.0 * acts as f64 + 0.5 * weak as f64)
         };
-        let Importance { shares, effects } = gene_importance(&(0..300).map(trial).collect::<Vec<_>>());
+        let Importance { shares, effects, .. } = gene_importance(&(0..300).map(trial).collect::<Vec<_>>());
         assert!(shares[0] > 0.9 && shares[1] < 0.001 && shares[2] > 0.05, "{shares:?}");
         assert!((effects[0][1].unwrap() - effects[0][0].unwrap() - 3.0).abs() < 0.05);
     }

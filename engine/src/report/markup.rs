@@ -1,0 +1,73 @@
+//! Keeps text from being read as markup.
+
+/// For HTML and SVG, in elements and in attributes. XML has no way to hold most control characters.
+pub(super) fn xml(text: &str) -> String {
+    escape(text, |c| match c {
+        '&' => Some("&amp;"),
+        '<' => Some("&lt;"),
+        '>' => Some("&gt;"),
+        '"' => Some("&quot;"),
+        '\n' => None,
+        _ => c.is_control().then_some(" "),
+    })
+}
+
+pub(super) fn markdown(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        if r"\|*_`<>[]&~$".contains(c) {
+            escaped.push('\\');
+        }
+        escaped.push(if c.is_control() { ' ' } else { c });
+    }
+    escaped
+}
+
+pub(super) fn latex(text: &str) -> String {
+    escape(text, |c| match c {
+        '\\' => Some(r"\textbackslash{}"),
+        '~' => Some(r"\textasciitilde{}"),
+        '^' => Some(r"\textasciicircum{}"),
+        '<' => Some(r"\textless{}"),
+        '>' => Some(r"\textgreater{}"),
+        '|' => Some(r"\textbar{}"),
+        '&' => Some(r"\&"),
+        '%' => Some(r"\%"),
+        '$' => Some(r"\$"),
+        '#' => Some(r"\#"),
+        '_' => Some(r"\_"),
+        '{' => Some(r"\{"),
+        '}' => Some(r"\}"),
+        // At the start of a row, these two would be read as arguments of the line break before it.
+        '[' => Some("{[}"),
+        '*' => Some("{*}"),
+        '±' => Some(r"$\pm$"),
+        '×' => Some(r"$\times$"),
+        '°' => Some(r"$^\circ$"),
+        '–' => Some("--"),
+        _ => c.is_control().then_some(" "),
+    })
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+pub(super) fn spreadsheet(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
+    if is_formula { format!("'{text}") } else { text.to_owned() }
+}
+
+/// A name that is safe as a file name, an HTML id and a LaTeX label.
+pub(super) fn slug(text: &str) -> String {
+    let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.collect::<Vec<_>>().join("-").to_lowercase()
+}
+
+fn escape(text: &str, replacement: impl Fn(char) -> Option<&'static str>) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match replacement(c) {
+            Some(text) => escaped.push_str(text),
+            None => escaped.push(c),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,191 @@
+//! Sections, and the page and files that they become.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::markup::{slug, xml};
+use super::{Format, Table};
+use crate::files;
+
+pub const PAGE: &str = "report.html";
+
+const STYLE: &str = include_str!("page.css");
+const SCRIPT: &str = include_str!("page.js");
+
+/// A small image with a few words under it.
+#[derive(Debug, Clone)]
+pub struct Picture {
+    pub label: String,
+    pub png: Vec<u8>,
+}
+
+#[derive(Debug, Clone)]
+enum Block {
+    Text(String),
+    Warning(String),
+    /// Large figures, each with what it is.
+    Headlines(Vec<(String, String)>),
+    Figure {
+        name: String,
+        caption: String,
+        svg: String,
+    },
+    Table(Table),
+    Pictures {
+        caption: String,
+        pictures: Vec<Picture>,
+    },
+}
+
+/// A heading and what stands under it. One with nothing in it is left out. All text is plain text.
+#[derive(Debug, Clone)]
+pub struct Section {
+    title: String,
+    blocks: Vec<Block>,
+}
+
+impl Section {
+    pub fn new(title: impl Into<String>) -> Self {
+        Self { title: title.into(), blocks: Vec::new() }
+    }
+
+    pub fn text(&mut self, text: impl Into<String>) {
+        self.blocks.push(Block::Text(text.into()));
+    }
+
+    pub fn warning(&mut self, text: impl Into<String>) {
+        self.blocks.push(Block::Warning(text.into()));
+    }
+
+    /// Takes pairs of a value and what it is.
+    pub fn headlines(&mut self, headlines: Vec<(String, String)>) {
+        self.blocks.push(Block::Headlines(headlines));
+    }
+
+    /// Also saved as `figures/NAME.svg`. [`Chart::svg`](super::Chart::svg) makes the drawing.
+    pub fn figure(&mut self, name: &str, caption: impl Into<String>, svg: String) {
+        self.blocks.push(Block::Figure { name: name.to_owned(), caption: caption.into(), svg });
+    }
+
+    /// Also saved as `tables/NAME.md`, `.tex` and `.csv`. One with no rows is left out.
+    pub fn table(&mut self, table: Table) {
+        if !table.is_empty() {
+            self.blocks.push(Block::Table(table));
+        }
+    }
+
+    /// Pictures may show faces, so they are only in the page, and `figures/` can be published as it is.
+    pub fn pictures(&mut self, caption: impl Into<String>, pictures: Vec<Picture>) {
+        if !pictures.is_empty() {
+            self.blocks.push(Block::Pictures { caption: caption.into(), pictures });
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Report {
+    title: String,
+    sections: Vec<Section>,
+}
+
+impl Report {
+    pub(super) fn new(title: String, mut sections: Vec<Section>) -> Self {
+        sections.retain(|section| !section.blocks.is_empty());
+        // Names hold users' words, so they are made safe and distinct here.
+        let mut taken = HashSet::new();
+        for block in sections.iter_mut().flat_map(|section| &mut section.blocks) {
+            let (folder, name) = match block {
+                Block::Figure { name, .. } => ("figures", name),
+                Block::Table(table) => ("tables", &mut table.name),
+                _ => continue,
+            };
+            *name = slug(name);
+            while !taken.insert((folder, name.clone())) {
+                name.push_str("-2");
+            }
+        }
+        Self { title, sections }
+    }
+
+    /// Each table with its name.
+    pub fn tables(&self) -> impl Iterator<Item = (&str, &Table)> {
+        self.blocks()
+            .filter_map(|block| if let Block::Table(table) = block { Some((&*table.name, table)) } else { None })
+    }
+
+    /// Writes the page, `figures/` and `tables/`.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        for block in self.blocks() {
+            if let Block::Figure { name, svg, .. } = block {
+                files::write(&folder.join(format!("figures/{name}.svg")), svg)?;
+            }
+        }
+        for (name, table) in self.tables() {
+            for format in Format::ALL {
+                files::write(&folder.join(format!("tables/{name}.{}", format.extension())), table.render(format))?;
+            }
+        }
+        files::write(&folder.join(PAGE), self.html())
+    }
+
+    fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.sections.iter().flat_map(|section| &section.blocks)
+    }
+
+    fn html(&self) -> String {
+        let (mut links, mut body) = (String::new(), String::new());
+        for Section { title, blocks } in &self.sections {
+            let (id, title) = (slug(title), xml(title));
+            let blocks: String = blocks.iter().map(Block::html).collect();
+            links += &format!("<a href=\"#{id}\">{title}</a>\n");
+            body += &format!("<section id=\"{id}\">\n<h2>{title}</h2>\n{blocks}</section>\n");
+        }
+        let title = xml(&self.title);
+        format!(
+            "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+             <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>{title}</title>\n\
+             <style>\n{STYLE}</style>\n<nav>\n{links}</nav>\n<main>\n<h1>{title}</h1>\n{body}</main>\n\
+             <script>\n{SCRIPT}</script>\n</html>\n"
+        )
+    }
+}
+
+impl Block {
+    fn html(&self) -> String {
+        match self {
+            Self::Text(text) => format!("<p>{}</p>\n", xml(text)),
+            Self::Warning(text) => format!("<p class=\"warning\">{}</p>\n", xml(text)),
+            Self::Headlines(headlines) => {
+                let item = |(value, what): &(String, String)| format!("<li><b>{}</b>{}</li>\n", xml(value), xml(what));
+                format!("<ul class=\"headlines\">\n{}</ul>\n", headlines.iter().map(item).collect::<String>())
+            }
+            Self::Figure { name, caption, svg } => {
+                let tools = format!("figures/{name}.svg <button data-save=\"{name}.svg\">Save SVG</button>");
+                format!("<figure class=\"chart\">\n{svg}{}</figure>\n", caption_html(caption, &tools))
+            }
+            Self::Table(table) => {
+                let button = |format: Format| {
+                    format!("<button data-copy=\"{}\">Copy {}</button>", xml(&table.render(format)), format.name())
+                };
+                let tools = format!("tables/{} {}", table.name, Format::ALL.map(button).join(" "));
+                let (caption, table) = (caption_html(&table.caption, &tools), table.html());
+                format!("<figure class=\"table\">\n{caption}<div class=\"scroll\">{table}</div>\n</figure>\n")
+            }
+            Self::Pictures { caption, pictures } => {
+                let item = |Picture { label, png }: &Picture| {
+                    let (label, data) = (xml(label), BASE64_STANDARD.encode(png));
+                    format!("<li><img alt=\"{label}\" src=\"data:image/png;base64,{data}\">{label}</li>\n")
+                };
+                let (items, caption) = (pictures.iter().map(item).collect::<String>(), caption_html(caption, ""));
+                format!("<figure class=\"pictures\">\n<ul>\n{items}</ul>\n{caption}</figure>\n")
+            }
+        }
+    }
+}
+
+fn caption_html(caption: &str, tools: &str) -> String {
+    format!("<figcaption>{}<span class=\"tools\">{tools}</span></figcaption>\n", xml(caption))
+}

@@ -1,0 +1,66 @@
+//! The few statistics that the report needs.
+
+/// A mean over repeats.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Estimate {
+    pub mean: f64,
+    /// How far it is uncertain either way; `None` for a single value.
+    pub spread: Option<f64>,
+}
+
+impl Estimate {
+    /// The mean and the sample standard deviation; `None` if there are no values.
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        let values: Vec<f64> = values.into_iter().collect();
+        let n = values.len() as f64;
+        // Measuring from the first value gives equal values exactly their own mean and no deviation.
+        let first = *values.first()?;
+        let mean = first + values.iter().map(|value| value - first).sum::<f64>() / n;
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        Some(Self { mean, spread: (values.len() > 1).then(|| (squares / (n - 1.0)).sqrt()) })
+    }
+}
+
+/// The value that the given share of the values does not pass.
+pub(super) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    let place = (values.len().checked_sub(1)? as f64 * share).round() as usize;
+    Some(*values.select_nth_unstable_by(place, f64::total_cmp).1)
+}
+
+/// Spearman's rank correlation; `None` if either side has no spread.
+pub(super) fn rank_correlation(a: &[f64], b: &[f64]) -> Option<f64> {
+    let (a, b) = (centred_ranks(a), centred_ranks(b));
+    let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
+    Some(dot(&a, &b) / (dot(&a, &a) * dot(&b, &b)).sqrt()).filter(|correlation| correlation.is_finite())
+}
+
+/// Tied values share their mean rank.
+fn centred_ranks(values: &[f64]) -> Vec<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let rank =
+        |value: &f64| sorted.partition_point(|other| other < value) + sorted.partition_point(|other| other <= value);
+    values.iter().map(|value| (rank(value) as f64 - values.len() as f64) / 2.0).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_deviation_is_the_samples() {
+        assert_eq!(Estimate::of([1.0, 2.0, 3.0]), Some(Estimate { mean: 2.0, spread: Some(1.0) }));
+        assert_eq!(Estimate::of([0.1; 3]), Some(Estimate { mean: 0.1, spread: Some(0.0) }));
+        assert_eq!(Estimate::of([4.0]), Some(Estimate { mean: 4.0, spread: None }));
+        assert_eq!(Estimate::of([]), None);
+    }
+
+    #[test]
+    fn ties_share_a_rank() {
+        assert_eq!(rank_correlation(&[1.0, 2.0, 30.0], &[9.0, 5.0, 4.0]), Some(-1.0));
+        // The ranks 1, 2.5, 2.5, 4 against 1, 2, 3, 4.
+        assert_eq!(rank_correlation(&[1.0, 2.0, 2.0, 3.0], &[1.0, 2.0, 3.0, 4.0]), Some(4.5 / 22.5_f64.sqrt()));
+        assert_eq!(rank_correlation(&[1.0, 1.0], &[1.0, 2.0]), None);
+    }
+}
