@@ -232,6 +232,20 @@ fn the_default_beats_the_genetic_algorithm_with_half_the_epochs() {
 }
 
 #[test]
+fn early_stopping_backs_off_when_the_first_epochs_say_little() {
+    let epochs = |heads: fn(u64) -> Heads| -> usize {
+        let search = |seed| {
+            let mut heads = heads(seed);
+            let search = search_heads(&settings(Kind::Bayes, 100, seed), &mut heads);
+            assert!(search.ranking().iter().filter(|&&trial| trial >= 12).count() >= 5, "nearly all were pruned");
+            heads.epochs
+        };
+        (0..8).map(search).sum()
+    };
+    assert!(epochs(|seed| Heads::new(seed).erratic()) > epochs(Heads::new));
+}
+
+#[test]
 fn a_key_of_another_kind_or_out_of_range_is_named() {
     let message = |settings: Settings| settings.validate().unwrap_err().to_string();
     let ga = settings(Kind::Ga, 10, 0);

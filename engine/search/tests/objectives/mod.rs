@@ -51,17 +51,23 @@ impl Objective for Function {
 pub struct Heads {
     landscape: u64,
     max_mflops: f64,
+    early_noise: f64,
     pub batches: Vec<usize>,
     pub epochs: usize,
 }
 
 impl Heads {
     pub fn new(landscape: u64) -> Self {
-        Self { landscape, max_mflops: f64::INFINITY, batches: Vec::new(), epochs: 0 }
+        Self { landscape, max_mflops: f64::INFINITY, early_noise: 0.04, batches: Vec::new(), epochs: 0 }
     }
 
     pub fn limited_to(self, max_mflops: f64) -> Self {
         Self { max_mflops, ..self }
+    }
+
+    /// Makes the first epochs say next to nothing about the last.
+    pub fn erratic(self) -> Self {
+        Self { early_noise: 0.4, ..self }
     }
 
     pub fn mflops(choices: &[usize]) -> f64 {
@@ -95,7 +101,7 @@ impl Heads {
         let slowness = 0.5 + 0.04 * self.normal(5, &choices[..2]);
         let after = |epoch: usize| {
             let still_to_learn = ((5 - epoch) as f64 / 5.0).powi(2);
-            error * (still_to_learn * (slowness + 0.04 * self.normal(6 + epoch, &choices))).exp()
+            error * (still_to_learn * (slowness + self.early_noise * self.normal(6 + epoch, &choices))).exp()
         };
         let mut curve: Vec<f64> = (0..6).map(after).collect();
         let pruned_after = request.prune_after(&curve);

@@ -5,9 +5,10 @@ use crate::{Outcome, Preview, Trial};
 /// Fewer finished trainings than this say too little about how a curve goes on.
 const MIN_CURVES: usize = 6;
 /// The benefit of the doubt that a training gets, in deviations of the forecast.
-const DOUBT: f64 = 1.0;
+const DOUBT: f64 = 1.5;
 
-/// A least-squares line from the logarithm of one epoch's error to the unknown part.
+/// A least-squares line from the unknown part to the logarithm of one epoch's error. Fitted the other way round, an
+/// epoch that says little would forecast the average for every candidate, and so stop them all.
 struct Line {
     intercept: f64,
     slope: f64,
@@ -32,11 +33,18 @@ impl Line {
     }
 }
 
+/// A trial that trained to the end, with its fitness on the model's scale.
+struct Finished {
+    curve: Vec<f64>,
+    known_part: f64,
+    unknown_part: f64,
+}
+
 pub(super) struct Forecast {
     /// Fitness is a product, so it is modelled by its logarithm, unless a script has made it zero or negative.
     logarithmic: bool,
-    /// The fitness of each finished trial on that scale, the best first.
-    scores: Vec<f64>,
+    /// The fittest first.
+    finished: Vec<Finished>,
     /// The most that an unknown part counts for. How bad a bad candidate is would only distract the model.
     ceiling: f64,
     /// One for each epoch but the last.
@@ -47,27 +55,28 @@ impl Forecast {
     /// `None` until a training has finished.
     pub fn fit(trials: &[&Trial]) -> Option<Self> {
         let logarithmic = trials.iter().filter_map(|trial| trial.outcome.fitness()).all(|fitness| fitness > 0.0);
-        let mut forecast = Self { logarithmic, scores: Vec::new(), ceiling: 0.0, lines: Vec::new() };
+        let mut forecast = Self { logarithmic, finished: Vec::new(), ceiling: 0.0, lines: Vec::new() };
         let mut finished = Vec::new();
         for trial in trials {
             if let Outcome::Ok { fitness, curve, .. } = &trial.outcome {
-                let score = forecast.scale(*fitness);
-                forecast.scores.push(score);
-                finished.push((curve, score - forecast.known_part(&trial.preview)));
+                let known_part = forecast.known_part(&trial.preview);
+                let unknown_part = forecast.scale(*fitness) - known_part;
+                finished.push(Finished { curve: curve.clone(), known_part, unknown_part });
             }
         }
-        forecast.scores.sort_by(f64::total_cmp);
-        finished.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let (best, worst) = (finished.first()?.1, finished.last()?.1);
-        let upper_quartile = finished[finished.len() * 3 / 4].1;
-        forecast.ceiling = if upper_quartile > best { best + 3.0 * (upper_quartile - best) } else { worst };
-        finished.retain(|&(_, value)| value <= forecast.ceiling);
+        finished.sort_by(|a, b| a.unknown_part.total_cmp(&b.unknown_part));
+        let (best, worst) = (finished.first()?.unknown_part, finished.last()?.unknown_part);
+        let upper_quartile = finished[finished.len() * 3 / 4].unknown_part;
+        let ceiling = if upper_quartile > best { best + 3.0 * (upper_quartile - best) } else { worst };
 
-        let epochs = finished.iter().map(|(curve, _)| curve.len()).min()?;
-        let line =
-            |epoch: usize| Line::fit(&finished.iter().map(|(curve, y)| (curve[epoch].ln(), *y)).collect::<Vec<_>>());
+        let line = |epoch: usize| {
+            let usual = finished.iter().filter(|trial| trial.unknown_part <= ceiling);
+            Line::fit(&usual.map(|trial| (trial.unknown_part, trial.curve[epoch].ln())).collect::<Vec<_>>())
+        };
+        let epochs = finished.iter().map(|trial| trial.curve.len()).min()?;
         forecast.lines = (0..epochs.saturating_sub(1)).map(line).collect();
-        Some(forecast)
+        finished.sort_by(|a, b| (a.known_part + a.unknown_part).total_cmp(&(b.known_part + b.unknown_part)));
+        Some(Self { finished, ceiling, ..forecast })
     }
 
     fn scale(&self, fitness: f64) -> f64 {
@@ -84,7 +93,7 @@ impl Forecast {
             Outcome::Ok { fitness, .. } => Some((self.scale(*fitness) - self.known_part(&trial.preview), 0.0)),
             Outcome::Pruned { curve } => curve.last().and_then(|error| {
                 let line = self.lines.get(curve.len() - 1)?.as_ref()?;
-                Some((line.intercept + line.slope * error.ln(), line.variance))
+                Some(((error.ln() - line.intercept) / line.slope, line.variance / line.slope.powi(2)))
             }),
             Outcome::Diverged | Outcome::Infeasible => None,
         };
@@ -93,9 +102,9 @@ impl Forecast {
 
     /// For each epoch but the last, the error above which a candidate is unlikely to end among the `leaders`.
     pub fn cutoffs(&self, preview: &Preview, leaders: usize) -> Vec<f64> {
-        let Some(to_beat) = self.scores.get(leaders - 1) else { return Vec::new() };
-        let allowed = to_beat - self.known_part(preview);
-        let cutoff = |line: &Line| ((allowed + DOUBT * line.variance.sqrt() - line.intercept) / line.slope).exp();
+        let Some(to_beat) = self.finished.get(leaders - 1) else { return Vec::new() };
+        let allowed = to_beat.known_part + to_beat.unknown_part - self.known_part(preview);
+        let cutoff = |line: &Line| (line.intercept + line.slope * allowed + DOUBT * line.variance.sqrt()).exp();
         self.lines.iter().map(|line| line.as_ref().map_or(f64::INFINITY, cutoff)).collect()
     }
 }

@@ -109,8 +109,7 @@ impl Bayes {
 
     /// The most promising candidates and their cutoffs; `None` if there is no model or no feasible candidate.
     fn exploit(&mut self, preview: &mut Previewer) -> Option<Vec<(Site, Vec<f64>)>> {
-        let trials: Vec<&Trial> = self.records.iter().map(|record| &record.trial).collect();
-        let forecast = Forecast::fit(&trials)?;
+        let forecast = Forecast::fit(&self.records.iter().map(|record| &record.trial).collect::<Vec<_>>())?;
         let observations = self.observations(&forecast);
         if self.records.len() >= self.next_tuning {
             self.kernel.tune(&observations);

@@ -1,0 +1,41 @@
+//! Compares the optimisers on made-up landscapes that mimic the thesis' space. Prints the table in docs/search.md.
+
+#[allow(dead_code)]
+#[path = "../tests/objectives/mod.rs"]
+mod objectives;
+
+use engine_search::{Kind, Settings, Space, run};
+use objectives::{Heads, THESIS_GENES, choices};
+
+const LANDSCAPES: u64 = 40;
+
+/// The logarithm of the winner's noise-free fitness, and the epochs that the search trained.
+fn search(settings: &Settings, landscape: u64) -> (f64, f64) {
+    let mut heads = Heads::new(landscape);
+    let Ok(search) =
+        run(&Settings { seed: Some(landscape), ..settings.clone() }, &Space::new(THESIS_GENES), &mut heads);
+    let winner = choices(&search.trials[search.ranking()[0]].candidate);
+    (heads.true_fitness(&winner).ln(), heads.epochs as f64)
+}
+
+fn main() {
+    let of = |kind, budget| Settings { kind, budget, ..Settings::default() };
+    let searches =
+        |settings: &Settings| (0..LANDSCAPES).map(|landscape| search(settings, landscape)).collect::<Vec<_>>();
+    let random = searches(&of(Kind::Random, 200));
+    let others = [Kind::Ga, Kind::CmaEs, Kind::Pso, Kind::Bobyqa, Kind::NsgaIi].map(|kind| of(kind, 200));
+    let unpruned = Settings { prune: Some(false), ..of(Kind::Bayes, 200) };
+
+    println!("| Optimiser | Budget | Epochs trained | Winner's fitness against random search's |\n|---|--:|--:|--:|");
+    for settings in [of(Kind::Bayes, 200), of(Kind::Bayes, 100), unpruned].iter().chain(&others) {
+        let results = searches(settings);
+        let n = LANDSCAPES as f64;
+        let gains: Vec<f64> =
+            results.iter().zip(&random).map(|(ours, random)| 100.0 * (ours.0 - random.0).exp_m1()).collect();
+        let gain = gains.iter().sum::<f64>() / n;
+        let error = (gains.iter().map(|each| (each - gain).powi(2)).sum::<f64>() / (n * (n - 1.0))).sqrt();
+        let epochs = results.iter().map(|(_, epochs)| epochs).sum::<f64>() / n;
+        let remark = if settings.prune == Some(false) { ", `prune = false`" } else { "" };
+        println!("| `{}`{remark} | {} | {epochs:.0} | {gain:+.1}% ± {error:.1} |", settings.kind, settings.budget);
+    }
+}
