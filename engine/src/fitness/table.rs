@@ -2,95 +2,41 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use engine_faces::{Sheet, SheetRow};
 use rhai::{Array, Dynamic, Map};
 
 use super::script::MAX_ELEMENTS;
-use crate::files;
-
-struct Row {
-    line: u64,
-    cells: Vec<String>,
-}
-
-impl Row {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
-
-    fn cell(&self, column: usize) -> &str {
-        self.cells.get(column).map_or("", String::as_str)
-    }
-}
 
 pub(super) fn read(path: &Path) -> Result<Array> {
-    parse(&files::read_text(path)?).with_context(|| path.display().to_string())
+    Sheet::read(path, &[]).and_then(|sheet| maps(&sheet)).with_context(|| path.display().to_string())
 }
 
-fn parse(text: &str) -> Result<Array> {
-    let last_line = text.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
-    let separator = [b'\t', b';'].into_iter().find(|byte| last_line.as_bytes().contains(byte)).unwrap_or(b',');
-    let mut rows = split(text, separator)?;
-    // Rows of one cell above a wider table are a title.
-    let title_rows = rows.iter().position(|row| row.filled() > 1).unwrap_or(0);
-    rows.drain(..title_rows);
-    let [header, body @ ..] = rows.as_slice() else { bail!("it is empty") };
-    ensure!(!body.is_empty(), "it has no rows below its header");
-    let cells = body.len() * header.filled();
+fn maps(sheet: &Sheet) -> Result<Array> {
+    let names = || sheet.header.iter().enumerate().filter(|(_, name)| !name.is_empty());
+    ensure!(names().any(|(_, name)| name.starts_with(char::is_alphabetic)), "its first row must name the columns");
+    ensure!(!sheet.rows.is_empty(), "it has no rows below its header");
+    let cells = sheet.rows.len() * names().count();
     ensure!(cells <= MAX_ELEMENTS, "it has {cells} cells, and the limit is {MAX_ELEMENTS}");
-    for row in body {
-        let is_stray = |(column, cell): (usize, &String)| !cell.is_empty() && header.cell(column).is_empty();
-        ensure!(!row.cells.iter().enumerate().any(is_stray), "line {} has a cell under no column name", row.line);
-    }
+    let is_numeric: Vec<bool> = (0..sheet.header.len()).map(|column| is_numeric(sheet, column)).collect();
+    sheet.check_decimal_marks(|column| is_numeric[column])?;
 
-    let mut maps = vec![Map::new(); body.len()];
-    for (column, name) in header.cells.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-        let name = name.to_lowercase();
-        ensure!(!maps[0].contains_key(name.as_str()), "two columns are called `{name}`");
-        ensure!(
-            name.parse::<f64>().is_err(),
-            "line {} must name the columns, but holds the number {name}",
-            header.line
-        );
-        for (map, value) in maps.iter_mut().zip(column_values(&name, column, body, separator)?) {
-            map.insert(name.as_str().into(), value);
+    let value = |row: &SheetRow, column: usize| -> Result<Dynamic> {
+        if !is_numeric[column] {
+            return Ok(row.cell(column).into());
         }
-    }
-    Ok(maps.into_iter().map(Dynamic::from_map).collect())
+        let number = sheet.number(row, column).with_context(|| format!("line {}", row.line))?;
+        Ok(number.map_or(Dynamic::UNIT, Dynamic::from_float))
+    };
+    let map = |row| names().map(|(column, name)| Ok((name.into(), value(row, column)?))).collect::<Result<Map>>();
+    sheet.rows.iter().map(|row| map(row).map(Dynamic::from_map)).collect()
 }
 
-/// The rows that are not blank.
-fn split(text: &str, separator: u8) -> Result<Vec<Row>> {
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
-    let mut rows = Vec::new();
-    for record in builder.from_reader(text.as_bytes()).records() {
-        let record = record?;
-        let line = record.position().map_or(0, csv::Position::line);
-        rows.push(Row { line, cells: record.iter().map(str::to_owned).collect() });
-    }
-    rows.retain(|row| row.filled() > 0);
-    Ok(rows)
-}
-
-/// Numbers if most cells are, else text. A genome is text, though it may be all digits. An empty cell is `()`.
-fn column_values(name: &str, column: usize, rows: &[Row], separator: u8) -> Result<Vec<Dynamic>> {
-    let filled = || rows.iter().map(|row| row.cell(column)).filter(|cell| !cell.is_empty());
-    let decimal_comma = separator != b',' && filled().any(|cell| cell.contains(','));
-    let number = |cell: &str| match decimal_comma {
-        true if cell.contains('.') => None,
-        true => cell.replace(',', ".").parse::<f64>().ok(),
-        false => cell.parse().ok(),
-    };
-    let is_numeric = name != "genome" && 2 * filled().filter_map(number).count() >= filled().count();
-    let value = |row: &Row| match row.cell(column) {
-        "" => Ok(Dynamic::UNIT),
-        cell if is_numeric => number(cell)
-            .map(Dynamic::from_float)
-            .with_context(|| format!("line {}: `{cell}` is not a number like the rest of column `{name}`", row.line)),
-        cell => Ok(cell.into()),
-    };
-    rows.iter().map(value).collect()
+/// A few words among numbers are mistakes, not a column of text. A genome is text, though it may be all digits.
+fn is_numeric(sheet: &Sheet, column: usize) -> bool {
+    let cells = || sheet.rows.iter().map(|row| sheet.number(row, column));
+    let numbers = cells().filter(|cell| matches!(cell, Ok(Some(_)))).count();
+    sheet.header[column] != "genome" && numbers >= cells().filter(Result::is_err).count()
 }
 
 #[cfg(test)]
@@ -98,23 +44,29 @@ mod tests {
     use super::*;
 
     fn parsed(text: &str) -> String {
-        parse(text).map_or_else(|error| error.to_string(), |rows| format!("{rows:?}"))
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        read(file.path()).map_or_else(|error| format!("{error:#}"), |rows| format!("{rows:?}"))
     }
 
     #[test]
     fn a_table_saved_by_a_spreadsheet_reads_like_a_clean_one() {
         let clean = parsed("genome,ms\n007,1.5\n010,2\n");
         assert_eq!(clean, r#"[#{"genome": "007", "ms": 1.5}, #{"genome": "010", "ms": 2.0}]"#);
-        assert_eq!(parsed("My phone;\r\n;\r\nMS;Genome\r\n1,5;007\r\n\r\n2;010\r\n;\r\n"), clean);
+        assert_eq!(parsed("\u{feff}My phone;\r\n;\r\nMS;Genome\r\n1,5;007\r\n\r\n2;010\r\n;\r\n"), clean);
         assert_eq!(parsed("genome\t ms \t\n007\t1.5\t\n\"010\"\t2.0\t"), clean);
     }
 
     #[test]
-    fn a_doubtful_table_is_refused_with_its_line() {
-        assert_eq!(parsed("a;b\n1;2,5\n2;1.234\n"), "line 3: `1.234` is not a number like the rest of column `b`");
-        assert_eq!(parsed("a,b\n1,2,5\n"), "line 2 has a cell under no column name");
-        assert_eq!(parsed("1,2\n3,4\n"), "line 1 must name the columns, but holds the number 1");
-        assert_eq!(parsed("a,A\n1,2\n"), "two columns are called `a`");
-        assert_eq!(parsed("\n"), "it is empty");
+    fn a_doubtful_table_is_refused() {
+        for (text, cause) in [
+            ("a;b\n1;2,5\n2;1.234\n", "decimals or thousands"),
+            ("a,b\n1,2\n2,3 ms\n", "line 3: b is `3 ms`"),
+            ("1,2\n3,4\n", "must name the columns"),
+            ("a,b\n", "no rows"),
+            (&format!("a\n{}", "1\n".repeat(10_001)), "the limit is 10000"),
+        ] {
+            assert!(parsed(text).contains(cause), "{}", parsed(text));
+        }
     }
 }
