@@ -1,1 +1,15 @@
-//! Learners that adapt to a person from a few images.
+//! Adapting a head to a new person from a few labelled images.
+//!
+//! A head's last dense layers are its [`Learner`], and what comes before gives the latent features. The learner is so
+//! small that it always runs on the CPU, whichever device computes the features.
+
+mod head;
+mod learner;
+mod low_rank;
+mod maml;
+mod matrix;
+
+pub use head::{Cut, network};
+pub use learner::{Adapted, Batch, Descent, Layer, Learner};
+pub use maml::{Maml, Order, Task};
+pub use matrix::Matrix;

@@ -1,0 +1,77 @@
+//! A change to a dense layer, kept as the rows that caused it.
+//!
+//! The gradient of a layer's weight is its inputs, transposed, times its errors. A few steps on a few images therefore
+//! change the weight by a matrix of low rank. Using the factors spares each task a copy of the weights.
+
+use fearless_simd::Level;
+
+use super::Matrix;
+use super::learner::Layer;
+
+/// The weight changes by `inputs` transposed times `errors`.
+pub(super) struct LowRank {
+    level: Level,
+    inputs: Factor,
+    errors: Factor,
+    pub rank: usize,
+    pub bias: Matrix,
+}
+
+/// The same values both ways round, so that every product runs along rows.
+struct Factor {
+    rows: Matrix,
+    columns: Matrix,
+}
+
+impl Factor {
+    fn new(capacity: usize, width: usize) -> Self {
+        Self { rows: Matrix::zeros(capacity, width), columns: Matrix::zeros(width, capacity) }
+    }
+
+    fn set(&mut self, first: usize, rows: &Matrix) {
+        self.rows.set_rows(first, rows);
+        self.columns.set_columns(first, rows);
+    }
+}
+
+impl LowRank {
+    /// No change to `layer` yet, with room for `capacity` rows.
+    pub fn new(level: Level, layer: &Layer, capacity: usize) -> Self {
+        let (inputs, outputs) = (layer.weight.rows(), layer.weight.columns());
+        let [inputs, errors] = [inputs, outputs].map(|width| Factor::new(capacity, width));
+        Self { level, inputs, errors, rank: 0, bias: Matrix::zeros(1, outputs) }
+    }
+
+    /// Adds the gradient that a layer has for these inputs and errors.
+    pub fn push(&mut self, inputs: &Matrix, errors: &Matrix) {
+        self.push_to_weight(inputs, errors);
+        self.bias.add_each_row(errors);
+    }
+
+    pub fn push_to_weight(&mut self, inputs: &Matrix, errors: &Matrix) {
+        self.inputs.set(self.rank, inputs);
+        self.errors.set(self.rank, errors);
+        self.rank += inputs.rows();
+    }
+
+    /// Adds `inputs` times the change of the weight, as it was at `rank`.
+    pub fn add_forward(&self, outputs: &mut Matrix, inputs: &Matrix, rank: usize) {
+        self.add_through(outputs, inputs, [&self.inputs, &self.errors], rank);
+    }
+
+    /// Adds `errors` times the transposed change of the weight, as it was at `rank`.
+    pub fn add_backward(&self, earlier_errors: &mut Matrix, errors: &Matrix, rank: usize) {
+        self.add_through(earlier_errors, errors, [&self.errors, &self.inputs], rank);
+    }
+
+    pub fn add_to(&self, layer: &mut Layer) {
+        layer.weight.add_product(self.level, &self.inputs.columns, &self.errors.rows, self.rank);
+        layer.bias.add_each_row(&self.bias);
+    }
+
+    fn add_through(&self, sums: &mut Matrix, values: &Matrix, [first, second]: [&Factor; 2], rank: usize) {
+        let mut overlaps = Matrix::zeros(values.rows(), rank);
+        overlaps.add_product(self.level, values, &first.columns, values.columns());
+        sums.add_product(self.level, &overlaps, &second.rows, rank);
+    }
+}

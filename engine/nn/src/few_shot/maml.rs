@@ -1,0 +1,156 @@
+//! Model-agnostic meta-learning (Finn, Abbeel and Levine 2017).
+//!
+//! With `g` the query loss's gradient at the adapted weights, the meta-gradient follows from going back through the
+//! inner steps: each one turns `g` into `g - rate H g`, where `H` is the support loss's Hessian at that step.
+//! First-order MAML stops at `g`.
+
+use rayon::prelude::*;
+
+use super::Matrix;
+use super::learner::{Adapted, Batch, Descent, Layer, Learner, Pass, through_relu};
+use super::low_rank::LowRank;
+
+/// Gradients are summed within such chunks and then over them, so that the number of threads changes nothing.
+const TASKS_PER_CHUNK: usize = 4;
+const ADAM_BETAS: [f32; 2] = [0.9, 0.999];
+const ADAM_EPSILON: f32 = 1e-8;
+
+#[derive(Clone)]
+pub struct Task {
+    pub support: Batch,
+    pub query: Batch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    First,
+    Second,
+}
+
+/// Trains a learner's starting weights, with Adam, so that `descent` on a task's support set fits its query set.
+pub struct Maml {
+    learner: Learner,
+    descent: Descent,
+    order: Order,
+    learning_rate: f32,
+    moments: [Vec<Layer>; 2],
+    steps: i32,
+}
+
+impl Maml {
+    pub fn new(learner: Learner, descent: Descent, order: Order, learning_rate: f32) -> Self {
+        let moments = [zeros_like(&learner), zeros_like(&learner)];
+        Self { learner, descent, order, learning_rate, moments, steps: 0 }
+    }
+
+    pub fn learner(&self) -> &Learner {
+        &self.learner
+    }
+
+    /// Takes one step on a batch of tasks, and returns their mean query loss before it.
+    pub fn step(&mut self, tasks: &[Task]) -> f32 {
+        let (loss, gradients) = self.gradient(tasks);
+        self.steps += 1;
+        let [beta1, beta2] = ADAM_BETAS;
+        let [correction1, correction2] = ADAM_BETAS.map(|beta| 1.0 - beta.powi(self.steps));
+        let (rate, epsilon) = (self.learning_rate * correction2.sqrt() / correction1, ADAM_EPSILON * correction2.sqrt());
+
+        let mut layers = self.learner.layers().to_vec();
+        let [first, second] = &mut self.moments;
+        let moments = tensors_mut(first).zip(tensors_mut(second));
+        for ((weights, gradient), (first, second)) in tensors_mut(&mut layers).zip(tensors(&gradients)).zip(moments) {
+            first.combine(gradient, |mean, slope| flushed(beta1 * mean + (1.0 - beta1) * slope));
+            second.combine(gradient, |mean, slope| flushed(beta2 * mean + (1.0 - beta2) * slope * slope));
+            for ((weight, first), second) in weights.padded_mut().iter_mut().zip(first.padded()).zip(second.padded()) {
+                *weight -= rate * first / (second.sqrt() + epsilon);
+            }
+        }
+        self.learner = Learner::at_level(self.learner.level, layers);
+        loss
+    }
+
+    /// The mean query loss of `tasks` after adaptation, and its gradient with respect to the starting weights.
+    pub fn gradient(&self, tasks: &[Task]) -> (f32, Vec<Layer>) {
+        let share = 1.0 / tasks.len() as f32;
+        let of_chunk = |chunk: &[Task]| {
+            let mut sums = zeros_like(&self.learner);
+            (chunk.iter().map(|task| self.add_gradient(task, share, &mut sums)).sum::<f32>(), sums)
+        };
+        let chunks: Vec<_> = tasks.par_chunks(TASKS_PER_CHUNK).map(of_chunk).collect();
+        let (mut loss, mut sums) = (0.0, zeros_like(&self.learner));
+        for (chunk_loss, chunk_sums) in chunks {
+            loss += chunk_loss;
+            tensors_mut(&mut sums).zip(tensors(&chunk_sums)).for_each(|(sum, part)| sum.combine(part, |a, b| a + b));
+        }
+        (share * loss, sums)
+    }
+
+    /// Adds `share` of a task's meta-gradient to `sums`, and returns its query loss.
+    fn add_gradient(&self, task: &Task, share: f32, sums: &mut [Layer]) -> f32 {
+        let mut steps = Vec::new();
+        let adapted = self.learner.descend(&task.support, self.descent, |pass| {
+            if self.order == Order::Second {
+                steps.push(pass);
+            }
+        });
+        let shots = task.support.inputs.rows();
+        let mut gradient = self.learner.no_changes(task.query.inputs.rows() + 2 * steps.len() * shots);
+        let query = adapted.pass(&task.query, share);
+        query.add_to(&mut gradient);
+        for (step, pass) in steps.iter().enumerate().rev() {
+            self.go_back(&adapted, &task.support, pass, step * shots, &mut gradient);
+        }
+        gradient.iter().zip(sums).for_each(|(gradient, sum)| gradient.add_to(sum));
+        query.loss
+    }
+
+    /// Takes `gradient` back through the inner step that made `pass`, before which the weights' change had `rank`.
+    ///
+    /// `-rate H gradient` is the derivative of that step's change along `gradient`. The change is the inputs times the
+    /// errors, so this differentiates the forward pass and then the backward pass (Pearlmutter 1994).
+    fn go_back(&self, adapted: &Adapted, support: &Batch, pass: &Pass, rank: usize, gradient: &mut [LowRank]) {
+        let first_outputs = Matrix::zeros(support.inputs.rows(), pass.errors[0].columns());
+        // The derivatives of each layer's inputs but the first's, which are fixed.
+        let (mut moved_inputs, mut moved) = (Vec::new(), first_outputs);
+        for (layer, direction) in gradient.iter().enumerate() {
+            if layer > 0 {
+                moved.combine(&pass.inputs[layer], through_relu);
+                let outputs = adapted.times_weight(layer, &moved, rank);
+                moved_inputs.push(std::mem::replace(&mut moved, outputs));
+            }
+            direction.add_forward(&mut moved, &pass.inputs[layer], direction.rank);
+            moved.add_to_each_row(&direction.bias);
+        }
+
+        let slope = -self.descent.rate * support.curvature();
+        let mut moved_errors = moved;
+        moved_errors.combine(&support.targets, |output, target| if target.is_nan() { 0.0 } else { slope * output });
+        for (layer, direction) in gradient.iter_mut().enumerate().skip(1).rev() {
+            let mut earlier = adapted.times_transposed(layer, &moved_errors, rank);
+            direction.add_backward(&mut earlier, &pass.errors[layer], direction.rank);
+            earlier.combine(&pass.inputs[layer], through_relu);
+            direction.push(&pass.inputs[layer], &moved_errors);
+            direction.push_to_weight(&moved_inputs[layer - 1], &pass.errors[layer]);
+            moved_errors = earlier;
+        }
+        gradient[0].push(&pass.inputs[0], &moved_errors);
+    }
+}
+
+/// The moments of a dead unit decay towards subnormal numbers, on which many processors are slow.
+fn flushed(moment: f32) -> f32 {
+    if moment.abs() < 1e-30 { 0.0 } else { moment }
+}
+
+fn zeros_like(learner: &Learner) -> Vec<Layer> {
+    let zeros = |like: &Matrix| Matrix::zeros(like.rows(), like.columns());
+    learner.layers().iter().map(|layer| Layer { weight: zeros(&layer.weight), bias: zeros(&layer.bias) }).collect()
+}
+
+fn tensors(layers: &[Layer]) -> impl Iterator<Item = &Matrix> {
+    layers.iter().flat_map(|layer| [&layer.weight, &layer.bias])
+}
+
+fn tensors_mut(layers: &mut [Layer]) -> impl Iterator<Item = &mut Matrix> {
+    layers.iter_mut().flat_map(|layer| [&mut layer.weight, &mut layer.bias])
+}

@@ -1,0 +1,182 @@
+//! The job that tries the methods on one trained head. The device gives the latent features; the rest is CPU work.
+
+use std::slice;
+
+use anyhow::{Result, ensure};
+use engine_nn::Device;
+use engine_nn::features::Example;
+use engine_nn::few_shot::Cut;
+use engine_nn::infer::{Precision, Runner};
+use engine_nn::simd::Isa;
+use half::slice::HalfFloatSliceExt;
+use serde::{Deserialize, Serialize};
+
+use super::tasks::Pools;
+use super::trial::{Candidate, Embedded, Episode, Errors, Starts, Trial};
+use super::{Method, Settings};
+use crate::executor::Lane;
+use crate::jobs::{Activity, FeatureSet, Job, Outline, Work, Workshop};
+use crate::key::Key;
+use crate::store::Kind;
+use crate::{code, model};
+
+const MAPS_PER_BATCH: usize = 64;
+/// A validation person is in this many times fewer tasks than a test person, as each setting is tried on them.
+const VALIDATION_THRIFT: usize = 3;
+/// The query images of a task that the report shows.
+const SHOWN_QUERIES: usize = 10;
+
+/// A person's features. Only each image's first view is used, since a mirrored person errs the other way.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Member {
+    pub pools: Pools,
+    pub features: FeatureSet,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AdaptationJob {
+    /// The key of the training that gave the head.
+    pub head: Key,
+    pub settings: Settings,
+    pub task_seed: u64,
+    pub train_seed: u64,
+    /// The persons that the head was trained on.
+    pub training: Vec<Member>,
+    pub judged: Vec<Member>,
+    /// In the order of their ways.
+    pub candidates: Vec<Candidate>,
+    /// Whether the judged persons are the test persons.
+    pub is_test: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// For each candidate, and each judged person.
+    pub errors: Vec<Vec<Errors>>,
+    pub sensitivity: f32,
+    /// By method and ways.
+    pub curves: Vec<(Method, usize, Vec<Episode>)>,
+    /// The first task of each number of ways.
+    pub examples: Vec<Shown>,
+}
+
+/// A task for the report. An image is a person's place among the judged, and a place among that person's images.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Shown {
+    pub candidate: Candidate,
+    pub support: Vec<(usize, usize)>,
+    /// Each with the candidate's answer.
+    pub query: Vec<((usize, usize), [f32; 3])>,
+}
+
+impl From<AdaptationJob> for Job {
+    fn from(job: AdaptationJob) -> Self {
+        Self::Adaptation(job)
+    }
+}
+
+impl Work for AdaptationJob {
+    type Output = Outcome;
+
+    fn steps(&self) -> (Activity, u64) {
+        (Activity::Tests, 1)
+    }
+
+    fn cached(&self, workshop: &Workshop) -> Result<Option<Outcome>> {
+        let has_start = |method| workshop.store.read(Kind::Models, self.start(method)).is_some();
+        let outcome = workshop.store.get(Kind::Results, self.key());
+        Ok(outcome.filter(|_| !self.is_test || self.settings.methods().into_iter().all(has_start)))
+    }
+}
+
+impl AdaptationJob {
+    fn key(&self) -> Key {
+        Key::of(&(code::FEW_SHOT, self))
+    }
+
+    /// The key of the head that `method` adapts from, on tasks of the fewest ways. Only a test keeps these.
+    pub fn start(&self, method: Method) -> Key {
+        if method.order().is_some() { Key::of(&(self.key(), method)) } else { self.head }
+    }
+
+    /// The tasks that each judged person is in.
+    pub fn rounds(&self) -> usize {
+        if self.is_test { self.settings.tasks } else { self.settings.tasks.div_ceil(VALIDATION_THRIFT) }
+    }
+
+    pub fn outline(&self) -> Outline {
+        let (activity, steps) = self.steps();
+        Outline { key: self.key(), activity, steps, cost: 0.0 }
+    }
+
+    pub fn run(&self, workshop: &Workshop, lane: &Lane) -> Result<()> {
+        let cut = Cut::new(&workshop.head(self.head)?, self.settings.learner_layers())?;
+        let encoder = Runner::new(&cut.encoder(), &lane.device, Precision::F32)?;
+        let outcome = lane.compute(|| {
+            let [training, judged] = [&self.training, &self.judged]
+                .map(|members| members.iter().map(|member| embed(member, &encoder, workshop)).collect::<Result<Vec<_>>>());
+            let (training, judged) = (training?, judged?);
+            let learner = cut.learner(learner_isa(&lane.device))?;
+            let total: f32 = training.iter().map(|person| learner.sensitivity(&person.batch(&cut))).sum();
+            let sensitivity = total / training.len() as f32;
+            ensure!(sensitivity.is_normal(), "the latent features are not finite\nhint: lower `train.learning_rate`");
+            let (settings, task_seed) = (&self.settings, self.task_seed);
+            self.measure(&Trial { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed }, &training, workshop)
+        })?;
+        workshop.store.put(Kind::Results, self.key(), &outcome)
+    }
+
+    fn measure(&self, trial: &Trial, training: &[Embedded], workshop: &Workshop) -> Result<Outcome> {
+        let mut outcome = Outcome { sensitivity: trial.sensitivity, ..Outcome::default() };
+        for candidates in self.candidates.chunk_by(|a, b| a.ways == b.ways) {
+            let (ways, mut starts) = (candidates[0].ways, Starts::new());
+            for (method, order) in self.settings.methods().into_iter().filter_map(|method| Some((method, method.order()?))) {
+                let (learner, curve) = trial.meta_train(training, order, ways, self.train_seed, self.is_test)?;
+                if self.is_test && ways == self.candidates[0].ways {
+                    let head = model::encode_head(&trial.cut.joined(&learner))?;
+                    workshop.store.write(Kind::Models, self.start(method), &head)?;
+                }
+                outcome.curves.push((method, ways, curve));
+                starts.insert(method, learner);
+            }
+            outcome.errors.extend(trial.errors(candidates, &starts, ways, self.rounds()));
+            if self.is_test {
+                outcome.examples.extend(first_task(trial, candidates, &starts));
+            }
+        }
+        Ok(outcome)
+    }
+}
+
+/// The instructions that the learner runs on. It has no GPU form.
+pub fn learner_isa(device: &Device) -> Isa {
+    match device {
+        Device::Cpu(isa) => *isa,
+        // Its sums run in one order at any vector width, so all hosts with fused multiply-add agree.
+        Device::Candle | Device::Cuda(_) => Isa::available()[0],
+    }
+}
+
+fn embed<'a>(member: &'a Member, encoder: &Runner, workshop: &Workshop) -> Result<Embedded<'a>> {
+    let examples = workshop.examples(slice::from_ref(&member.features))?;
+    let rows: Vec<&Example> = examples.rows.iter().step_by(examples.views).collect();
+    let mut latents = Vec::new();
+    for batch in rows.chunks(MAPS_PER_BATCH) {
+        let maps: Vec<_> = batch.iter().map(|row| examples.features(row)).collect();
+        latents.append(&mut encoder.run(&maps.concat().to_f32_vec())?[0]);
+    }
+    Ok(Embedded { pools: &member.pools, latents, angles: rows.iter().map(|row| row.angles).collect() })
+}
+
+fn first_task(trial: &Trial, candidates: &[Candidate], starts: &Starts) -> Vec<Shown> {
+    let mut draws = trial.round(candidates[0].ways, 0).swap_remove(0);
+    let each = SHOWN_QUERIES.div_ceil(draws.len());
+    draws.iter_mut().for_each(|draw| draw.query.truncate(each));
+    let show = |(&candidate, answers): (&Candidate, Vec<[f32; 3]>)| {
+        let support = draws.iter().flat_map(|draw| draw.support[..candidate.shots].iter().map(|&image| (draw.person, image)));
+        let query = draws.iter().flat_map(|draw| draw.query.iter().map(|&image| (draw.person, image)));
+        let query = query.zip(answers).filter(|(_, answer)| answer.iter().all(|angle| angle.is_finite()));
+        Shown { candidate, support: support.collect(), query: query.collect() }
+    };
+    candidates.iter().zip(trial.answers(candidates, starts, &draws)).map(show).collect()
+}

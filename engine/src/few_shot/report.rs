@@ -1,0 +1,204 @@
+//! The report's sections on few-shot runs.
+
+use std::collections::BTreeMap;
+
+use super::interval::over_persons;
+use super::{EpisodeRow, FewShotRow, Method, PersonRow};
+use crate::report::{Axis, Chart, Colour, Entry, Estimate, Picture, Plot, Section, Source, Table, distinct, group};
+
+const MAX_PLOTS: usize = 12;
+
+/// The repeats of one sweep cell.
+struct Cell<'a> {
+    /// Empty if there is no other cell.
+    name: String,
+    results: Vec<Measured<'a>>,
+    /// Of the first repeat.
+    episodes: Vec<&'a EpisodeRow>,
+}
+
+/// A method on tasks of one size, with each test person's error averaged over the repeats.
+struct Measured<'a> {
+    rows: Vec<&'a FewShotRow>,
+    errors: BTreeMap<&'a str, f64>,
+}
+
+pub fn sections(sources: &[Source]) -> Vec<Section> {
+    let mut cells: Vec<Cell> = sources.iter().flat_map(|source| cells(source, sources.len() > 1)).collect();
+    match &mut cells[..] {
+        [] => return Vec::new(),
+        [only] => only.name.clear(),
+        _ => {}
+    }
+    vec![errors(&cells), meta_training(&cells), tasks(sources)]
+}
+
+fn cells(source: &Source, is_compared: bool) -> Vec<Cell<'_>> {
+    let (runs, tables) = (&source.results.manifest.runs, &source.results.tables);
+    let cell_of: BTreeMap<&str, &str> = runs.iter().map(|run| (run.name.as_str(), run.cell.as_str())).collect();
+    let cell_of = |run: &str| cell_of.get(run).copied().unwrap_or_default();
+    let tested = tables.few_shot_persons.iter().filter(|row| row.role == "test");
+    let persons = BTreeMap::from_iter(group(tested, |row| (cell_of(&row.run), row.method.clone(), row.ways, row.shots)));
+    let mut cells = Vec::new();
+    for (cell, rows) in group(&tables.few_shot, |row| cell_of(&row.run)) {
+        let episodes = tables.episodes.iter().filter(|episode| episode.run == rows[0].run).collect();
+        let kinds = group(rows, |row| (cell, row.method.clone(), row.ways, row.shots)).into_iter();
+        let results = kinds.filter_map(|(kind, rows)| Some(Measured { rows, errors: means(persons.get(&kind)?) }));
+        let name = if is_compared { format!("{}: {cell}", source.name) } else { cell.to_owned() };
+        cells.push(Cell { name, results: results.collect(), episodes });
+    }
+    cells
+}
+
+fn means<'a>(rows: &[&'a PersonRow]) -> BTreeMap<&'a str, f64> {
+    let mean = |rows: Vec<&PersonRow>| rows.iter().map(|row| row.mae).sum::<f64>() / rows.len() as f64;
+    group(rows.iter().copied(), |row| row.person.as_str()).into_iter().map(|(person, rows)| (person, mean(rows))).collect()
+}
+
+impl Measured<'_> {
+    fn row(&self) -> &FewShotRow {
+        self.rows[0]
+    }
+
+    fn is_plain(&self) -> bool {
+        self.row().method == Method::None.to_string()
+    }
+
+    fn error(&self) -> Estimate {
+        over_persons(&Vec::from_iter(self.errors.values().copied()))
+    }
+}
+
+impl Cell<'_> {
+    /// How much lower the error is than with no adaptation, paired by person.
+    fn gain(&self, measured: &Measured) -> Option<Estimate> {
+        let size = |measured: &Measured| (measured.row().ways, measured.row().shots);
+        let plain = self.results.iter().find(|plain| plain.is_plain() && size(plain) == size(measured))?;
+        let gains = measured.errors.iter().map(|(person, error)| Some(plain.errors.get(person)? - error));
+        Some(over_persons(&gains.collect::<Option<Vec<_>>>()?)).filter(|_| !measured.is_plain())
+    }
+
+    fn title(&self, ways: usize) -> String {
+        let kind = if ways == 1 { "One person".to_owned() } else { format!("{ways} persons together") };
+        if self.name.is_empty() { kind } else { format!("{kind}, {}", self.name) }
+    }
+}
+
+fn errors(cells: &[Cell]) -> Section {
+    let mut section = Section::new("Few-shot errors");
+    if let [cell] = cells {
+        section.headlines(headlines(cell));
+    }
+    section.text(
+        "Every method meets the same tasks of persons that no training or choice has seen. Its setting, and the chosen \
+         method, come from validation persons. Each ± is a 95% interval over the test persons. The gain over no \
+         adaptation is paired by person, so it is the gain's interval that tells whether a method helps.",
+    );
+    let rows = cells.iter().flat_map(|cell| cell.results.iter().map(move |measured| table_row(cell, measured)));
+    section.table(Table::new("few-shot", "Errors on the test persons, in degrees, averaged over any repeats.", rows));
+
+    let results = || cells.iter().flat_map(|cell| &cell.results);
+    let mut plots = Vec::new();
+    for cell in cells {
+        for (ways, results) in group(&cell.results, |measured| measured.row().ways) {
+            let plot = |label| Plot::new(Axis::whole("Shots"), Axis::linear(label)).titled(cell.title(ways));
+            let (mut error, mut gain) = (plot("MAE (°)"), plot("Gain over no adaptation (°)"));
+            for (method, results) in group(results, |measured| measured.row().method.clone()) {
+                let shots = |measured: &Measured| measured.row().shots as f64;
+                let errors = results.iter().map(|one| (shots(one), Estimate { spread: None, ..one.error() }));
+                error.series(colour(&method), &errors.collect::<Vec<_>>());
+                let gains = results.iter().filter_map(|one| Some((shots(one), cell.gain(one)?)));
+                gain.series(colour(&method), &gains.collect::<Vec<_>>());
+            }
+            plots.extend([error, gain]);
+        }
+    }
+    let chart = chart(plots, results().map(|measured| measured.row().method.as_str()));
+    section.figure("error-against-shots", "Error against shots, and the paired gain with its 95% interval.", chart);
+    section
+}
+
+fn headlines(cell: &Cell) -> Vec<(String, String)> {
+    let fewest_ways = || cell.results.iter().filter(|measured| measured.row().ways == cell.results[0].row().ways);
+    let headline = |measured: &Measured| {
+        let FewShotRow { method, ways, shots, .. } = measured.row();
+        let what = if measured.is_plain() { "no adaptation".to_owned() } else { format!("{method}, {ways}-way {shots}-shot") };
+        (format!("{:.2}°", measured.error().mean), what)
+    };
+    let chosen = fewest_ways().filter(|measured| measured.row().chosen && !measured.is_plain());
+    fewest_ways().find(|measured| measured.is_plain()).into_iter().chain(chosen).map(headline).collect()
+}
+
+fn table_row(cell: &Cell, measured: &Measured) -> Vec<(&'static str, Entry)> {
+    let row = measured.row();
+    let mean = |value: fn(&FewShotRow) -> Option<f64>| {
+        Entry::number(Estimate::of(measured.rows.iter().copied().filter_map(value)).map(|estimate| estimate.mean), 2)
+    };
+    let chosen = match measured.rows.iter().filter(|row| row.chosen).count() {
+        0 => String::new(),
+        count if count == measured.rows.len() => "yes".to_owned(),
+        count => format!("{count} of {}", measured.rows.len()),
+    };
+    vec![
+        ("Run", if cell.name.is_empty() { Entry::Missing } else { Entry::text(&cell.name) }),
+        ("Ways", Entry::count(row.ways)),
+        ("Shots", Entry::count(row.shots)),
+        ("Method", Entry::text(&row.method)),
+        ("MAE", Entry::Number(measured.error(), 2)),
+        ("Gain", cell.gain(measured).map_or(Entry::Missing, |gain| Entry::Number(gain, 2))),
+        ("Yaw", mean(|row| Some(row.yaw))),
+        ("Pitch", mean(|row| Some(row.pitch))),
+        ("Roll", mean(|row| row.roll)),
+        ("Val. MAE", mean(|row| Some(row.val_mae))),
+        ("Chosen", Entry::text(chosen)),
+        ("Persons", Entry::count(row.persons)),
+        ("Tasks", Entry::count(row.tasks)),
+    ]
+}
+
+fn meta_training(cells: &[Cell]) -> Section {
+    let mut section = Section::new("Meta-training");
+    let mut plots = Vec::new();
+    for cell in cells {
+        for (ways, episodes) in group(cell.episodes.iter().copied(), |row| row.ways) {
+            let plot = |label| Plot::new(Axis::whole("Episode"), Axis::linear(label)).titled(cell.title(ways));
+            let (mut training, mut test) = (plot("Training loss (°²)"), plot("Test loss (°²)"));
+            for (method, rows) in group(episodes, |row| row.method.clone()) {
+                training.line(colour(&method), rows.iter().map(|row| [row.episode as f64, row.train_loss]));
+                test.line(colour(&method), rows.iter().filter_map(|row| Some([row.episode as f64, row.test_loss?])));
+            }
+            plots.extend([training, test]);
+        }
+    }
+    if !plots.is_empty() {
+        let methods = cells.iter().flat_map(|cell| &cell.episodes).map(|row| row.method.as_str());
+        let caption = "The mean squared error on query images after adaptation: on each episode's training tasks, and \
+                       on fixed tasks of the test persons, which steer nothing.";
+        section.figure("meta-training", caption, chart(plots, methods));
+    }
+    section
+}
+
+fn tasks(sources: &[Source]) -> Section {
+    let mut section = Section::new("A task");
+    let pictures = sources.iter().flat_map(|source| &source.results.tables.pictures);
+    for ((kind, task), rows) in group(pictures, |row| (row.kind.as_str(), row.group.as_str())) {
+        let caption = match kind {
+            "support" => format!("The support images of {task}, with their labels' axes."),
+            "query" => format!("Query images of {task}: the label on the left, the answer after adapting on the right."),
+            _ => continue,
+        };
+        section.pictures(caption, rows.iter().map(|row| Picture { label: row.label.clone(), png: row.png.clone() }).collect());
+    }
+    section
+}
+
+fn chart<'a>(plots: Vec<Plot>, methods: impl Iterator<Item = &'a str>) -> String {
+    let legend = distinct(methods).into_iter().map(|method| (method, colour(method)));
+    Chart::new(plots.into_iter().take(MAX_PLOTS)).legend(legend).svg()
+}
+
+/// A method has the same colour in every figure.
+fn colour(method: &str) -> Colour {
+    Colour::series(Method::ALL.iter().position(|known| known.to_string() == method).unwrap_or(Method::ALL.len()))
+}

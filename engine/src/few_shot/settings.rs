@@ -1,0 +1,244 @@
+//! The `[few_shot]` table.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use anyhow::{Result, ensure};
+use engine_nn::few_shot::{self, Order};
+use engine_nn::head::Choices;
+use engine_nn::network::{Network, Shape};
+use schemars::JsonSchema;
+use serde::de::IntoDeserializer;
+use serde::{Deserialize, Deserializer, Serialize};
+
+const DEFAULT_CONVOLUTIONS: [usize; 3] = [48, 64, 96];
+const MAX_LAYERS: usize = 8;
+const MAX_WIDTH: usize = 4096;
+const MAX_PARAMS: usize = 100_000_000;
+/// The most images in a support set.
+pub const MAX_SUPPORT: usize = 500;
+/// Support images times steps. The work of a task grows with its square.
+const MAX_RANK: usize = 5000;
+
+/// A way to adapt to a support set.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Method {
+    /// No adaptation. Every experiment measures it.
+    None,
+    /// Gradient steps from the ordinarily trained learner.
+    FineTune,
+    /// Gradient steps from a learner that was meta-trained without second derivatives.
+    #[serde(alias = "fomaml")]
+    FirstOrderMaml,
+    /// Gradient steps from a learner that was meta-trained through those steps.
+    Maml,
+    /// A smooth correction of the angles, in closed form.
+    Ridge,
+}
+
+impl Method {
+    pub const ALL: [Self; 5] = [Self::None, Self::FineTune, Self::FirstOrderMaml, Self::Maml, Self::Ridge];
+
+    /// How its learner is meta-trained, if it is.
+    pub fn order(self) -> Option<Order> {
+        match self {
+            Self::FirstOrderMaml => Some(Order::First),
+            Self::Maml => Some(Order::Second),
+            Self::None | Self::FineTune | Self::Ridge => None,
+        }
+    }
+}
+
+impl fmt::Display for Method {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// A person, or a value in a dataset's column.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a name such as \"11\"")]
+pub enum Name {
+    Text(String),
+    Number(u64),
+}
+
+impl Name {
+    /// The number 1 also names `01`.
+    pub fn is(&self, value: &str) -> bool {
+        match self {
+            Self::Text(text) => text.trim() == value,
+            Self::Number(number) => value.parse() == Ok(*number),
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Number(number) => number.fmt(f),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected the name of a method, or a list of them")]
+enum Methods {
+    One(#[schemars(with = "Method")] String),
+    Many(#[schemars(with = "Vec<Method>")] Vec<String>),
+}
+
+/// Reads the names as text first, so that a wrong one gets an error that lists the right ones.
+fn methods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Method>, D::Error> {
+    let names = match Methods::deserialize(deserializer)? {
+        Methods::One(name) => vec![name],
+        Methods::Many(names) => names,
+    };
+    names.into_iter().map(|name| Method::deserialize(name.to_lowercase().into_deserializer())).collect()
+}
+
+/// Adapts to unseen persons from a few labelled images, in place of a search. `[train]` trains the layers beforehand.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(rename = "FewShot")]
+pub struct Settings {
+    /// The groups of `data.train` that are only tested on. Default: the last quarter, by name.
+    pub test_persons: Option<Vec<Name>>,
+    /// The other persons are dealt into this many folds, each of which validates a model trained on the rest.
+    pub folds: usize,
+    /// Persons in a task.
+    pub ways: Choices,
+    /// Support images of each person.
+    pub shots: Choices,
+    /// The most query images of each person in a task.
+    pub queries: usize,
+    /// Tasks that each test person is in. A validation person is in a third as many.
+    pub tasks: usize,
+    /// Takes support images only from samples with these values in these columns, as in `{ series = "1" }`.
+    pub support: BTreeMap<String, Name>,
+    /// Likewise for query images.
+    pub query: BTreeMap<String, Name>,
+    /// The methods to compare. The model keeps the one with the lowest validation error.
+    #[serde(deserialize_with = "methods")]
+    #[schemars(with = "Methods")]
+    pub method: Vec<Method>,
+    /// Channels of the convolutions on the features. Default: 48, 64 and 96 on a map, and none on a vector.
+    pub convolutions: Option<Vec<usize>>,
+    /// Widths of the dense layers that follow, and give the latent features.
+    pub latent: Vec<usize>,
+    /// Widths of the hidden layers of the learner, which is the part that gradient steps adapt.
+    pub learner: Vec<usize>,
+    /// Gradient steps on a support set.
+    pub steps: usize,
+    /// Their size in meta-training, as the share of a lone image's error that one step removes.
+    pub inner_rate: f64,
+    /// Steps of meta-training.
+    pub episodes: usize,
+    /// Tasks in an episode.
+    pub batch_size: usize,
+    /// Adam's learning rate in meta-training.
+    pub learning_rate: f64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            test_persons: None,
+            folds: 3,
+            ways: Choices::One(1),
+            shots: Choices::Many(vec![1, 5, 10]),
+            queries: 100,
+            tasks: 100,
+            support: BTreeMap::new(),
+            query: BTreeMap::new(),
+            method: Method::ALL.to_vec(),
+            convolutions: None,
+            latent: vec![128],
+            learner: vec![64],
+            steps: 5,
+            inner_rate: 0.1,
+            episodes: 100,
+            batch_size: 32,
+            learning_rate: 1e-3,
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<()> {
+        let within = |key: &str, values: &[usize], least: usize, most: usize| {
+            let outside = values.iter().find(|value| !(least..=most).contains(value));
+            outside.map_or(Ok(()), |value| anyhow::bail!("`{key}` has {value}, but must be from {least} to {most}"))
+        };
+        let (ways, shots) = (self.ways(), self.shots());
+        within("ways", &ways, 1, MAX_SUPPORT)?;
+        within("shots", &shots, 1, MAX_SUPPORT)?;
+        within("folds", &[self.folds], 2, 100)?;
+        within("queries", &[self.queries], 1, 100_000)?;
+        within("tasks", &[self.tasks], 1, 100_000)?;
+        within("steps", &[self.steps], 1, 100)?;
+        within("episodes", &[self.episodes], 1, 1_000_000)?;
+        within("batch_size", &[self.batch_size], 1, 1024)?;
+        let convolutions = self.convolutions.as_deref().unwrap_or_default();
+        for (key, widths) in [("convolutions", convolutions), ("latent", &self.latent), ("learner", &self.learner)] {
+            ensure!(widths.len() <= MAX_LAYERS, "`{key}` has more than {MAX_LAYERS} layers");
+            within(key, widths, 1, MAX_WIDTH)?;
+        }
+        let persons = self.test_persons.as_ref().map_or(1, Vec::len);
+        let lists = [("ways", ways.len()), ("shots", shots.len()), ("method", self.method.len())];
+        for (key, length) in lists.into_iter().chain([("latent", self.latent.len()), ("test_persons", persons)]) {
+            ensure!(length > 0, "`{key}` is empty");
+        }
+        for (key, rate) in [("inner_rate", self.inner_rate), ("learning_rate", self.learning_rate)] {
+            ensure!(rate > 0.0 && rate <= 1.0, "`{key}` is {rate}, but must be above 0 and at most 1");
+        }
+        let support = ways[ways.len() - 1] * self.most_shots();
+        ensure!(support <= MAX_SUPPORT, "`shots` times `ways` is {support}, but at most {MAX_SUPPORT}");
+        ensure!(support * self.steps <= MAX_RANK, "`steps` times {support} support images is more than {MAX_RANK}");
+        Ok(())
+    }
+
+    /// Rising.
+    pub fn ways(&self) -> Vec<usize> {
+        ordered(self.ways.values().iter().copied())
+    }
+
+    /// Rising.
+    pub fn shots(&self) -> Vec<usize> {
+        ordered(self.shots.values().iter().copied())
+    }
+
+    pub fn most_shots(&self) -> usize {
+        self.shots.values().iter().copied().max().unwrap_or(0)
+    }
+
+    /// No adaptation first.
+    pub fn methods(&self) -> Vec<Method> {
+        ordered(self.method.iter().copied().chain([Method::None]))
+    }
+
+    /// The learner's dense layers, with the one that puts out the angles.
+    pub fn learner_layers(&self) -> usize {
+        self.learner.len() + 1
+    }
+
+    /// The latent layers and the learner, on features of this shape.
+    pub fn head(&self, features: Shape) -> Result<Network> {
+        let default: &[usize] = if features.positions() > 1 { &DEFAULT_CONVOLUTIONS } else { &[] };
+        let dense = [&self.latent[..], &self.learner].concat();
+        let head = few_shot::network(features, self.convolutions.as_deref().unwrap_or(default), &dense);
+        ensure!(
+            head.params() <= MAX_PARAMS,
+            "the few-shot layers have {} weights on features of {features}, and the limit is {MAX_PARAMS}\n\
+             hint: add `few_shot.convolutions`, each of which after the first halves the map",
+            head.params()
+        );
+        Ok(head)
+    }
+}
+
+fn ordered<T: Ord>(values: impl Iterator<Item = T>) -> Vec<T> {
+    values.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+}
