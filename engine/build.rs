@@ -24,6 +24,12 @@ const STAGES: &[Stage] = &[
         libraries: &["csv", "matfile", "nalgebra", "rand"],
     },
     Stage {
+        name: "DETECTOR",
+        sources: &["nn/src", "src/predict/detector", "src/predict/dataset_boxes.rs"],
+        except: &["nn/src/backbone", "nn/src/head", "nn/src/onnx", "nn/src/train", "nn/src/few_shot"],
+        libraries: &["fearless_simd", "image", "png", "zune"],
+    },
+    Stage {
         name: "FEATURES",
         sources: &["faces/src", "nn/src", "src/backbone.rs", "src/jobs/features.rs"],
         except: &["faces/src/dataset", "faces/src/draw.rs", "nn/src/head", "nn/src/train", "nn/src/few_shot"],

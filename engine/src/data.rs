@@ -11,6 +11,7 @@ use rayon::prelude::*;
 
 use crate::code;
 use crate::key::Key;
+use crate::predict::{Detector, detect_boxes};
 use crate::spec::DatasetFile;
 use crate::store::{Kind, Store};
 
@@ -38,7 +39,12 @@ impl Data {
         let content = Key::of(&(DatasetSpec { root: None, ..file.spec.clone() }, &files));
 
         let read = || source.read().with_context(|| format!("cannot read {}", file.path.display()));
-        let (dataset, cached) = store.remembered(Kind::Results, Key::of(&(code::DATASET, content)), read)?;
+        let (mut dataset, mut cached) = store.remembered(Kind::Results, Key::of(&(code::DATASET, content)), read)?;
+        if dataset.needs_detector() {
+            let detector = Detector::fetch(Some(store.folder()))?;
+            let key = Key::of(&(code::DATASET, code::DETECTOR, content, detector.key()));
+            (dataset, cached) = store.remembered(Kind::Results, key, || detect_boxes(&source, dataset, &detector))?;
+        }
         ensure!(!dataset.samples.is_empty(), "{} has no samples", file.path.display());
         for (reason, count) in dataset.skipped_counts() {
             tracing::warn!("{}: skipped {count}: {reason}", file.name);

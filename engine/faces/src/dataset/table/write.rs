@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::BOX_KIND;
 use crate::{Pose, Region};
@@ -45,7 +45,11 @@ impl<W: Write> TableWriter<W> {
             Region::Undetected(_) => "",
         }));
         cells.extend(extra.iter().map(|cell| as_text(cell.as_ref())));
-        Ok(self.writer.write_record(cells)?)
+        // The plain error of the stream, by which a caller can tell a closed pipe.
+        self.writer.write_record(cells).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error.into(),
+            other => anyhow!("cannot write the table: {other:?}"),
+        })
     }
 
     pub fn flush(&mut self) -> Result<()> {

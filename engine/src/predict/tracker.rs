@@ -1,0 +1,149 @@
+//! Follows faces through the frames of a video.
+
+use std::collections::HashMap;
+
+use anyhow::{Result, ensure};
+use engine_faces::{FaceBox, Pose, RgbImage};
+use rayon::prelude::*;
+
+use super::detector::mean_side;
+use super::{Detection, Detector, Estimator, Face};
+
+/// Boxes of two frames that overlap this much may be one face.
+const SAME_FACE: f32 = 0.2;
+/// A face that is back within this many frames keeps its number.
+const PATIENCE: u32 = 15;
+/// O-Net needs less to keep a face that it saw in the frame before than to accept a new one.
+const KEEP_THRESHOLD: f32 = 0.5;
+
+/// Gives the faces of one video their track numbers and, if asked, smooths their poses.
+pub struct Tracker<'a> {
+    detector: &'a Detector,
+    estimator: &'a Estimator,
+    smoothing: f32,
+    tracks: Tracks,
+    /// The smoothed poses in the frame before, by track.
+    previous: HashMap<u32, Pose>,
+}
+
+impl<'a> Tracker<'a> {
+    /// `smoothing` is the weight of a face's pose in the frame before: 0 for none, and below 1.
+    pub fn new(detector: &'a Detector, estimator: &'a Estimator, smoothing: f32) -> Result<Self> {
+        ensure!((0.0..1.0).contains(&smoothing), "the smoothing is {smoothing}, but must be at least 0 and below 1");
+        Ok(Self { detector, estimator, smoothing, tracks: Tracks::default(), previous: HashMap::new() })
+    }
+
+    /// The faces in each of the video's next frames. Several frames at once are faster, and give the same faces.
+    ///
+    /// Each frame is searched for faces from 40 pixels, or from a twenty-fifth of its mean side if that is more.
+    pub fn follow(&mut self, frames: &[RgbImage]) -> Result<Vec<Vec<Face>>> {
+        let Self { detector, estimator, .. } = *self;
+        let search = |frame| detector.detect_from(frame, 40.max(mean_side(frame) as u32 / 25));
+        let mut found = frames.par_iter().map(search).collect::<Result<Vec<_>>>()?;
+
+        let mut numbers = Vec::new();
+        for (frame, detections) in frames.iter().zip(&mut found) {
+            let lost = self.tracks.lost(detections);
+            if !lost.is_empty() {
+                let mut kept = detector.confirm(frame, &lost, KEEP_THRESHOLD)?;
+                kept.retain(|face| !is_among(&face.bounds, detections));
+                detections.extend(kept);
+            }
+            numbers.push(self.tracks.assign(&Vec::from_iter(detections.iter().map(|face| face.bounds))));
+        }
+
+        let estimate = |(frame, detections): (_, &Vec<_>)| estimator.faces_at(frame, detections);
+        let mut faces = frames.par_iter().zip(&found).map(estimate).collect::<Result<Vec<_>>>()?;
+        for (faces, numbers) in faces.iter_mut().zip(numbers) {
+            let previous = std::mem::take(&mut self.previous);
+            for (face, number) in faces.iter_mut().zip(numbers) {
+                if let Some(&before) = previous.get(&number).filter(|_| self.smoothing > 0.0) {
+                    face.pose = face.pose.towards(before, self.smoothing);
+                }
+                face.track = Some(number);
+                self.previous.insert(number, face.pose);
+            }
+            faces.sort_by_key(|face| face.track);
+        }
+        Ok(faces)
+    }
+}
+
+fn is_among(bounds: &FaceBox, detections: &[Detection]) -> bool {
+    detections.iter().any(|face| face.bounds.iou(bounds) >= SAME_FACE)
+}
+
+struct Track {
+    number: u32,
+    bounds: FaceBox,
+    frames_unseen: u32,
+}
+
+#[derive(Default)]
+struct Tracks {
+    open: Vec<Track>,
+    last_number: u32,
+}
+
+impl Tracks {
+    /// Where the frame before had faces that this one's `detections` lack.
+    fn lost(&self, detections: &[Detection]) -> Vec<FaceBox> {
+        let just_seen = self.open.iter().filter(|track| track.frames_unseen == 0).map(|track| track.bounds);
+        just_seen.filter(|bounds| !is_among(bounds, detections)).collect()
+    }
+
+    /// Moves on by one frame, and gives the track number of each of its faces. The best overlaps are paired first.
+    fn assign(&mut self, faces: &[FaceBox]) -> Vec<u32> {
+        let mut pairs = Vec::new();
+        for (index, track) in self.open.iter_mut().enumerate() {
+            track.frames_unseen += 1;
+            pairs.extend(faces.iter().enumerate().map(|(face, bounds)| (bounds.iou(&track.bounds), index, face)));
+        }
+        pairs.retain(|&(overlap, ..)| overlap >= SAME_FACE);
+        pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
+
+        let mut numbers = vec![None; faces.len()];
+        for (_, track, face) in pairs {
+            let track = &mut self.open[track];
+            if track.frames_unseen > 0 && numbers[face].is_none() {
+                (track.bounds, track.frames_unseen, numbers[face]) = (faces[face], 0, Some(track.number));
+            }
+        }
+        self.open.retain(|track| track.frames_unseen <= PATIENCE);
+        numbers.into_iter().zip(faces).map(|(number, &bounds)| number.unwrap_or_else(|| self.start(bounds))).collect()
+    }
+
+    fn start(&mut self, bounds: FaceBox) -> u32 {
+        self.last_number += 1;
+        self.open.push(Track { number: self.last_number, bounds, frames_unseen: 0 });
+        self.last_number
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn at(x: f32) -> FaceBox {
+        FaceBox::around([x, 100.0], 60.0, 80.0)
+    }
+
+    #[test]
+    fn numbers_follow_the_faces_and_not_their_order() {
+        let mut tracks = Tracks::default();
+        assert_eq!(tracks.assign(&[at(100.0), at(140.0)]), [1, 2]);
+        assert_eq!(tracks.assign(&[at(400.0), at(135.0), at(108.0)]), [3, 2, 1]);
+    }
+
+    #[test]
+    fn a_face_keeps_its_number_over_a_short_gap_only() {
+        for (gap, number) in [(PATIENCE, 1), (PATIENCE + 1, 2)] {
+            let mut tracks = Tracks::default();
+            tracks.assign(&[at(100.0)]);
+            for _ in 0..gap {
+                tracks.assign(&[]);
+            }
+            assert_eq!(tracks.assign(&[at(105.0)]), [number]);
+        }
+    }
+}
