@@ -20,7 +20,9 @@ const LEASE_LIFE: Duration = Duration::from_secs(120);
 /// Allows for coarse file times, and for a file server's clock.
 const CLOCK_SLACK: Duration = Duration::from_secs(10);
 /// A half-written file this old belongs to a run that was killed.
-const SCRATCH_LIFE: Duration = Duration::from_secs(3600);
+const SCRATCH_FILE_LIFE: Duration = Duration::from_secs(3600);
+/// Slurm jobs may wait for days, and a reproduction may take as long.
+const SCRATCH_FOLDER_LIFE: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Debug)]
 pub struct Entry {
@@ -145,8 +147,10 @@ impl Store {
     }
 
     fn clear_scratch(&self) {
-        for (path, _) in self.scratch_files().filter(|(_, age)| *age > SCRATCH_LIFE) {
-            let _ = fs::remove_file(path);
+        for (path, age) in self.scratch_files() {
+            if age > if path.is_dir() { SCRATCH_FOLDER_LIFE } else { SCRATCH_FILE_LIFE } {
+                let _ = files::remove(&path);
+            }
         }
     }
 }

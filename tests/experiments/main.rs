@@ -1,0 +1,12 @@
+//! Experiments, through the binary.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod caching;
+mod commands;
+mod faults;
+mod files;
+mod runs;
+mod slurm;
+mod sweeps;
