@@ -42,6 +42,12 @@ const STAGES: &[Stage] = &[
         libraries: &["candle", "fearless_simd", "gemm", "half", "rand"],
     },
     Stage {
+        name: "FEW_SHOT",
+        sources: &["nn/src/few_shot", "src/few_shot"],
+        except: &["src/few_shot/report.rs", "src/few_shot/calibration.rs"],
+        libraries: &["nalgebra", "rand"],
+    },
+    Stage {
         name: "SEARCH",
         sources: &["search/src", "src/fitness", "src/stages"],
         except: &[],

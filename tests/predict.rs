@@ -69,6 +69,8 @@ impl Project {
             layer: "dense".into(),
             genome: "linear".into(),
             trained_on: vec![TrainingData { dataset: "heads".into(), images: 1, rendered: true, has_roll: true }],
+            calibration: None,
+            adapted_to: Vec::new(),
         };
         let folder = TempDir::new().unwrap();
         let model = Model { backbone: dense(Shape::new(32, 32, 3), 8), head: dense(Shape::new(1, 1, 8), 3), info };

@@ -16,6 +16,7 @@ use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::few_shot::Calibration;
 use crate::{files, units};
 
 const FORMAT: u32 = 1;
@@ -44,6 +45,12 @@ pub struct Info {
     pub layer: String,
     pub genome: String,
     pub trained_on: Vec<TrainingData>,
+    /// How `engine adapt` calibrates it, if a few-shot run chose that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
+    /// What `engine adapt` has calibrated it to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adapted_to: Vec<TrainingData>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

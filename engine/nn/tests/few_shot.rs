@@ -4,7 +4,7 @@ use std::f32::consts::PI;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use engine_nn::few_shot::{self, Batch, Cut, Descent, Layer, Learner, Maml, Matrix, Order, Task};
+use engine_nn::few_shot::{self, Batch, Correction, Cut, Descent, Layer, Learner, Maml, Matrix, Order, Task};
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::Shape;
 use engine_nn::simd::Isa;
@@ -57,7 +57,8 @@ fn plain_pass(weights: &[f64], batch: &Batch) -> (f64, Vec<f64>) {
     let labelled = batch.targets.iter().flatten().filter(|target| !target.is_nan()).count() as f64;
     let (mut loss, mut gradient) = (0.0, vec![0.0; weights.len()]);
     for (input, targets) in batch.inputs.iter().zip(batch.targets.iter()) {
-        let (mut values, mut start, mut layers) = (input.iter().map(|&x| f64::from(x)).collect::<Vec<_>>(), 0, Vec::new());
+        let (mut values, mut start, mut layers) =
+            (input.iter().map(|&x| f64::from(x)).collect::<Vec<_>>(), 0, Vec::new());
         for &width in &WIDTHS[1..] {
             let floor = if start == 0 { f64::MIN } else { 0.0 };
             let inputs: Vec<_> = values.iter().map(|value| value.max(floor)).chain([1.0]).collect();
@@ -128,8 +129,12 @@ fn both_orders_match_pytorch() {
     let (tasks, learner) = (tasks(6), Learner::random(isa(), &WIDTHS, 0));
     let rows = |matrix: &Matrix| json!(matrix.iter().collect::<Vec<_>>());
     let weights: Vec<_> = learner.layers().iter().flat_map(|layer| [rows(&layer.weight), rows(&layer.bias)]).collect();
-    let parts: [fn(&Task) -> &Matrix; 4] =
-        [|task| &task.support.inputs, |task| &task.support.targets, |task| &task.query.inputs, |task| &task.query.targets];
+    let parts: [fn(&Task) -> &Matrix; 4] = [
+        |task| &task.support.inputs,
+        |task| &task.support.targets,
+        |task| &task.query.inputs,
+        |task| &task.query.targets,
+    ];
     let data = parts.map(|part| tasks.iter().map(|task| rows(part(task))).collect::<Vec<_>>());
     for order in [Order::First, Order::Second] {
         let Descent { steps, rate } = DESCENT;
@@ -194,7 +199,8 @@ fn maml_learns_the_sinusoid_task() {
 fn a_rate_over_the_sensitivity_is_the_share_of_a_lone_error_that_a_step_removes() {
     let (learner, mut rng) = (Learner::random(isa(), &WIDTHS[..2], 0), random::stream(0, "lone"));
     let lone = Batch { inputs: matrix(&mut rng, 1, WIDTHS[0]), targets: matrix(&mut rng, 1, WIDTHS[1]) };
-    let loss = |share: f32| learner.adapt(&lone, Descent { steps: 1, rate: share / learner.sensitivity(&lone) }).loss(&lone);
+    let loss =
+        |share: f32| learner.adapt(&lone, Descent { steps: 1, rate: share / learner.sensitivity(&lone) }).loss(&lone);
     assert!((loss(0.25) / loss(0.0) - 0.75 * 0.75).abs() < 1e-4);
 }
 
@@ -215,11 +221,36 @@ fn a_head_with_its_adapted_learner_computes_what_the_learner_does() {
     let shape = Shape::new(4, 4, 8);
     let head = train::initial_model(&few_shot::network(shape, &[6, 10], &[20, 12]), 0);
     assert!(Cut::new(&head, 4).is_err());
-    let (cut, maps) = (Cut::new(&head, 2).unwrap(), matrix(&mut random::stream(0, "maps"), 6, shape.elements()).to_vec());
+    let (cut, maps) =
+        (Cut::new(&head, 2).unwrap(), matrix(&mut random::stream(0, "maps"), 6, shape.elements()).to_vec());
     let latents = run(&cut.encoder(), &maps);
     let batch = cut.batch(latents.chunks(20).map(|latent| (latent, [3.0, -2.0, f32::NAN])));
     let learner = cut.learner(isa()).unwrap();
     assert_close(&run(&head, &maps), &cut.angles(&learner.predict(&batch.inputs)), 1e-4);
     let adapted = learner.adapt(&batch, DESCENT);
     assert_close(&run(&cut.joined(&adapted.merged()), &maps), &cut.angles(&adapted.predict(&batch.inputs)), 1e-4);
+}
+
+#[test]
+fn ridge_learns_an_offset_and_a_stretch_and_leaves_an_unlabelled_angle() {
+    let mut rng = random::stream(0, "poses");
+    let answered: Vec<[f32; 3]> = (0..60).map(|_| std::array::from_fn(|_| rng.random_range(-50.0..50.0))).collect();
+    let truth = |[yaw, pitch, roll]: [f32; 3]| [yaw + 8.0, 1.2 * pitch, roll];
+    let labels: Vec<_> = answered.iter().map(|&pose| [truth(pose)[0], truth(pose)[1], f32::NAN]).collect();
+    let correction = Correction::fit(&answered, &labels, 0.01);
+    let unseen = [[0.0, 0.0, 5.0], [30.0, -35.0, -20.0], [-20.0, 25.0, 0.0]];
+    assert_close(unseen.map(|pose| correction.apply(pose)).as_flattened(), &unseen.map(truth), 0.3);
+}
+
+#[test]
+fn a_head_with_corrections_computes_what_they_do() {
+    let mut head = train::initial_model(&few_shot::network(Shape::new(1, 1, 8), &[], &[16]), 0);
+    let inputs: Vec<_> = matrix(&mut random::stream(0, "maps"), 12, 8).to_vec().iter().map(|x| 100.0 * x).collect();
+    for shift in [6.0, -4.0] {
+        let answered = run(&head, &inputs).as_chunks::<3>().0.to_vec();
+        let truths: Vec<_> = answered[..5].iter().map(|pose| pose.map(|angle| 0.8 * angle + shift)).collect();
+        let correction = Correction::fit(&answered[..5], &truths, 0.5);
+        head = correction.appended_to(&head).unwrap();
+        assert_close(&run(&head, &inputs), &Vec::from_iter(answered.iter().map(|&pose| correction.apply(pose))), 5e-3);
+    }
 }

@@ -1,10 +1,132 @@
-use anyhow::{Result, bail};
+//! `engine adapt`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use engine_faces::{Sample, subset};
+use engine_nn::infer::Runner;
+use rayon::prelude::*;
+use serde_json::json;
 
 use super::Global;
+use super::output::{self, degrees};
+use crate::data::Data;
+use crate::few_shot::{self, Calibrated, Calibration, MAX_SUPPORT, Name};
+use crate::model::{Model, TrainingData};
+use crate::spec::load_dataset;
+use crate::units;
+
+/// With fewer images, an error measured on them is too noisy to warn about.
+const IMAGES_TO_JUDGE_BY: usize = 5;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+Examples:
+  engine adapt results/ga/best.safetensors driver.csv --out driver.safetensors
+  engine adapt model.safetensors datasets/pointing04.toml --person 11 --shots 10 --out person-11.safetensors")]
+pub struct Args {
+    /// A model file, from a search or a few-shot run
+    model: PathBuf,
+    /// A dataset file, or a CSV table, with labelled images of the person
+    dataset: PathBuf,
+    /// Where to write the calibrated model
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Take only this group of the dataset
+    #[arg(long, value_name = "NAME")]
+    person: Option<String>,
+    /// Take a seeded sample of this many images
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_SUPPORT as i64))]
+    shots: Option<u16>,
+    /// Use the ridge adapter with this penalty; a higher one changes less [default: what the model's run chose]
+    #[arg(long, value_name = "X")]
+    penalty: Option<f64>,
+    /// Override a key of the dataset file; repeatable
+    #[arg(long = "set", value_name = "KEY=VALUE")]
+    sets: Vec<String>,
+}
 
-pub fn run(_args: Args, _global: &Global) -> Result<()> {
-    bail!("`engine adapt` is not available in this build")
+pub fn run(args: Args, global: &Global) -> Result<()> {
+    let is_sound = |penalty| (0.01..=1e6).contains(&penalty);
+    ensure!(args.penalty.is_none_or(is_sound), "--penalty must be from 0.01 to 1000000");
+    let mut model = Model::load(&args.model)?;
+    let place = args.out.canonicalize().ok();
+    for input in [&args.model, &args.dataset].into_iter().filter(|_| place.is_some()) {
+        ensure!(input.canonicalize().ok() != place, "--out would replace {}\nhint: name a new file", input.display());
+    }
+    let data = Data::load(load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?, &global.store()?)?;
+    let samples = support(&data, &args).with_context(|| format!("cannot adapt to {}", args.dataset.display()))?;
+
+    let (device, input) = (global.device()?, model.info.input);
+    let mut crops = vec![0.0; samples.len() * input.values()];
+    samples.par_iter().zip(crops.par_chunks_mut(input.values())).try_for_each(|(sample, crop)| {
+        input
+            .crop(&data.source.load(sample)?, &sample.region, crop)
+            .with_context(|| format!("cannot crop {}", sample.name))
+    })?;
+    let features = Runner::new(&model.backbone, &device, model.info.precision)?.run(&crops)?.remove(0);
+    let truths: Vec<_> = samples.iter().map(|sample| sample.pose.to_array()).collect();
+
+    // A run's settings are for the weights that it trained, so the calibrated model does not inherit them.
+    let own = model.info.calibration.take().filter(|_| args.penalty.is_none());
+    let calibration = own.unwrap_or_else(|| Calibration::ridge(args.penalty));
+    let Calibrated { head, mae_before, mae_held_out } =
+        few_shot::calibrate(&model.head, &calibration, &features, &truths, &device)?;
+    model.head = head;
+    model.info.adapted_to.push(TrainingData {
+        dataset: data.name().to_owned(),
+        images: samples.len(),
+        rendered: data.is_rendered(),
+        has_roll: samples.iter().any(|sample| sample.pose.roll.is_some()),
+    });
+    model.save(&args.out)?;
+
+    if samples.len() >= IMAGES_TO_JUDGE_BY && mae_held_out.is_some_and(|after| after > mae_before) {
+        tracing::warn!("on images that it has not seen, this calibration does not lower the error");
+    }
+    if global.json {
+        return output::json(&json!({
+            "model": args.out.to_string_lossy(),
+            "method": calibration.method,
+            "n": samples.len(),
+            "mae_before": mae_before,
+            "mae_held_out": mae_held_out,
+        }));
+    }
+    let (images, method) = (units::count(samples.len(), "image"), calibration.method);
+    output::line(format!("Wrote {}, adapted to {images} by {method}", args.out.display()))?;
+    let after = mae_held_out.map(|error| format!(", and {}° when each is held out of the adaptation", degrees(error)));
+    output::line(format!("Their MAE was {}°{}", degrees(mae_before), after.unwrap_or_default()))
+}
+
+fn support(data: &Data, args: &Args) -> Result<Vec<Sample>> {
+    let all = &data.dataset.samples;
+    let mut samples = match &args.person {
+        Some(wanted) => {
+            let groups = few_shot::groups(data)?;
+            let names: Vec<_> = groups.iter().map(|(name, _)| *name).collect();
+            let exact = few_shot::find(&Name::Text(wanted.clone()), &names);
+            let name = exact.or_else(|error| few_shot::find(&Name::Number(wanted.parse().or(Err(error))?), &names))?;
+            all.iter().filter(|sample| sample.group.as_deref() == Some(name)).cloned().collect()
+        }
+        None => {
+            if let Ok(groups) = few_shot::groups(data)
+                && groups.len() > 1
+            {
+                let names = few_shot::listed(&groups.iter().map(|(name, _)| *name).collect::<Vec<_>>());
+                tracing::warn!("the images are of several groups ({names}); --person takes one of them");
+            }
+            all.clone()
+        }
+    };
+    if let Some(shots) = args.shots.map(usize::from) {
+        ensure!(shots <= samples.len(), "--shots is {shots}, but there are only {}", samples.len());
+        samples = subset(&samples, shots, 0).into_iter().map(|place| samples[place].clone()).collect();
+    }
+    ensure!(
+        samples.len() <= MAX_SUPPORT,
+        "it has {} images, and the limit is {MAX_SUPPORT}\nhint: take a sample with --shots, or one --person",
+        samples.len()
+    );
+    Ok(samples)
 }

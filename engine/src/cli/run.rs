@@ -8,12 +8,14 @@ use serde_json::json;
 use super::Global;
 use super::output::{self, degrees};
 use super::session::{Options, Session};
+use crate::few_shot::FewShotRow;
 use crate::results::{Manifest, Results, SummaryRow, Tables};
 use crate::run::Finished;
 use crate::units;
 
 /// The closing summary of a larger sweep shows only its best runs.
 const MAX_RUNS_SHOWN: usize = 30;
+const MAX_FEW_SHOT_RUNS_SHOWN: usize = 3;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -56,6 +58,7 @@ fn print_json(finished: &Finished, folder: &Path) -> Result<()> {
         "best_run": finished.best_run,
         "summary": tables.summary,
         "tests": tables.tests,
+        "few_shot": tables.few_shot,
         "failures": failures.collect::<Vec<_>>(),
         "previous": finished.previous.as_ref().map(|path| path.to_string_lossy()),
     }))
@@ -63,13 +66,20 @@ fn print_json(finished: &Finished, folder: &Path) -> Result<()> {
 
 fn print_summary(finished: &Finished, folder: &Path) -> Result<()> {
     let Results { manifest, tables } = &finished.results;
+    let is_shown =
+        |run: &String| manifest.runs.len() <= MAX_FEW_SHOT_RUNS_SHOWN || Some(run) == finished.best_run.as_ref();
     if tables.summary.len() > 1 {
         print_runs(&tables.summary)?;
     }
     if let Some(best) = tables.summary.iter().find(|row| Some(&row.run) == finished.best_run.as_ref()) {
         print_winner(best, tables)?;
     }
-    let trainings = tables.timings.iter().filter(|row| ["trial", "rerank", "final"].contains(&row.stage.as_str()));
+    let adapted: Vec<_> = tables.few_shot.iter().filter(|row| is_shown(&row.run)).collect();
+    if !adapted.is_empty() {
+        print_few_shot(&adapted)?;
+    }
+    let trainings =
+        tables.timings.iter().filter(|row| ["trial", "rerank", "final", "latent"].contains(&row.stage.as_str()));
     let (cached, trained): (Vec<_>, Vec<_>) = trainings.partition(|row| row.cached);
     field(
         "Took",
@@ -97,6 +107,18 @@ fn print_runs(summary: &[SummaryRow]) -> Result<()> {
     let header = ["run", "winner", "fitness", "MFLOPs", "validation MAE", "test MAE"];
     output::table(header, shown.into_iter().take(MAX_RUNS_SHOWN).map(cells))?;
     output::line("")
+}
+
+fn print_few_shot(rows: &[&FewShotRow]) -> Result<()> {
+    let with_interval = |mean: f64, ci95: Option<f64>| format!("{mean:.2} ± {}", degrees(ci95));
+    let cells = |row: &&FewShotRow| {
+        let method = format!("{}{}", row.method, if row.chosen { " (chosen)" } else { "" });
+        let (error, gain) = (with_interval(row.mae, row.ci95), with_interval(row.gain, row.gain_ci95));
+        [row.run.clone(), row.ways.to_string(), row.shots.to_string(), method, degrees(row.val_mae), error, gain]
+    };
+    let header = ["run", "ways", "shots", "method", "validation MAE", "test MAE", "gain over none"];
+    output::table(header, rows.iter().map(cells))?;
+    output::line("Each ± is a 95% interval over the test persons; the gain's is paired.\n")
 }
 
 fn print_winner(best: &SummaryRow, tables: &Tables) -> Result<()> {

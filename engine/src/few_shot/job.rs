@@ -11,7 +11,7 @@ use engine_nn::simd::Isa;
 use half::slice::HalfFloatSliceExt;
 use serde::{Deserialize, Serialize};
 
-use super::tasks::Pools;
+use super::tasks::{Draw, Pools};
 use super::trial::{Candidate, Embedded, Episode, Errors, Starts, Trial};
 use super::{Method, Settings};
 use crate::executor::Lane;
@@ -60,13 +60,20 @@ pub struct Outcome {
     pub examples: Vec<Shown>,
 }
 
-/// A task for the report. An image is a person's place among the judged, and a place among that person's images.
+/// A task for the report. Images are numbered through all the judged persons.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Shown {
     pub candidate: Candidate,
-    pub support: Vec<(usize, usize)>,
+    pub support: Vec<usize>,
     /// Each with the candidate's answer.
-    pub query: Vec<((usize, usize), [f32; 3])>,
+    pub query: Vec<(usize, [f32; 3])>,
+}
+
+impl Shown {
+    pub fn title(&self) -> String {
+        let Candidate { method, ways, shots, .. } = self.candidate;
+        format!("a {ways}-way {shots}-shot task ({method})")
+    }
 }
 
 impl From<AdaptationJob> for Job {
@@ -113,15 +120,20 @@ impl AdaptationJob {
         let cut = Cut::new(&workshop.head(self.head)?, self.settings.learner_layers())?;
         let encoder = Runner::new(&cut.encoder(), &lane.device, Precision::F32)?;
         let outcome = lane.compute(|| {
-            let [training, judged] = [&self.training, &self.judged]
-                .map(|members| members.iter().map(|member| embed(member, &encoder, workshop)).collect::<Result<Vec<_>>>());
+            let [training, judged] = [&self.training, &self.judged].map(|members| {
+                members.iter().map(|member| embed(member, &encoder, workshop)).collect::<Result<Vec<_>>>()
+            });
             let (training, judged) = (training?, judged?);
             let learner = cut.learner(learner_isa(&lane.device))?;
             let total: f32 = training.iter().map(|person| learner.sensitivity(&person.batch(&cut))).sum();
             let sensitivity = total / training.len() as f32;
             ensure!(sensitivity.is_normal(), "the latent features are not finite\nhint: lower `train.learning_rate`");
             let (settings, task_seed) = (&self.settings, self.task_seed);
-            self.measure(&Trial { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed }, &training, workshop)
+            self.measure(
+                &Trial { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed },
+                &training,
+                workshop,
+            )
         })?;
         workshop.store.put(Kind::Results, self.key(), &outcome)
     }
@@ -130,7 +142,9 @@ impl AdaptationJob {
         let mut outcome = Outcome { sensitivity: trial.sensitivity, ..Outcome::default() };
         for candidates in self.candidates.chunk_by(|a, b| a.ways == b.ways) {
             let (ways, mut starts) = (candidates[0].ways, Starts::new());
-            for (method, order) in self.settings.methods().into_iter().filter_map(|method| Some((method, method.order()?))) {
+            for (method, order) in
+                self.settings.methods().into_iter().filter_map(|method| Some((method, method.order()?)))
+            {
                 let (learner, curve) = trial.meta_train(training, order, ways, self.train_seed, self.is_test)?;
                 if self.is_test && ways == self.candidates[0].ways {
                     let head = model::encode_head(&trial.cut.joined(&learner))?;
@@ -172,9 +186,13 @@ fn first_task(trial: &Trial, candidates: &[Candidate], starts: &Starts) -> Vec<S
     let mut draws = trial.round(candidates[0].ways, 0).swap_remove(0);
     let each = SHOWN_QUERIES.div_ceil(draws.len());
     draws.iter_mut().for_each(|draw| draw.query.truncate(each));
+    let number = |draw: &Draw, image: usize| {
+        image + trial.judged[..draw.person].iter().map(|person| person.angles.len()).sum::<usize>()
+    };
     let show = |(&candidate, answers): (&Candidate, Vec<[f32; 3]>)| {
-        let support = draws.iter().flat_map(|draw| draw.support[..candidate.shots].iter().map(|&image| (draw.person, image)));
-        let query = draws.iter().flat_map(|draw| draw.query.iter().map(|&image| (draw.person, image)));
+        let support =
+            draws.iter().flat_map(|draw| draw.support[..candidate.shots].iter().map(|&image| number(draw, image)));
+        let query = draws.iter().flat_map(|draw| draw.query.iter().map(|&image| number(draw, image)));
         let query = query.zip(answers).filter(|(_, answer)| answer.iter().all(|angle| angle.is_finite()));
         Shown { candidate, support: support.collect(), query: query.collect() }
     };

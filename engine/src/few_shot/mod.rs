@@ -1,1 +1,23 @@
-//! Few-shot experiments: adapting a model to a new person.
+//! Few-shot head pose: adapting to a new person from a handful of labelled images.
+//!
+//! A head is trained on some persons, and each [`Method`] then adapts it to tasks of others. Validation persons, taken
+//! in folds from the training persons, choose each method's setting and the method. Test persons are only measured.
+
+mod calibration;
+mod interval;
+mod job;
+mod persons;
+pub mod report;
+mod rows;
+mod settings;
+mod stages;
+mod tasks;
+mod trial;
+
+pub use calibration::{Adapter, Calibrated, Calibration, calibrate};
+pub use job::{AdaptationJob, Member, Shown};
+pub use persons::{Person, Persons, find, groups, joined, listed};
+pub use rows::{EpisodeRow, FewShotRow, PersonRow};
+pub use settings::{MAX_SUPPORT, Method, Name, Settings};
+pub use stages::{Choice, Stage, Tested};
+pub use trial::candidates;

@@ -70,7 +70,8 @@ pub fn joined(persons: &[Person]) -> Arc<Part> {
 pub fn groups(data: &Data) -> Result<Vec<(&str, Vec<usize>)>> {
     let (mut groups, mut seen) = (BTreeMap::<_, Vec<usize>>::new(), HashSet::new());
     for (index, sample) in data.dataset.samples.iter().enumerate() {
-        let name = sample.group.as_deref().context("it does not say whose faces it shows\nhint: add a `group` column")?;
+        let name =
+            sample.group.as_deref().context("it does not say whose faces it shows\nhint: add a `group` column")?;
         if seen.insert((name, data.images[index])) {
             // The length comes first, so that person 9 is before person 10.
             groups.entry((name.len(), name)).or_default().push(index);
@@ -98,6 +99,7 @@ fn pool(part: &Part, wanted: &BTreeMap<String, Name>) -> Result<Vec<usize>> {
         let is_known = part.data.dataset.samples.iter().any(|sample| sample.column(column).is_some());
         ensure!(is_known, "it has no column `{column}` to choose support or query images by");
     }
-    let fits = |sample: &Sample| wanted.iter().all(|(column, name)| sample.column(column).is_some_and(|own| name.is(own)));
+    let fits =
+        |sample: &Sample| wanted.iter().all(|(column, name)| sample.column(column).is_some_and(|own| name.is(own)));
     Ok(part.samples().enumerate().filter(|(_, sample)| fits(sample)).map(|(place, _)| place).collect())
 }

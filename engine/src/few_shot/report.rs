@@ -38,7 +38,8 @@ fn cells(source: &Source, is_compared: bool) -> Vec<Cell<'_>> {
     let cell_of: BTreeMap<&str, &str> = runs.iter().map(|run| (run.name.as_str(), run.cell.as_str())).collect();
     let cell_of = |run: &str| cell_of.get(run).copied().unwrap_or_default();
     let tested = tables.few_shot_persons.iter().filter(|row| row.role == "test");
-    let persons = BTreeMap::from_iter(group(tested, |row| (cell_of(&row.run), row.method.clone(), row.ways, row.shots)));
+    let persons =
+        BTreeMap::from_iter(group(tested, |row| (cell_of(&row.run), row.method.clone(), row.ways, row.shots)));
     let mut cells = Vec::new();
     for (cell, rows) in group(&tables.few_shot, |row| cell_of(&row.run)) {
         let episodes = tables.episodes.iter().filter(|episode| episode.run == rows[0].run).collect();
@@ -52,7 +53,10 @@ fn cells(source: &Source, is_compared: bool) -> Vec<Cell<'_>> {
 
 fn means<'a>(rows: &[&'a PersonRow]) -> BTreeMap<&'a str, f64> {
     let mean = |rows: Vec<&PersonRow>| rows.iter().map(|row| row.mae).sum::<f64>() / rows.len() as f64;
-    group(rows.iter().copied(), |row| row.person.as_str()).into_iter().map(|(person, rows)| (person, mean(rows))).collect()
+    group(rows.iter().copied(), |row| row.person.as_str())
+        .into_iter()
+        .map(|(person, rows)| (person, mean(rows)))
+        .collect()
 }
 
 impl Measured<'_> {
@@ -122,7 +126,8 @@ fn headlines(cell: &Cell) -> Vec<(String, String)> {
     let fewest_ways = || cell.results.iter().filter(|measured| measured.row().ways == cell.results[0].row().ways);
     let headline = |measured: &Measured| {
         let FewShotRow { method, ways, shots, .. } = measured.row();
-        let what = if measured.is_plain() { "no adaptation".to_owned() } else { format!("{method}, {ways}-way {shots}-shot") };
+        let what =
+            if measured.is_plain() { "no adaptation".to_owned() } else { format!("{method}, {ways}-way {shots}-shot") };
         (format!("{:.2}°", measured.error().mean), what)
     };
     let chosen = fewest_ways().filter(|measured| measured.row().chosen && !measured.is_plain());
@@ -185,10 +190,15 @@ fn tasks(sources: &[Source]) -> Section {
     for ((kind, task), rows) in group(pictures, |row| (row.kind.as_str(), row.group.as_str())) {
         let caption = match kind {
             "support" => format!("The support images of {task}, with their labels' axes."),
-            "query" => format!("Query images of {task}: the label on the left, the answer after adapting on the right."),
+            "query" => {
+                format!("Query images of {task}: the label on the left, the answer after adapting on the right.")
+            }
             _ => continue,
         };
-        section.pictures(caption, rows.iter().map(|row| Picture { label: row.label.clone(), png: row.png.clone() }).collect());
+        section.pictures(
+            caption,
+            rows.iter().map(|row| Picture { label: row.label.clone(), png: row.png.clone() }).collect(),
+        );
     }
     section
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::{Result, ensure};
-use engine_nn::few_shot::{self, Order};
+use engine_nn::few_shot::Order;
 use engine_nn::head::Choices;
-use engine_nn::network::{Network, Shape};
+use engine_nn::network::Shape;
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::jobs::Design;
 
 const DEFAULT_CONVOLUTIONS: [usize; 3] = [48, 64, 96];
 const MAX_LAYERS: usize = 8;
@@ -21,7 +23,7 @@ pub const MAX_SUPPORT: usize = 500;
 const MAX_RANK: usize = 5000;
 
 /// A way to adapt to a support set.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Method {
     /// No adaptation. Every experiment measures it.
@@ -225,17 +227,17 @@ impl Settings {
     }
 
     /// The latent layers and the learner, on features of this shape.
-    pub fn head(&self, features: Shape) -> Result<Network> {
+    pub fn design(&self, features: Shape) -> Result<Design> {
         let default: &[usize] = if features.positions() > 1 { &DEFAULT_CONVOLUTIONS } else { &[] };
-        let dense = [&self.latent[..], &self.learner].concat();
-        let head = few_shot::network(features, self.convolutions.as_deref().unwrap_or(default), &dense);
+        let convolutions = self.convolutions.as_deref().unwrap_or(default).to_vec();
+        let design = Design::FewShot { convolutions, dense: [&self.latent[..], &self.learner].concat() };
+        let params = design.network(features).params();
         ensure!(
-            head.params() <= MAX_PARAMS,
-            "the few-shot layers have {} weights on features of {features}, and the limit is {MAX_PARAMS}\n\
-             hint: add `few_shot.convolutions`, each of which after the first halves the map",
-            head.params()
+            params <= MAX_PARAMS,
+            "the few-shot layers have {params} weights on features of {features}, and the limit is {MAX_PARAMS}\n\
+             hint: add `few_shot.convolutions`, each of which after the first halves the map"
         );
-        Ok(head)
+        Ok(design)
     }
 }
 

@@ -12,6 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::tasks::{self, Draw, Pools, Size};
 use super::{Method, Settings};
 
+const PENALTIES: [f64; 6] = [32.0, 8.0, 4.0, 2.0, 1.0, 0.25];
+/// On `inner_rate`.
+const RATE_FACTORS: [f64; 6] = [0.0625, 0.25, 0.5, 1.0, 2.0, 4.0];
 /// The most query images of a person in the tasks that meta-training learns from and is watched on.
 const META_QUERIES: usize = 10;
 const WATCHED_TASKS: usize = 32;
@@ -108,10 +111,14 @@ impl Trial<'_> {
             let is_due = episode % episodes.div_ceil(MAX_TEST_LOSSES) == 0 || episode + 1 == episodes;
             let test_loss = watched.as_ref().filter(|_| is_due).map(|tasks| {
                 let loss = |task: &Task| f64::from(maml.learner().adapt(&task.support, descent).loss(&task.query));
-                degrees_squared * tasks.par_iter().map(loss).collect::<Vec<_>>().iter().sum::<f64>() / tasks.len() as f64
+                degrees_squared * tasks.par_iter().map(loss).collect::<Vec<_>>().iter().sum::<f64>()
+                    / tasks.len() as f64
             });
             let loss = maml.step(&draw_tasks(training, batch_size, seed, &format!("episode {episode}")));
-            ensure!(loss.is_finite(), "meta-training diverged\nhint: lower `few_shot.inner_rate` or its `learning_rate`");
+            ensure!(
+                loss.is_finite(),
+                "meta-training diverged\nhint: lower `few_shot.inner_rate` or its `learning_rate`"
+            );
             let test_loss = test_loss.filter(|loss| loss.is_finite());
             curve.push(Episode { train_loss: degrees_squared * f64::from(loss), test_loss });
         }
@@ -185,6 +192,24 @@ impl Trial<'_> {
         let rows = draws.iter().flat_map(|draw| images(draw).iter().map(|&image| persons[draw.person].row(image)));
         self.cut.batch(rows.collect::<Vec<_>>().into_iter())
     }
+}
+
+/// Every method with each setting that validation tries, on tasks of each size.
+pub fn candidates(settings: &Settings, ways: &[usize]) -> Vec<Candidate> {
+    let tried = |method| match method {
+        Method::None => vec![0.0],
+        Method::Ridge => PENALTIES.to_vec(),
+        Method::FineTune | Method::FirstOrderMaml | Method::Maml => {
+            RATE_FACTORS.iter().map(|factor| factor * settings.inner_rate).collect()
+        }
+    };
+    let mut candidates = Vec::new();
+    for (ways, shots) in ways.iter().flat_map(|&ways| settings.shots().into_iter().map(move |shots| (ways, shots))) {
+        for method in settings.methods() {
+            candidates.extend(tried(method).into_iter().map(|setting| Candidate { method, ways, shots, setting }));
+        }
+    }
+    candidates
 }
 
 /// The gradient steps that an inner rate stands for.

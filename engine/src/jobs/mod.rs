@@ -14,12 +14,13 @@ use engine_nn::infer::{Precision, Runner};
 use serde::{Deserialize, Serialize};
 
 use crate::executor::Lane;
+use crate::few_shot::AdaptationJob;
 use crate::key::Key;
 use crate::memo::Memo;
 use crate::store::Store;
 pub use features::{Extraction, FeatureSet, ShardJob};
 pub use prediction::PredictionJob;
-pub use training::{Curve, Epoch, TrainingJob};
+pub use training::{Curve, Design, Epoch, TrainingJob};
 
 /// All that decides a device's rounding. Equal profiles give equal results, bit for bit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -64,6 +65,7 @@ pub enum Job {
     Shard(ShardJob),
     Training(TrainingJob),
     Prediction(PredictionJob),
+    Adaptation(AdaptationJob),
 }
 
 /// What an executor needs to know of a job.
@@ -83,6 +85,7 @@ impl Job {
             Self::Shard(job) => job.outline(),
             Self::Training(job) => job.outline(),
             Self::Prediction(job) => job.outline(),
+            Self::Adaptation(job) => job.outline(),
         }
     }
 
@@ -91,6 +94,7 @@ impl Job {
             Self::Shard(job) => job.cached(workshop)?.is_some(),
             Self::Training(job) => job.cached(workshop)?.is_some(),
             Self::Prediction(job) => job.cached(workshop)?.is_some(),
+            Self::Adaptation(job) => job.cached(workshop)?.is_some(),
         })
     }
 
@@ -100,6 +104,7 @@ impl Job {
             Self::Shard(job) => job.run(workshop, lane, advance),
             Self::Training(job) => job.run(workshop, lane, advance),
             Self::Prediction(job) => job.run(workshop, lane),
+            Self::Adaptation(job) => job.run(workshop, lane),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Training one head. A training knows nothing of fitness or of the optimiser, so they can change without it.
 
+use std::fmt;
 use std::ops::ControlFlow;
 
 use anyhow::Result;
 use engine_nn::head::Genome;
-use engine_nn::train;
+use engine_nn::network::{Network, Shape};
+use engine_nn::{few_shot, train};
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, FeatureSet, Job, Outline, Work, Workshop};
@@ -16,9 +18,38 @@ use crate::{code, model};
 /// An optimiser's step costs about this many floating-point operations' time for each weight.
 const UPDATE_COST: f64 = 60.0;
 
+/// The layers of a head.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Design {
+    Genome(Genome),
+    /// The widths of a few-shot run's layers.
+    FewShot {
+        convolutions: Vec<usize>,
+        dense: Vec<usize>,
+    },
+}
+
+impl Design {
+    pub fn network(&self, features: Shape) -> Network {
+        match self {
+            Self::Genome(genome) => genome.network(features),
+            Self::FewShot { convolutions, dense } => few_shot::network(features, convolutions, dense),
+        }
+    }
+}
+
+impl fmt::Display for Design {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Genome(genome) => genome.fmt(f),
+            Self::FewShot { convolutions, dense } => write!(f, "convolutions {convolutions:?}, dense {dense:?}"),
+        }
+    }
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TrainingJob {
-    pub genome: Genome,
+    pub design: Design,
     pub settings: train::Settings,
     pub training: Vec<FeatureSet>,
     /// Empty for a final training, which is the kind whose weights are kept.
@@ -89,7 +120,7 @@ impl TrainingJob {
     /// Also the key of a final training's weights. The features' keys bring in the numerics profile.
     pub fn key(&self) -> Key {
         let keys = |sets: &[FeatureSet]| sets.iter().map(|set| set.key).collect::<Vec<_>>();
-        Key::of(&(code::TRAINING, self.genome, &self.settings, keys(&self.training), keys(&self.validation)))
+        Key::of(&(code::TRAINING, &self.design, &self.settings, keys(&self.training), keys(&self.validation)))
     }
 
     pub fn images(&self) -> u64 {
@@ -97,7 +128,7 @@ impl TrainingJob {
     }
 
     pub fn outline(&self) -> Outline {
-        let head = self.genome.network(self.training[0].shape).without_dead_taps();
+        let head = self.design.network(self.training[0].shape).without_dead_taps();
         let forward = head.executed_flops() as f64;
         let step = 3.0 * forward + UPDATE_COST * head.params() as f64 / self.settings.batch_size as f64;
         let validated: usize = self.validation.iter().map(|set| set.images).sum();
@@ -117,7 +148,7 @@ impl TrainingJob {
     pub(super) fn run(&self, workshop: &Workshop, lane: &Lane, advance: &(dyn Fn(u64) + Sync)) -> Result<()> {
         let training = workshop.examples(&self.training)?;
         let validation = (!self.is_final()).then(|| workshop.examples(&self.validation)).transpose()?;
-        let head = self.genome.network(self.training[0].shape);
+        let head = self.design.network(self.training[0].shape);
         let mut pruned = false;
         let trained = lane.compute(|| {
             train::train(&lane.device, &head, &self.settings, &training, validation.as_ref(), |epoch| {

@@ -79,6 +79,10 @@ impl Plan {
                 Stage::Rank(rank) => executor.expect(Activity::Trials, rank.max_trainings() as u64),
                 Stage::Final(training) => executor.expect(Activity::Finals, training.train.epochs as u64),
                 Stage::Test(_) => executor.expect(Activity::Tests, 1),
+                Stage::FewShot(stage) => {
+                    let (activity, steps) = stage.steps();
+                    executor.expect(activity, steps);
+                }
                 _ => {}
             }
         }

@@ -181,6 +181,12 @@ impl Plan {
                 units::count(training.train.epochs, "epoch")
             }
             Stage::Test(test) => units::count(test.part.indices.len(), "image"),
+            Stage::FewShot(few_shot) => {
+                if let Some(job) = few_shot.training().filter(|_| !replayed) {
+                    (stage.seconds, stage.bytes) = (rates.seconds(&job.outline()), HEAD_BYTES);
+                }
+                few_shot.detail()
+            }
             Stage::Report => {
                 stage.status = Status::Pending;
                 "written by every run".to_owned()

@@ -2,6 +2,7 @@
 
 mod builder;
 mod execute;
+mod few_shot;
 mod forecast;
 mod search;
 
@@ -53,8 +54,8 @@ pub struct PlannedRun {
     pub split: Arc<Split>,
     pub tests: Vec<Arc<Part>>,
     pub backbone: Frozen,
-    /// The plain features of the first part of the validation data.
-    pub validation: FeatureSet,
+    /// The plain features of the first part of the validation data. A few-shot run has no such part.
+    pub validation: Option<FeatureSet>,
 }
 
 /// Where datasets are looked for, before the folder of their own file.
@@ -69,7 +70,11 @@ impl Plan {
     /// Reads and checks all that the experiment names, so that a mistake shows before any work is done.
     pub fn new(experiment: Experiment, folders: &DataFolders, profile: Profile, workshop: &Workshop) -> Result<Self> {
         let mut builder = Builder::new(folders, &profile, workshop);
-        let runs = experiment.runs.iter().map(|run| builder.search_run(run)).collect::<Result<Vec<_>>>()?;
+        let runs = experiment.runs.iter().map(|run| match &run.spec.few_shot {
+            Some(settings) => builder.few_shot_run(run, settings),
+            None => builder.search_run(run),
+        });
+        let runs = runs.collect::<Result<Vec<_>>>()?;
         let (graph, datasets, inputs) = builder.finish();
         Ok(Self { experiment, profile, graph, runs, datasets, inputs })
     }

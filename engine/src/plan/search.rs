@@ -56,7 +56,7 @@ impl Builder<'_> {
             split: split.value,
             tests: tests.into_iter().map(|test| test.value).collect(),
             backbone: self.backbone(spec)?.frozen.clone(),
-            validation: validation.sets[0].clone(),
+            validation: validation.sets.first().cloned(),
         })
     }
 

@@ -18,6 +18,7 @@ pub use chart::{Axis, Chart, Colour, Plot};
 pub use page::{PAGE, Picture, Report, Section};
 pub use statistics::Estimate;
 use study::Study;
+pub(crate) use study::{distinct, group};
 pub use table::{Entry, Format, Table};
 
 use crate::results::Results;

@@ -202,7 +202,7 @@ fn runs_of(source: &Source) -> Vec<Run<'_>> {
 }
 
 /// Groups in the order in which each first appears. None is empty.
-pub(super) fn group<T, K: Hash + Eq + Clone>(
+pub(crate) fn group<T, K: Hash + Eq + Clone>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(K, Vec<T>)> {
@@ -219,6 +219,6 @@ pub(super) fn group<T, K: Hash + Eq + Clone>(
 }
 
 /// Without repeats, in the order in which each first appears.
-pub(super) fn distinct<T: Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+pub(crate) fn distinct<T: Hash + Eq + Clone>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     group(items, T::clone).into_iter().map(|(item, _)| item).collect()
 }

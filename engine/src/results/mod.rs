@@ -9,6 +9,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::few_shot::{EpisodeRow, FewShotRow, PersonRow};
 pub use folder::{check_destination, publish};
 pub use manifest::{FORMAT, MANIFEST, Manifest, Run, Stage};
 pub use rows::*;
@@ -60,6 +61,9 @@ tables! {
     layers: LayerRow,
     angles: AngleRow,
     pictures: PictureRow,
+    few_shot: FewShotRow,
+    few_shot_persons: PersonRow,
+    episodes: EpisodeRow,
 }
 
 /// Everything in a result folder that a report is made from.

@@ -7,18 +7,23 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::data::{Part, images_in};
+use crate::few_shot::{Calibration, Tested};
 use crate::files;
 use crate::jobs::Workshop;
 use crate::key::Key;
 use crate::memo::Memo;
 use crate::model::{Info, Model, TrainingData};
 use crate::plan::{Outputs, Plan, PlannedRun};
-use crate::results::{AngleRow, Run, SummaryRow, Tables};
+use crate::report::group;
+use crate::results::{AngleRow, Run, Tables};
 use crate::stages::{Head, Output, Product};
 
+#[derive(Default)]
 pub struct Collected {
     pub runs: Vec<Run>,
     pub tables: Tables,
+    /// What each few-shot run left, by its place in `runs`.
+    pub tested: Vec<(usize, Arc<Tested>)>,
     models: Vec<FinalModel>,
     /// The place in `models` of each final training.
     model_numbers: HashMap<Key, usize>,
@@ -26,15 +31,17 @@ pub struct Collected {
 
 struct FinalModel {
     name: String,
-    head: Head,
+    /// Of its weights in the store.
+    head: Key,
+    genome: String,
+    calibration: Option<Calibration>,
     /// The first run that trained it.
     run: usize,
 }
 
 impl Collected {
     pub fn new(plan: &Plan, mut outputs: Outputs) -> Self {
-        let mut collected =
-            Self { runs: Vec::new(), tables: Tables::default(), models: Vec::new(), model_numbers: HashMap::new() };
+        let mut collected = Self::default();
         let mut listed = HashSet::new();
         for (run, planned) in plan.experiment.runs.iter().zip(&plan.runs) {
             let mut train_data: Vec<_> = planned.split.train.iter().map(|part| part.data.name().to_owned()).collect();
@@ -67,16 +74,31 @@ impl Collected {
     /// Adds a stage's rows to those of the run being collected. To any later run, the stage's work was cached.
     fn take(&mut self, output: &mut Output, tables: &mut Tables) {
         if let Product::Head(head) = output.product {
-            let number = *self.model_numbers.entry(head.key).or_insert(self.models.len());
-            if number == self.models.len() {
-                self.models.push(FinalModel { name: format!("model-{:03}", number + 1), head, run: self.runs.len() });
-            }
-            let name = &self.models[number].name;
+            let name = self.model(head.key, head.genome.to_string(), None);
             output.tables.tests.iter_mut().for_each(|row| row.model.clone_from(name));
             output.tables.predictions.iter_mut().for_each(|row| row.model.clone_from(name));
         }
+        if let Product::Tested(tested) = &output.product {
+            self.tested.push((self.runs.len(), tested.clone()));
+            let name = self.model(tested.head, tested.design.clone(), tested.calibration.clone());
+            let rows = &mut output.tables.few_shot;
+            let fewest_ways = rows.iter().map(|row| row.ways).min();
+            let deciding = rows.iter_mut().filter(|row| row.chosen && Some(row.ways) == fewest_ways);
+            deciding.for_each(|row| row.model = Some(name.clone()));
+        }
         tables.append("", &output.tables);
         output.tables.timings.iter_mut().for_each(|row| (row.cached, row.seconds) = (true, 0.0));
+    }
+
+    /// The name of a model, which is new unless an earlier stage gave the same.
+    fn model(&mut self, head: Key, genome: String, calibration: Option<Calibration>) -> &String {
+        let identity = calibration.as_ref().map_or(head, |calibration| Key::of(&(head, calibration)));
+        let number = *self.model_numbers.entry(identity).or_insert(self.models.len());
+        if number == self.models.len() {
+            let name = format!("model-{:03}", number + 1);
+            self.models.push(FinalModel { name, head, genome, calibration, run: self.runs.len() });
+        }
+        &self.models[number].name
     }
 
     fn winner_in(&self, output: &Result<Output, String>) -> Option<String> {
@@ -92,22 +114,29 @@ impl Collected {
 
     /// The run whose winner has the lowest validation error, among those with a final model if there are any.
     pub fn best_run(&self) -> Option<usize> {
-        let order = |a: &&SummaryRow, b: &&SummaryRow| {
-            a.model.is_none().cmp(&b.model.is_none()).then(a.val_mae.total_cmp(&b.val_mae))
-        };
-        let best = self.tables.summary.iter().min_by(order)?;
-        self.runs.iter().position(|run| run.name == best.run)
+        let (best, _) = self.best()?;
+        self.runs.iter().position(|run| run.name == best)
     }
 
     /// The name of the model that is also `best.safetensors`.
     pub fn best_model(&self) -> Option<&str> {
-        let run = &self.runs[self.best_run()?].name;
-        self.tables.summary.iter().find(|row| row.run == *run)?.model.as_deref()
+        self.best()?.1
+    }
+
+    /// The name of the best run, and of its model.
+    fn best(&self) -> Option<(&str, Option<&str>)> {
+        let searched = self.tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_mae));
+        let deciding = self.tables.few_shot.iter().filter(|row| row.model.is_some());
+        let adapted = group(deciding, |row| row.run.as_str()).into_iter().map(|(run, rows)| {
+            (run, rows[0].model.as_deref(), rows.iter().map(|row| row.val_mae).sum::<f64>() / rows.len() as f64)
+        });
+        let best = searched.chain(adapted).min_by(|a, b| a.1.is_none().cmp(&b.1.is_none()).then(a.2.total_cmp(&b.2)));
+        best.map(|(run, model, _)| (run, model))
     }
 
     pub fn write_models(&self, plan: &Plan, workshop: &Workshop, folder: &Path) -> Result<()> {
         let (backbones, best) = (Memo::default(), self.best_model());
-        for FinalModel { name, head, run } in &self.models {
+        for FinalModel { name, head, genome, calibration, run } in &self.models {
             let (spec, planned) = (&plan.experiment.runs[*run].spec, &plan.runs[*run]);
             let layer = &spec.backbone.layer;
             let backbone = backbones.get((planned.backbone.key(), layer), || {
@@ -118,10 +147,12 @@ impl Collected {
                 precision: planned.backbone.precision,
                 backbone: spec.backbone.model.to_string(),
                 layer: layer.clone(),
-                genome: head.genome.to_string(),
+                genome: genome.clone(),
                 trained_on: training_data(planned.split.parts()),
+                calibration: calibration.clone(),
+                adapted_to: Vec::new(),
             };
-            let bytes = Model::encode(&backbone, &workshop.head(head.key)?, &info)?;
+            let bytes = Model::encode(&backbone, &workshop.head(*head)?, &info)?;
             files::write(&folder.join(format!("models/{name}.safetensors")), &bytes)?;
             if best == Some(name) {
                 files::write(&folder.join("best.safetensors"), &bytes)?;

@@ -20,6 +20,7 @@ use crate::results::{PictureRow, PredictionRow};
 
 const SIDE: u32 = 128;
 const WORST_IMAGES: usize = 12;
+const MAX_SUPPORT_SHOWN: usize = 25;
 const MAX_LAYERS: usize = 24;
 const CHANNELS_SHOWN: usize = 4;
 
@@ -27,7 +28,7 @@ pub fn draw(plan: &Plan, collected: &Collected, workshop: &Workshop) -> Result<V
     let mut rows = Vec::new();
     let mut layers = HashSet::new();
     for ((run, planned), info) in plan.experiment.runs.iter().zip(&plan.runs).zip(&collected.runs) {
-        let (backbone, set) = (&run.spec.backbone, &planned.validation);
+        let (backbone, Some(set)) = (&run.spec.backbone, &planned.validation) else { continue };
         let layer = format!("{} {}", backbone.model, backbone.layer);
         if info.failure.is_none()
             && set.shape.positions() > 1
@@ -47,7 +48,7 @@ pub fn draw(plan: &Plan, collected: &Collected, workshop: &Workshop) -> Result<V
 
     if let Some((index, model)) = collected.best_run().zip(collected.best_model()) {
         let (run, input) = (&collected.runs[index].name, plan.experiment.runs[index].spec.input);
-        for part in &plan.runs[index].tests {
+        for part in plan.runs[index].tests.iter().filter(|_| !collected.tables.predictions.is_empty()) {
             let is_own =
                 |row: &&PredictionRow| row.run == *run && row.model == model && row.dataset == part.data.name();
             let predictions = collected.tables.predictions.iter().filter(is_own);
@@ -56,7 +57,40 @@ pub fn draw(plan: &Plan, collected: &Collected, workshop: &Workshop) -> Result<V
             }
         }
     }
+    rows.extend(tasks(plan, collected)?);
     Ok(rows)
+}
+
+/// A few-shot task of each number of ways, from the best run that has one.
+fn tasks(plan: &Plan, collected: &Collected) -> Result<Vec<PictureRow>> {
+    let (mut tested, best) = (collected.tested.clone(), collected.best_run());
+    tested.sort_by_key(|(run, _)| Some(*run) != best);
+    let (mut rows, mut drawn) = (Vec::new(), HashSet::new());
+    for (index, tested) in &tested {
+        let (run, part) = (&collected.runs[*index].name, &plan.runs[*index].tests[0]);
+        let (samples, input) = (Vec::from_iter(part.samples()), plan.experiment.runs[*index].spec.input);
+        for task in tested.examples.iter().filter(|task| drawn.insert(task.candidate.ways)) {
+            let title = task.title();
+            for sample in task.support.iter().take(MAX_SUPPORT_SHOWN).map(|&image| samples[image]) {
+                let picture = with_axes(part, sample, input, &[sample.pose])?;
+                rows.push(row(run, "support", &title, sample.name.clone(), &picture)?);
+            }
+            for &(image, [yaw, pitch, roll]) in &task.query {
+                let sample = samples[image];
+                let answer = Pose { yaw, pitch, roll: sample.pose.roll.and(Some(roll)) };
+                let label = format!("{}: {:.0}° off", sample.name, sample.pose.geodesic(answer));
+                rows.push(row(run, "query", &title, label, &with_axes(part, sample, input, &[sample.pose, answer])?)?);
+            }
+        }
+    }
+    Ok(rows)
+}
+
+/// A sample's crop once for each pose, with that pose's axes.
+fn with_axes(part: &Part, sample: &Sample, input: Input, poses: &[Pose]) -> Result<RgbImage> {
+    let (image, input) = (part.data.source.load(sample)?, Input { size: SIDE, ..input });
+    let crops = poses.iter().map(|&pose| draw::labelled_crop(&input, &image, &sample.region, pose));
+    Ok(draw::contact_sheet(&crops.collect::<Result<Vec<_>>>()?, poses.len()))
 }
 
 fn row(run: &str, kind: &str, group: &str, label: String, picture: &RgbImage) -> Result<PictureRow> {
@@ -118,9 +152,7 @@ fn worst<'a>(
     judged.sort_by(|a, b| b.0.total_cmp(&a.0));
     judged.truncate(WORST_IMAGES);
     let picture = |(error, sample, predicted): (f32, &Sample, Pose)| {
-        let (image, input) = (part.data.source.load(sample)?, Input { size: SIDE, ..input });
-        let with_axes = |pose| draw::labelled_crop(&input, &image, &sample.region, pose);
-        let both = draw::contact_sheet(&[with_axes(sample.pose)?, with_axes(predicted)?], 2);
+        let both = with_axes(part, sample, input, &[sample.pose, predicted])?;
         Ok((format!("{}: {error:.0}° off", sample.name), both))
     };
     judged.into_par_iter().map(picture).collect()

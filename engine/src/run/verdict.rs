@@ -82,7 +82,13 @@ pub fn compare(original: &Results, reproduced: &Results) -> (Verdict, Vec<Compar
 fn headline_errors(tables: &Tables) -> Vec<(&str, String, f64)> {
     let validation = tables.summary.iter().map(|row| (row.run.as_str(), "validation".to_owned(), row.val_mae));
     let winners = tables.tests.iter().filter(|row| row.rank == 1);
-    validation.chain(winners.map(|row| (row.run.as_str(), format!("test {}", row.dataset), row.mae))).collect()
+    let adapted = tables.few_shot.iter();
+    let adapted =
+        adapted.map(|row| (&*row.run, format!("{} {}-way {}-shot", row.method, row.ways, row.shots), row.mae));
+    validation
+        .chain(adapted)
+        .chain(winners.map(|row| (row.run.as_str(), format!("test {}", row.dataset), row.mae)))
+        .collect()
 }
 
 fn mean(values: &[f64]) -> Option<f64> {

@@ -13,7 +13,7 @@ use super::settings::{DataSettings, Rerank, Settings, Validation};
 use super::tree::Node;
 use super::{document, sweep, typed};
 use crate::executor::slurm;
-use crate::{backbone, fitness};
+use crate::{backbone, few_shot, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
@@ -35,6 +35,8 @@ pub struct Spec {
     pub rerank: Rerank,
     #[serde(rename = "final")]
     pub final_training: Final,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub few_shot: Option<few_shot::Settings>,
     pub slurm: slurm::Settings,
 }
 
@@ -124,6 +126,9 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         final_train.seed = train.seed;
     }
     check.table("final", final_train.check())?;
+    if let Some(few_shot) = &settings.few_shot {
+        check_few_shot(few_shot, &settings.data, check)?;
+    }
 
     Ok(Spec {
         seed,
@@ -139,8 +144,23 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         fitness,
         rerank,
         final_training: Final { top, train: final_train },
+        few_shot: settings.few_shot,
         slurm,
     })
+}
+
+fn check_few_shot(settings: &few_shot::Settings, data: &DataSettings, check: Checker) -> Result<()> {
+    let of_search = ["space", "optimizer", "constraints", "fitness", "rerank", "final"].map(|table| vec![table]);
+    for path in of_search.into_iter().chain(["validation", "test"].map(|key| vec!["data", key])) {
+        let problem = format!(
+            "`{}` has no meaning beside `[few_shot]`, which searches nothing and takes its validation and test persons \
+             from `data.train`",
+            path.join(".")
+        );
+        check.that(&path, check.0.get(&path).is_none(), problem)?;
+    }
+    check.that(&["data", "train"], data.train.to_vec().len() <= 1, "a few-shot experiment takes one dataset")?;
+    check.table("few_shot", settings.check())
 }
 
 /// `[train]` with the keys of `[final]` laid over it.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::executor::slurm;
-use crate::{backbone, fitness};
+use crate::{backbone, few_shot, fitness};
 
 /// An experiment. Every key but `data.train` has a default, and a path is relative to the file that holds it.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -48,6 +48,7 @@ pub struct Settings {
     pub rerank: Rerank,
     #[serde(default, rename = "final")]
     pub final_training: FinalSettings,
+    pub few_shot: Option<few_shot::Settings>,
     #[serde(default)]
     pub slurm: slurm::Settings,
 }

@@ -8,7 +8,7 @@ use engine_nn::train;
 
 use super::{Context, Head, Output, Product, record_training, test_rows, timing};
 use crate::data::Part;
-use crate::jobs::{Activity, FeatureSet, PredictionJob, TrainingJob};
+use crate::jobs::{Activity, Design, FeatureSet, PredictionJob, TrainingJob};
 use crate::results::{Tables, TestRow};
 
 pub struct Final {
@@ -22,7 +22,7 @@ pub struct Final {
 impl Final {
     pub fn job(&self, genome: Genome) -> TrainingJob {
         let (settings, training) = (self.train.clone(), self.training.clone());
-        TrainingJob { genome, settings, training, validation: Vec::new(), cutoffs: Vec::new() }
+        TrainingJob { design: Design::Genome(genome), settings, training, validation: Vec::new(), cutoffs: Vec::new() }
     }
 
     pub(super) fn run(&self, context: &Context) -> Result<Output> {

@@ -13,6 +13,7 @@ use engine_nn::head::Genome;
 
 use crate::data::Data;
 use crate::executor::{Done, Executor, Span};
+use crate::few_shot;
 use crate::fitness::Training;
 use crate::jobs::{Curve, TrainingJob, Work};
 use crate::key::Key;
@@ -32,6 +33,7 @@ pub enum Stage {
     Rank(Rank),
     Final(Final),
     Test(Test),
+    FewShot(few_shot::Stage),
     /// Done last of all, on whatever the runs have produced.
     Report,
 }
@@ -51,6 +53,9 @@ pub enum Product {
     /// The candidates that can win, the fittest first, or why there are none.
     Candidates(Result<Vec<Candidate>, String>),
     Head(Head),
+    /// What the validation persons of a few-shot run chose.
+    Choices(Vec<few_shot::Choice>),
+    Tested(Arc<few_shot::Tested>),
 }
 
 #[derive(Debug, Clone)]
@@ -110,6 +115,7 @@ impl Stage {
             Self::Rank(_) => "rank",
             Self::Final(_) => "final",
             Self::Test(_) => "test",
+            Self::FewShot(stage) => stage.kind(),
             Self::Report => "report",
         }
     }
@@ -127,6 +133,7 @@ impl Stage {
             Self::Rank(rank) => rank.run(context),
             Self::Final(training) => training.run(context),
             Self::Test(test) => test.run(context),
+            Self::FewShot(stage) => stage.run(context),
         }
     }
 }
@@ -149,8 +156,8 @@ pub fn timing(stage: &str, subject: impl ToString, computed: Option<Span>, sampl
 }
 
 /// Adds a training's epochs and its time, and returns the samples that it trained on.
-fn record_training(tables: &mut Tables, phase: &str, stage: &str, job: &TrainingJob, done: &Done<Curve>) -> u64 {
-    let genome = job.genome.to_string();
+pub fn record_training(tables: &mut Tables, phase: &str, stage: &str, job: &TrainingJob, done: &Done<Curve>) -> u64 {
+    let genome = job.design.to_string();
     tables.epochs.extend(done.output.epochs.iter().zip(1..).map(|(epoch, number)| EpochRow {
         genome: genome.clone(),
         phase: phase.to_owned(),

@@ -25,18 +25,19 @@ impl Rank {
         let mut tables = Tables::default();
 
         let (leaders, others) = candidates.split_at(self.rerank.leaders.min(candidates.len()));
-        let mut jobs = Vec::new();
+        let (mut jobs, mut genomes) = (Vec::new(), Vec::new());
         for (leader, round) in
             leaders.iter().flat_map(|leader| (0..self.rerank.seeds).map(move |round| (leader, round)))
         {
             let mut job = self.search.trial(leader.genome);
             job.settings.seed = fresh_seed(job.settings.seed, round);
             jobs.push(job);
+            genomes.push(leader.genome);
         }
         let mut again = Vec::new();
-        for (job, done) in jobs.iter().zip(context.run(&jobs)?) {
+        for ((job, genome), done) in jobs.iter().zip(genomes).zip(context.run(&jobs)?) {
             summary.samples += record_training(&mut tables, "rerank", "rerank", job, &done);
-            again.push((!done.output.diverged).then(|| self.search.judge(job.genome, &done.output)).transpose()?);
+            again.push((!done.output.diverged).then(|| self.search.judge(genome, &done.output)).transpose()?);
         }
 
         // A leader that diverges with another seed is out.

@@ -11,7 +11,7 @@ use engine_search::{Objective, Outcome, Preview, Request};
 use super::{Candidate, Context, Output, Product, record_training};
 use crate::architecture::Tap;
 use crate::fitness::{self, Constraints, Fitness, Score, Training};
-use crate::jobs::{Activity, Curve, FeatureSet, TrainingJob};
+use crate::jobs::{Activity, Curve, Design, FeatureSet, TrainingJob};
 use crate::results::{GENE_PREFIX, SummaryRow, Tables, TrialRow};
 
 pub struct Search {
@@ -30,7 +30,13 @@ impl Search {
     /// The training of one candidate, to the end.
     pub fn trial(&self, genome: Genome) -> TrainingJob {
         let (training, validation) = (self.training.clone(), self.validation.clone());
-        TrainingJob { genome, settings: self.train.clone(), training, validation, cutoffs: Vec::new() }
+        TrainingJob {
+            design: Design::Genome(genome),
+            settings: self.train.clone(),
+            training,
+            validation,
+            cutoffs: Vec::new(),
+        }
     }
 
     /// The most trainings that the search can ask for.
@@ -181,10 +187,11 @@ impl Objective for Trainer<'_> {
             } else if done.output.diverged {
                 Outcome::Diverged
             } else {
-                let (candidate, Score { fitness, components }) = self.search.judge(job.genome, &done.output)?;
+                let genome = self.search.genome(&request.candidate)?;
+                let (candidate, Score { fitness, components }) = self.search.judge(genome, &done.output)?;
                 let error = candidate.training.val_mae;
                 if fitness < self.best && done.computed.is_some() {
-                    let (name, trial, genome) = (self.context.name, request.trial, job.genome);
+                    let (name, trial) = (self.context.name, request.trial);
                     tracing::info!("{name}: trial {trial} leads: {genome}, error {error:.2}, fitness {fitness:.3}");
                 }
                 self.best = self.best.min(fitness);

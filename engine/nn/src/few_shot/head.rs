@@ -98,7 +98,9 @@ impl Cut {
     pub fn joined(&self, learner: &Learner) -> Model {
         let Model { network, mut weights } = self.head.clone();
         for (&index, layer) in self.dense_nodes.iter().zip(learner.layers()) {
-            for (parameter, values) in network.parameters(&network.nodes[index]).iter().zip([&layer.weight, &layer.bias]) {
+            for (parameter, values) in
+                network.parameters(&network.nodes[index]).iter().zip([&layer.weight, &layer.bias])
+            {
                 weights.entry(parameter.name.clone()).and_modify(|tensor| tensor.data = values.to_vec());
             }
         }

@@ -108,7 +108,8 @@ impl Learner {
             let mut unit = Matrix::zeros(rows, outputs);
             (0..rows).for_each(|row| unit.row_mut(row)[output] = f32::from(!batch.targets.row(row)[output].is_nan()));
             for (inputs, errors) in inputs.iter().zip(unadapted.backward(&inputs, unit)) {
-                let norms = inputs.iter().zip(errors.iter()).map(|(input, error)| (squares(input) + 1.0) * squares(error));
+                let norms =
+                    inputs.iter().zip(errors.iter()).map(|(input, error)| (squares(input) + 1.0) * squares(error));
                 total += norms.sum::<f32>();
             }
         }

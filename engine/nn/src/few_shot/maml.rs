@@ -53,7 +53,8 @@ impl Maml {
         self.steps += 1;
         let [beta1, beta2] = ADAM_BETAS;
         let [correction1, correction2] = ADAM_BETAS.map(|beta| 1.0 - beta.powi(self.steps));
-        let (rate, epsilon) = (self.learning_rate * correction2.sqrt() / correction1, ADAM_EPSILON * correction2.sqrt());
+        let (rate, epsilon) =
+            (self.learning_rate * correction2.sqrt() / correction1, ADAM_EPSILON * correction2.sqrt());
 
         let mut layers = self.learner.layers().to_vec();
         let [first, second] = &mut self.moments;

@@ -132,8 +132,8 @@ impl Matrix {
             let scalars: [&[f32]; TILE_ROWS] =
                 array(&[][..], |row| &left.row((first_row + row).min(self.rows - 1))[..depth]);
             let mut tile = zeros::<S, TILE_ROWS, V>(simd);
-            for index in 0..depth {
-                let vectors = &right.lines[index * right_stride + first_line..][..V];
+            for (index, start) in (0..depth).map(|index| (index, index * right_stride + first_line)) {
+                let vectors = &right.lines[start..][..V];
                 add_outer(simd, &mut tile, |row| scalars[row][index], |line| vectors[line].load(simd));
             }
             for (row, sums) in (first_row..self.rows).zip(tile) {

@@ -8,8 +8,10 @@ mod learner;
 mod low_rank;
 mod maml;
 mod matrix;
+mod ridge;
 
 pub use head::{Cut, network};
 pub use learner::{Adapted, Batch, Descent, Layer, Learner};
 pub use maml::{Maml, Order, Task};
 pub use matrix::Matrix;
+pub use ridge::Correction;

@@ -15,7 +15,7 @@ pub enum Choices {
 }
 
 impl Choices {
-    fn values(&self) -> &[usize] {
+    pub fn values(&self) -> &[usize] {
         match self {
             Self::One(value) => std::slice::from_ref(value),
             Self::Many(values) => values,

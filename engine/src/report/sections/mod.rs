@@ -19,6 +19,7 @@ const VAL_MAE: &str = "Validation MAE (°)";
 
 pub(super) fn all(study: &Study) -> Vec<Section> {
     let mut sections = vec![overview::section(study), accuracy::section(study), published::section(study)];
+    sections.extend(crate::few_shot::report::sections(study.sources));
     sections.extend(sweeps::sections(study));
     sections.extend([
         scaling::section(study),
