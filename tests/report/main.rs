@@ -124,7 +124,7 @@ fn published_figures_are_marked_and_ours_have_their_n() {
     let dir = reported(&folder);
     let table = read(&dir, "tables/published-aflw2000.md");
     assert_has(&table, "| published | FSA-Net | 300W-LP | – | 5.1 | – | 4.50 | 6.08 | 4.64 | 5.07 |");
-    assert_has(&table, "| ours | 1111110111101 | 1,400 of 300w-lp | 979 |");
+    assert_has(&table, "| ours | 1111110111101 | 300w-lp, 1,400 images | 979 |");
     assert!(!dir.path().join("tables/published-biwi.md").exists());
     assert_has(&read(&dir, "tables/datasets.md"), "| AFLW2000 | test | 3 | 20.0 ± 10.0 | 0.0 |");
     assert_has(&read(&dir, "figures/error-by-yaw.svg"), "<circle");
@@ -160,4 +160,19 @@ fn failures_are_named_and_users_words_stay_text() {
     let mut all_failed = Folder::new("nothing");
     all_failed.run(&[], Vec::new());
     assert_has(&read(&reported(&all_failed), "report.html"), "failed and is left out");
+}
+
+#[test]
+fn pruned_trials_count_towards_gene_importance() {
+    // All with the worst last digit stop after one epoch, where the fixture's curves are 2.5 degrees above their end.
+    let mut folder = Folder::new("anything");
+    folder.run(&[], search(200, 0, 0.0));
+    for row in folder.tables.trials.iter_mut().filter(|row| row.genome.ends_with('0')) {
+        (row.status, row.epochs, row.fitness) = ("pruned".into(), 1, None);
+        row.val_mae = row.val_mae.map(|last| last + 2.5);
+    }
+    let table = read(&reported(&folder), "tables/genes.md");
+    let strongest = table.lines().nth(2).unwrap();
+    let worst_effect: f64 = strongest.split_once("0 (+").unwrap().1.split_once('%').unwrap().0.parse().unwrap();
+    assert!(strongest.starts_with("| digit13 |") && (5.0..20.0).contains(&worst_effect), "{strongest}");
 }

@@ -29,6 +29,7 @@ pub struct Request {
     pub iteration: usize,
     pub candidate: Candidate,
     /// For each of the first epochs, the error above which training should stop. Empty without early stopping.
+    /// All are finite, so that they survive JSON.
     pub cutoffs: Vec<f64>,
 }
 

@@ -167,9 +167,18 @@ impl Table {
         let body: String = self.rows.iter().map(|row| line(row.iter().map(cell).collect())).collect();
         let (caption, label, alignment) = (latex(&self.caption), &self.name, self.by_kind("r", "l").concat());
         format!(
-            "% Needs \\usepackage{{booktabs}}\n\\begin{{table}}\n  \\centering\n  \\caption{{{caption}}}\n  \
-             \\label{{tab:{label}}}\n  \\begin{{tabular}}{{{alignment}}}\n    \\toprule\n{head}    \\midrule\n\
-             {body}    \\bottomrule\n  \\end{{tabular}}\n\\end{{table}}\n"
+            r"% Needs \usepackage{{booktabs,graphicx}}
+\begin{{table}}
+  \centering
+  \caption{{{caption}}}
+  \label{{tab:{label}}}
+  \resizebox{{\ifdim\width>\linewidth\linewidth\else\width\fi}}{{!}}{{\begin{{tabular}}{{{alignment}}}
+    \toprule
+{head}    \midrule
+{body}    \bottomrule
+  \end{{tabular}}}}
+\end{{table}}
+"
         )
     }
 

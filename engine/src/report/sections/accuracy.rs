@@ -21,8 +21,8 @@ impl Tested<'_> {
     pub fn name(&self) -> Entry {
         match distinct(self.rows.iter().map(|row| &row.genome))[..] {
             [genome] => Entry::Code(genome.clone()),
-            _ if self.rows[0].rank == 1 => Entry::text("each repeat's winner"),
-            _ => Entry::text(format!("each repeat's rank {}", self.rows[0].rank)),
+            _ if self.rows[0].rank == 1 => Entry::text("winners"),
+            _ => Entry::text(format!("rank {}", self.rows[0].rank)),
         }
     }
 
@@ -68,7 +68,7 @@ pub(super) fn section(study: &Study) -> Section {
     error_by_yaw(study, &mut section);
     for (dataset, pictures) in data::pictures(study, "worst") {
         section.pictures(
-            format!("The best model's worst images of {dataset}, with the true and the predicted axes."),
+            format!("The best model's worst images of {dataset}, with the true axes on the left and the predicted on the right."),
             pictures,
         );
     }

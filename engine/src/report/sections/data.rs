@@ -7,6 +7,7 @@ use crate::report::{Axis, Chart, Colour, Entry, Picture, Plot, Section, Table};
 use crate::results::{AngleRow, PictureRow};
 
 const BIN_DEGREES: f64 = 5.0;
+const MAX_LAYERS_IN_FULL: usize = 3;
 
 type Angle = fn(&AngleRow) -> Option<f64>;
 const ANGLES: [(&str, Angle); 3] =
@@ -47,9 +48,25 @@ pub(super) fn section(study: &Study) -> Section {
         sets.iter().map(row),
     ));
 
-    let activations = pictures(study, "activation").into_iter().flat_map(|(_, pictures)| pictures).collect();
-    section.pictures("An input and the backbone's activations for it.", activations);
+    activations(study, &mut section);
     section
+}
+
+fn activations(study: &Study, section: &mut Section) {
+    let layers = pictures(study, "activation");
+    let scale = "Each map runs from black at its own lowest value to white at its highest.";
+    if layers.len() <= MAX_LAYERS_IN_FULL {
+        for (layer, pictures) in layers {
+            section.pictures(format!("An input and its activations at {layer}. {scale}"), pictures);
+        }
+        return;
+    }
+    let mut shown: Vec<Picture> = layers[0].1.iter().filter(|picture| picture.label == "input").cloned().collect();
+    for (layer, pictures) in layers {
+        let means = pictures.into_iter().filter(|picture| picture.label == "mean");
+        shown.extend(means.map(|picture| Picture { label: layer.to_owned(), ..picture }));
+    }
+    section.pictures(format!("An input and its mean activation at each layer. {scale}"), shown);
 }
 
 /// The outline of a histogram in percent.

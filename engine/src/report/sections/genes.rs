@@ -1,10 +1,13 @@
 //! Which genes decide the error.
 
-use engine_search::{Importance, gene_importance};
+use std::collections::HashMap;
 
-use crate::report::study::{Cell, Finished, Study, distinct, group, setting_text};
-use crate::report::{Axis, Chart, Colour, Entry, Plot, Section, Table};
-use crate::results::GENE_PREFIX;
+use engine_search::{Importance, gene_importance};
+use serde_json::Value;
+
+use crate::report::study::{Cell, Run, Study, distinct, group};
+use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
+use crate::results::{GENE_PREFIX, TrialRow, text_of};
 
 const MIN_SPARE_TRIALS: usize = 10;
 /// Tables that decide which candidates train, but not how they fare.
@@ -12,25 +15,27 @@ const SEARCH_TABLES: [&str; 4] = ["optimizer", "fitness", "constraints", "final"
 
 struct Gene<'a> {
     column: &'a str,
-    choices: Vec<String>,
+    choices: Vec<&'a Value>,
 }
 
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Genes");
     let Some((best, ..)) = study.best().filter(|(cell, ..)| !cell.is_list()) else { return section };
     let cells = study.cells.iter().filter(|cell| !cell.is_list() && trains_alike(cell, best));
-    let genomes = group(cells.flat_map(Cell::finished), |trial| trial.row.genome.as_str());
-    let genes = genes(&genomes.iter().map(|(_, trials)| trials[0]).collect::<Vec<_>>());
-    let sample = |(_, trials): &(&str, Vec<Finished>)| {
-        let choices =
-            genes.iter().map(|gene| gene.choices.iter().position(|choice| *choice == label(&trials[0], gene.column)));
-        let log_error = trials.iter().map(|trial| trial.val_mae.ln()).sum::<f64>() / trials.len() as f64;
-        Some((choices.collect::<Option<Vec<_>>>()?, log_error))
+    let genomes = group(cells.flat_map(|cell| &cell.runs).flat_map(log_errors), |(row, _)| row.genome.as_str());
+    let genes = genes(&genomes.iter().map(|(_, trials)| trials[0].0).collect::<Vec<_>>());
+    let sample = |(_, trials): &(&str, Vec<(&TrialRow, f64)>)| {
+        let choice = |gene: &Gene| {
+            let label = trials[0].0.extra.get(gene.column)?;
+            gene.choices.iter().position(|&choice| choice == label)
+        };
+        let log_error = Estimate::of(trials.iter().map(|&(_, log_error)| log_error))?.mean;
+        Some((genes.iter().map(choice).collect::<Option<Vec<_>>>()?, log_error))
     };
     let Importance { shares, effects, spare_trials } =
         gene_importance(&genomes.iter().filter_map(sample).collect::<Vec<_>>());
     if genes.is_empty() || spare_trials < MIN_SPARE_TRIALS {
-        section.text(format!("Too few genomes trained to the end ({}) to tell which genes matter.", genomes.len()));
+        section.text(format!("Too few genomes were trained ({}) to tell which genes matter.", genomes.len()));
         return section;
     }
 
@@ -42,18 +47,22 @@ pub(super) fn section(study: &Study) -> Section {
     for (place, &gene) in order.iter().enumerate() {
         plot.bar(Colour::series(0), [place as f64, 100.0 * shares[gene]]);
     }
-    let caption = format!(
-        "Which genes matter, by an additive model of the logarithm of the validation error, fitted to the n = {} \
-         genomes that trained to the end. It explains {:.0}% of the variance; the rest is seed noise and interactions.",
+    let mut caption = format!(
+        "Which genes matter, by an additive model of the logarithm of the validation error of n = {} genomes. It \
+         explains {:.0}% of the variance; the rest is seed noise and interactions.",
         genomes.len(),
         100.0 * shares.iter().sum::<f64>()
     );
+    if genomes.iter().flat_map(|(_, trials)| trials).any(|(row, _)| row.status == "pruned") {
+        caption += " Trainings that stopped early are taken to go on improving as the finished ones did.";
+    }
     section.figure("genes", caption, Chart::new([plot]).svg());
 
     let row = |gene: usize| {
         let mut choices: Vec<_> = effects[gene].iter().flatten().zip(&genes[gene].choices).collect();
         choices.sort_by(|a, b| a.0.total_cmp(b.0));
-        let describe = |&(effect, choice): &(&f64, &String)| format!("{choice} ({:+.1}%)", 100.0 * effect.exp_m1());
+        let describe =
+            |&(effect, choice): &(&f64, &&Value)| format!("{} ({:+.1}%)", text_of(choice), 100.0 * effect.exp_m1());
         vec![
             ("Gene", Entry::Text(name(gene))),
             ("Share (%)", Entry::number(100.0 * shares[gene], 1)),
@@ -73,13 +82,35 @@ fn trains_alike(a: &Cell, b: &Cell) -> bool {
     tables.all(|(key, value)| SEARCH_TABLES.contains(&key.as_str()) || b.setting(key) == value)
 }
 
-fn label(trial: &Finished, column: &str) -> String {
-    trial.row.extra.get(column).map(setting_text).unwrap_or_default()
+/// The logarithm of each trial's final error. Leaving out the pruned would hide the very choices that hurt, so each
+/// is moved by what the finished trainings gained after the epoch at which it stopped.
+fn log_errors<'a>(run: &Run<'a>) -> Vec<(&'a TrialRow, f64)> {
+    let finished: HashMap<&str, f64> = run.finished().map(|trial| (&*trial.row.genome, trial.val_mae)).collect();
+    let gain_after = |epoch: usize| {
+        let so_far = run.epochs.iter().filter(|row| row.phase == "search" && row.epoch <= epoch);
+        let gains = group(so_far, |row| row.genome.as_str()).into_iter().filter_map(|(genome, rows)| {
+            Some((rows.iter().filter_map(|row| row.val_mae).reduce(f64::min)? / finished.get(genome)?).ln())
+        });
+        Estimate::of(gains).map(|gain| gain.mean)
+    };
+    let mut gains = HashMap::new();
+    let log_error = |&row: &&'a TrialRow| {
+        let gain = match row.status.as_str() {
+            "ok" => 0.0,
+            "pruned" => (*gains.entry(row.epochs).or_insert_with(|| gain_after(row.epochs)))?,
+            _ => return None,
+        };
+        Some((row, row.val_mae?.ln() - gain))
+    };
+    run.trials.iter().filter_map(log_error).collect()
 }
 
 /// The genes in which the trials differ.
-fn genes<'a>(trials: &[Finished<'a>]) -> Vec<Gene<'a>> {
-    let columns = trials.iter().take(1).flat_map(|trial| trial.row.extra.keys());
-    let gene = |column: &'a String| Gene { column, choices: distinct(trials.iter().map(|trial| label(trial, column))) };
+fn genes<'a>(trials: &[&'a TrialRow]) -> Vec<Gene<'a>> {
+    let columns = trials.iter().take(1).flat_map(|trial| trial.extra.keys());
+    let gene = |column: &'a String| Gene {
+        column,
+        choices: distinct(trials.iter().filter_map(|trial| trial.extra.get(column))),
+    };
     columns.filter(|column| column.starts_with(GENE_PREFIX)).map(gene).filter(|gene| gene.choices.len() > 1).collect()
 }

@@ -16,7 +16,8 @@ pub(super) fn section(study: &Study) -> Section {
     failures(study, &mut section);
 
     let cells = || study.cells.iter().filter(|cell| cell.winners().next().is_some());
-    let caption = format!("The winners. Errors are in degrees, and sizes are the head's. {}", study.repeats_note());
+    let caption =
+        format!("The winners. Errors are in degrees, and sizes are the head's nominal ones. {}", study.repeats_note());
     section.table(Table::new("summary", caption, cells().map(|cell| summary_row(study, cell))));
     if cells().any(|cell| cell.runs.len() > 1) {
         let rows = cells().flat_map(|cell| cell.runs.iter().filter_map(move |run| run_row(study, cell, run)));
@@ -30,10 +31,12 @@ fn headlines(run: &Run, winner: &SummaryRow) -> Vec<(String, String)> {
     for test in run.tests.iter().filter(|test| test.rank == 1) {
         headlines.push((format!("{:.2}°", test.mae), format!("MAE on {}, n = {}", test.dataset, test.n)));
     }
+    let stored = run.tests.iter().find(|test| test.rank == 1).map(|test| (test.head_mb, test.total_mb, "as stored"));
+    let (head_mb, total_mb, how) = stored.unwrap_or((winner.head_mb, winner.total_mb, "nominal"));
     headlines.extend([
-        (format!("{:.2}°", winner.val_mae), "validation MAE in the search".to_owned()),
+        (format!("{:.2}°", winner.val_mae), "validation MAE".to_owned()),
         (format!("{:.2}", winner.mflops), format!("MFLOPs; {} with the backbone", digits(winner.total_mflops, 0))),
-        (format!("{:.2} MB", winner.head_mb), format!("head; {:.1} MB with the backbone", winner.total_mb)),
+        (format!("{head_mb:.2} MB"), format!("{how}; {total_mb:.1} with the backbone")),
     ]);
     headlines
 }
@@ -100,7 +103,7 @@ fn summary_row(study: &Study, cell: &Cell) -> Vec<Field> {
 
 fn run_row(study: &Study, cell: &Cell, run: &Run) -> Option<Vec<Field>> {
     let winner = run.winner?;
-    let identity = [("Repeat", Entry::count(run.info.repeat)), ("Genome", Entry::Code(winner.genome.clone()))];
+    let identity = [("Repeat", Entry::count(run.info.repeat + 1)), ("Genome", Entry::Code(winner.genome.clone()))];
     let params = ("Parameters", Entry::number(winner.params as f64, 0));
     Some(study.row(cell, identity.into_iter().chain(winner_fields(&[winner])).chain([params])))
 }

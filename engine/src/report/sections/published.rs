@@ -39,7 +39,8 @@ pub(super) fn section(study: &Study) -> Section {
         let caption = format!(
             "Mean absolute errors on {}, in degrees. Published figures are quoted, not measured here. Their models \
              trained on the whole of 300W-LP's 122,450 images or on landmarks, and each has its own crop and choice of \
-             test images. For Matak 2020 and for ours, MB counts only the head. Ours: {}",
+             test images. For Matak 2020 and for ours, MB counts only the head; ours is as stored, without the \
+             kernel taps that only meet padding. Ours: {}",
             dataset.to_uppercase(),
             study.repeats_note()
         );
@@ -71,13 +72,14 @@ fn our_row(study: &Study, tested: &Tested) -> Row {
     let images = digits((info.train_images + info.validation_images) as f64, 0);
     let model = match study.label(tested.cell) {
         label if label.is_empty() => tested.name(),
+        label if tested.rows[0].rank == 1 && !tested.cell.is_list() => Entry::Text(label),
         label => Entry::text(format!("{label}: {}", tested.name().shown())),
     };
     let size = |value: fn(&TestRow) -> f64| Entry::mean(tested.rows.iter().copied().map(value), 1);
     let mut row = vec![
         ("Source", Entry::text("ours")),
         ("Model", model),
-        ("Trained on", Entry::text(format!("{images} of {}", info.train_data.join(", ")))),
+        ("Trained on", Entry::text(format!("{}, {images} images", info.train_data.join(" + ")))),
         ("Test images", Entry::count(tested.rows[0].n)),
         ("MB", size(|row| row.head_mb)),
         ("With backbone", size(|row| row.total_mb)),

@@ -110,10 +110,12 @@ fn trade_off(study: &Study, section: &mut Section) {
         0 => String::new(),
         count => format!(" Above the frame: {count}."),
     };
+    let tried = cells.iter().flat_map(|cell| &cell.runs).flat_map(|run| &run.trials).filter(|row| row.samples > 0);
     let caption = format!(
-        "Error against FLOPs of the {} candidates that trained to the end, from all repeats. Each repeat's winner is \
-         ringed.{above}{left_out}",
-        all().count()
+        "Error against FLOPs of the candidates that trained to the end: {} of {} in all repeats. Each repeat's winner \
+         is ringed.{above}{left_out}",
+        all().count(),
+        tried.count()
     );
     section.figure("error-against-flops", caption, chart.svg());
 

@@ -2,7 +2,7 @@
 
 use super::overview::winner_fields;
 use super::{VAL_MAE, dodge};
-use crate::report::study::{Cell, Field, Study, distinct, group, setting_text};
+use crate::report::study::{Cell, Field, Study, group, setting_text};
 use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
 use crate::results::SummaryRow;
 
@@ -121,14 +121,13 @@ fn table(study: &Study, factor: &Factor, name: &str) -> Table {
         let winners: Vec<_> = cell.winners().collect();
         let mean = |value: fn(&SummaryRow) -> f64| Entry::mean(winners.iter().copied().map(value), 0);
         let particular = match factor.key {
-            LAYER => [("Total MFLOPs", mean(|winner| winner.total_mflops)), ("Thesis (published)", thesis_error(cell))],
+            LAYER => {
+                vec![("Total MFLOPs", mean(|winner| winner.total_mflops)), ("Thesis (published)", thesis_error(cell))]
+            }
             OPTIMIZER => {
-                [("Trials", mean(|winner| winner.trials as f64)), ("Samples", mean(|winner| winner.samples as f64))]
+                vec![("Trials", mean(|winner| winner.trials as f64)), ("Samples", mean(|winner| winner.samples as f64))]
             }
-            _ => {
-                let genomes = distinct(winners.iter().map(|winner| &winner.genome)).len();
-                [("Parameters", mean(|winner| winner.params as f64)), ("Distinct winners", Entry::count(genomes))]
-            }
+            _ => vec![("Parameters", mean(|winner| winner.params as f64))],
         };
         let mut row = study.row(cell, winner_fields(&winners).into_iter().chain(particular));
         row.retain(|(column, _)| column != factor.key);

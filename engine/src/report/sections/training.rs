@@ -36,8 +36,10 @@ pub(super) fn section(study: &Study) -> Section {
     }
     if !plots.is_empty() {
         let mut caption = "Learning curves of the best run.".to_owned();
-        if !others.is_empty() {
-            caption += &format!(" Grey: {} of its {} other candidates.", shown.len(), others.len());
+        if shown.len() < others.len() {
+            caption += &format!(" In grey, {} of its {} other candidates.", shown.len(), others.len());
+        } else if !others.is_empty() {
+            caption += " In grey, its other candidates.";
         }
         let chart = Chart::new(plots).legend([(&winner.genome, Colour::series(1))]);
         section.figure("learning-curves", caption, chart.svg());

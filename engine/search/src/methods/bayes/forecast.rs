@@ -105,6 +105,6 @@ impl Forecast {
         let Some(to_beat) = self.finished.get(leaders - 1) else { return Vec::new() };
         let allowed = to_beat.known_part + to_beat.unknown_part - self.known_part(preview);
         let cutoff = |line: &Line| (line.intercept + line.slope * allowed + DOUBT * line.variance.sqrt()).exp();
-        self.lines.iter().map(|line| line.as_ref().map_or(f64::INFINITY, cutoff)).collect()
+        self.lines.iter().map(|line| line.as_ref().map_or(f64::MAX, cutoff).min(f64::MAX)).collect()
     }
 }
