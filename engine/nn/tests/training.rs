@@ -8,9 +8,9 @@ use std::ops::ControlFlow;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
-use engine_nn::network::{Builder, Network, Op, Parameter, Shape, Value};
+use engine_nn::network::{Builder, Conv, Network, Op, Padding, Parameter, Shape, Value, Window};
 use engine_nn::simd::Isa;
-use engine_nn::train::{Loss, Schedule, Settings, Trained, gradients, initial_model, train};
+use engine_nn::train::{Loss, Schedule, Settings, Trained, Trunk, fine_tune, gradients, initial_model, train};
 use engine_nn::weights::{Model, Tensor, Weights};
 use engine_nn::{Device, random};
 use rand::RngExt;
@@ -163,6 +163,68 @@ fn finite_difference_error(device: &Device, model: &Model, name: &str, seed: u64
         f64::from(gradients(device, &moved, &settings, &batch).unwrap().0)
     };
     ((loss_at(1.0) - loss_at(-1.0)) / (2.0 * distance) - length).abs() / scale
+}
+
+#[test]
+fn gradients_match_candle_for_compact_heads_with_dropout() {
+    let settings = Settings { dropout: 0.3, ..Settings::default() };
+    for genome in [
+        "blocks=414414,kernels=131131,layout=compact,stem_width=20,middle_width=18,last_width=34",
+        "blocks=040324,kernels=333333,multiplier=1,layout=compact,input_prelu=true",
+    ] {
+        assert_gradients_match_candle(genome, &head(genome, SMALL), |seed| examples(SMALL, 20, seed), &settings);
+    }
+}
+
+/// A backbone with what FaceNet and ResNet have: branches, a join, scaled sums and overlapping pools.
+fn small_backbone() -> Model {
+    let mut builder = Builder::new(SMALL);
+    let unit = |builder: &mut Builder, name: &str, x, channels, kernel: [usize; 2], stride| {
+        let window = Window::new(builder.shape(x), kernel, stride, Padding::Around(kernel.map(|side| side / 2)));
+        let x = builder.conv(name, x, channels, Conv { window, groups: 1, bias: false });
+        builder.map(&format!("{name}.norm"), x, Op::BatchNorm { epsilon: 1e-3 })
+    };
+    let below = unit(&mut builder, "below", Value::INPUT, SMALL.channels, [1, 1], 1);
+    let mut x = below;
+    for block in ["first", "second"] {
+        let name = |layer| format!("{block}.{layer}");
+        let [left, right] = [("left", [1, 1]), ("right", [1, 3])].map(|(side, kernel)| {
+            let branch = unit(&mut builder, &name(side), x, 10, kernel, 1);
+            builder.map(&format!("{block}.{side}.relu"), branch, Op::Relu)
+        });
+        let joined = builder.concat(&name("join"), &[left, right]);
+        let widened = unit(&mut builder, &name("widen"), joined, SMALL.channels, [1, 1], 1);
+        let scaled = builder.map(&name("scale"), widened, Op::Scale(0.3));
+        let sum = builder.add(&name("add"), scaled, x);
+        x = builder.map(&name("relu"), sum, Op::Relu);
+    }
+    let strided = unit(&mut builder, "strided", x, 12, [3, 3], 2);
+    let pooled = builder.max_pool("pool", x, Window::new(SMALL, [3, 3], 2, Padding::Around([1, 1])));
+    let tap = builder.concat("tap", &[strided, pooled]);
+    disturbed_model(&builder.finish(&[below, tap]))
+}
+
+#[test]
+fn fine_tuning_matches_candle() {
+    let trunk = Trunk::cut(&small_backbone()).unwrap();
+    let head = head("blocks=414414,kernels=131131,layout=compact,last_width=16", Shape::new(4, 4, 44));
+    let settings = Settings { epochs: 1, batch_size: 20, dropout: 0.2, trunk_rate: 0.5, ..Settings::default() };
+    let untrained = small_backbone().folded().unwrap().weights;
+    let trunk_changes = |device: &Device, seed| {
+        let training = examples(SMALL, 60, seed);
+        let trained = fine_tune(device, &trunk, &head, &settings, &training, None, |_| ControlFlow::Continue(()));
+        let mut weights = trained.unwrap().model.weights;
+        weights.retain(|name, _| untrained.contains_key(name));
+        for (name, tensor) in &mut weights {
+            tensor.data.iter_mut().zip(&untrained[name].data).for_each(|(value, before)| *value -= before);
+            assert!(norm(tensor.data.iter().copied()) > 0.0, "{name} has not changed");
+        }
+        weights
+    };
+    for device in tuned_devices() {
+        let error = |seed| worst_error(&trunk_changes(&device, seed), &trunk_changes(&Device::Candle, seed));
+        assert_small_for_some_seed(1e-2, &device.numerics(), error);
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The thesis' master module and its four block types.
 
-use super::{Block, Genome};
+use super::{Block, Genome, Layout};
 use crate::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 
 pub(crate) const DEPTHWISE_MULTIPLIER: usize = 6;
@@ -10,17 +10,23 @@ const NORM_EPSILON: f32 = 1e-5;
 impl Genome {
     /// The head on features of shape `input`, with its nominal kernels. It puts out yaw, pitch and roll.
     pub fn network(&self, input: Shape) -> Network {
-        let width = self.width();
         let mut head = Layers::new(input);
         if self.input_prelu {
             head.prelu();
         }
-        head.projection(self.stem_width).projection(width);
-        head.normal_blocks(self, 0, width).upscale_block(self, 1, width).pool();
-        head.normal_blocks(self, 2, 2 * width).normal_blocks(self, 3, 2 * width);
-        head.upscale_block(self, 4, 12 * width).pool();
-        head.normal_blocks(self, 5, 24 * width).pool();
-        head.enter("output".to_owned()).dense(HIDDEN_UNITS).dense(3);
+        head.projection(self.stem_width);
+        match self.layout {
+            Layout::Thesis => head.projection(self.width()),
+            Layout::Compact => head.norm().prelu(),
+        };
+        head.normal_blocks(self, 0).upscale_block(self, 1, self.middle_width.unwrap_or(2 * self.width()) / 2);
+        head.normal_blocks(self, 2).normal_blocks(self, 3);
+        head.upscale_block(self, 4, self.last_width.unwrap_or(24 * self.width()) / 2).normal_blocks(self, 5);
+        match self.layout {
+            Layout::Thesis => head.pool().enter("output".to_owned()).dense(HIDDEN_UNITS),
+            Layout::Compact => head.enter("output".to_owned()).dense(HIDDEN_UNITS).prelu(),
+        };
+        head.dense(3);
         head.builder.finish(&[head.last])
     }
 }
@@ -38,14 +44,15 @@ impl Layers {
         Self { builder: Builder::new(input), last: Value::INPUT, scope: "stem".to_owned(), in_scope: 0 }
     }
 
-    fn normal_blocks(&mut self, genome: &Genome, block: usize, c: usize) -> &mut Self {
-        let k = genome.kernels[block];
+    fn normal_blocks(&mut self, genome: &Genome, block: usize) -> &mut Self {
+        let (k, c) = (genome.kernels[block], self.builder.shape(self.last).channels);
         self.enter(format!("block{}", block + 1));
         for _ in 0..genome.depth {
             let input = self.last;
             match genome.blocks[block] {
                 Block::Residual => self.conv(c, k, 1).norm().prelu().conv(c, k, 1).norm().add(input),
                 Block::Conv => self.conv(c, k, 1),
+                Block::None => self,
                 Block::Inverted => {
                     self.conv(c, k, 1).norm().prelu().separable(c, 1, 1).norm().prelu();
                     self.conv(c, k, 1).norm().add(input)
@@ -60,12 +67,12 @@ impl Layers {
     }
 
     fn upscale_block(&mut self, genome: &Genome, block: usize, c: usize) -> &mut Self {
-        let k = genome.kernels[block];
+        let (k, pools) = (genome.kernels[block], genome.layout == Layout::Thesis);
         self.enter(format!("block{}", block + 1));
         match genome.blocks[block] {
             Block::Residual => self.conv(2 * c, k, 2).norm().prelu().conv(2 * c, k, 1).norm().prelu(),
             // Two convolutions side by side, concatenated, are one of twice the width.
-            Block::Conv => self.conv(2 * c, k, 1).norm().prelu(),
+            Block::Conv => self.conv(2 * c, k, if pools { 1 } else { 2 }).norm().prelu(),
             Block::Inverted => {
                 self.conv(c, k, 1).norm().prelu().separable(c, 1, 2).norm().prelu();
                 self.conv(2 * c, k, 1).norm()
@@ -74,7 +81,9 @@ impl Layers {
                 self.separable(c, k, 2).conv(c, 1, 1).norm().prelu();
                 self.separable(c, k, 1).conv(2 * c, 1, 1).norm().prelu()
             }
-        }
+            Block::None => return self.pool(),
+        };
+        if pools { self.pool() } else { self }
     }
 
     fn projection(&mut self, channels: usize) -> &mut Self {

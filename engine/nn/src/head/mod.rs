@@ -4,6 +4,6 @@ mod genome;
 mod layers;
 mod space;
 
-pub use genome::{Block, Genome};
+pub use genome::{Block, Genome, Layout, Real};
 pub(crate) use layers::DEPTHWISE_MULTIPLIER;
 pub use space::{Choices, Gene, Space};

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::genome::{BLOCKS, Block, Genome, KERNELS, MULTIPLIERS, STEM_WIDTH};
+use super::genome::{BLOCKS, Block, Genome, KERNELS, Layout, MULTIPLIERS, name_of};
 
 /// One value, or a list for the search to choose from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,33 +23,52 @@ impl Choices {
     }
 }
 
-/// The heads that the search chooses from. The default is the thesis' space.
+/// The candidates that the search chooses from. The default is the thesis' space.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Space {
+    /// How the six blocks are joined.
+    pub layout: Layout,
     /// The types that each of the six blocks may have.
     pub blocks: Vec<Block>,
     /// The kernel sizes that each block may have, up to 9.
     pub kernels: Choices,
-    /// FLOPs multipliers m, up to 64. The width is 8 sqrt(m / depth), rounded down.
+    /// FLOPs multipliers m, up to 64. The width w is 8 sqrt(m / depth), rounded down.
     pub flops_multipliers: Choices,
     /// How often each normal block is repeated, up to 16.
     pub depth: Choices,
-    /// Channels after the first convolution, up to 512.
+    /// Channels after the first convolution, up to 1024.
     pub stem_width: Choices,
+    /// Channels after the second block, even and up to 1024. Without it, 2 w.
+    pub middle_width: Option<Choices>,
+    /// Channels after the fifth block, even and up to 1024. Without it, 24 w.
+    pub last_width: Option<Choices>,
     /// Puts a PReLU before the first convolution, as the thesis' text does.
     pub input_prelu: bool,
+    /// Layers of the backbone to choose from, in place of `backbone.layer`.
+    pub layers: Vec<String>,
+    /// Values to choose from, in place of `train.dropout`.
+    pub dropout: Vec<f64>,
+    /// Values to choose from, in place of `train.learning_rate`.
+    pub learning_rates: Vec<f64>,
 }
 
 impl Default for Space {
     fn default() -> Self {
+        let usual = Genome::BASELINE;
         Self {
+            layout: usual.layout,
             blocks: BLOCKS.to_vec(),
             kernels: Choices::Many(KERNELS.to_vec()),
             flops_multipliers: Choices::Many(MULTIPLIERS.to_vec()),
-            depth: Choices::One(1),
-            stem_width: Choices::One(STEM_WIDTH),
-            input_prelu: false,
+            depth: Choices::One(usual.depth),
+            stem_width: Choices::One(usual.stem_width),
+            middle_width: None,
+            last_width: None,
+            input_prelu: usual.input_prelu,
+            layers: Vec::new(),
+            dropout: Vec::new(),
+            learning_rates: Vec::new(),
         }
     }
 }
@@ -62,70 +81,21 @@ pub struct Gene {
     pub choices: Vec<String>,
 }
 
-/// Where a gene goes in a genome.
-#[derive(Clone, Copy)]
-enum Locus {
-    Block(usize),
-    Kernel(usize),
-    Multiplier,
-    Depth,
-    StemWidth,
-}
-
-impl Locus {
-    fn all() -> impl Iterator<Item = Self> {
-        (0..6).map(Self::Block).chain((0..6).map(Self::Kernel)).chain([Self::Multiplier, Self::Depth, Self::StemWidth])
-    }
-
-    fn name(self) -> String {
-        match self {
-            Self::Block(block) => format!("block{}", block + 1),
-            Self::Kernel(block) => format!("kernel{}", block + 1),
-            Self::Multiplier => "multiplier".to_owned(),
-            Self::Depth => "depth".to_owned(),
-            Self::StemWidth => "stem_width".to_owned(),
-        }
-    }
-
-    fn key(self) -> &'static str {
-        match self {
-            Self::Block(_) => "space.blocks",
-            Self::Kernel(_) => "space.kernels",
-            Self::Multiplier => "space.flops_multipliers",
-            Self::Depth => "space.depth",
-            Self::StemWidth => "space.stem_width",
-        }
-    }
-
-    fn label(self, value: usize) -> String {
-        match self {
-            Self::Block(_) => format!("{:?}", BLOCKS[value]).to_lowercase(),
-            _ => value.to_string(),
-        }
-    }
-
-    fn set(self, genome: &mut Genome, value: usize) {
-        match self {
-            Self::Block(block) => genome.blocks[block] = BLOCKS[value],
-            Self::Kernel(block) => genome.kernels[block] = value,
-            Self::Multiplier => genome.multiplier = value,
-            Self::Depth => genome.depth = value,
-            Self::StemWidth => genome.stem_width = value,
-        }
+impl Gene {
+    fn with_choice(&self, mut genome: Genome, choice: usize) -> Genome {
+        genome.set(&self.name, &self.choices[choice]).expect("`Space::check` has tried every choice");
+        genome
     }
 }
 
 impl Space {
     /// Fails if a list is empty, repeats a value or goes past a limit. The other methods rely on it.
     pub fn check(&self) -> Result<()> {
-        for locus in Locus::all() {
-            let values = self.values(locus);
-            ensure!(!values.is_empty(), "`{}` is empty", locus.key());
-            for (index, &value) in values.iter().enumerate() {
-                ensure!(!values[..index].contains(&value), "`{}` lists {} twice", locus.key(), locus.label(value));
-                let mut genome = Genome::BASELINE;
-                locus.set(&mut genome, value);
-                genome.check().with_context(|| format!("`{}` is out of range", locus.key()))?;
+        for (key, Gene { name, choices }) in self.all_genes() {
+            ensure!(!choices.is_empty(), "`space.{key}` is empty");
+            for (index, choice) in choices.iter().enumerate() {
+                ensure!(!choices[..index].contains(choice), "`space.{key}` lists {choice} twice");
+                { Genome::BASELINE }.set(&name, choice).with_context(|| format!("`space.{key}` is out of range"))?;
             }
         }
         Ok(())
@@ -133,60 +103,54 @@ impl Space {
 
     /// The decisions that have more than one choice, in the order of the genome's digits.
     pub fn genes(&self) -> Vec<Gene> {
-        let gene = |locus: Locus| Gene {
-            name: locus.name(),
-            choices: self.values(locus).into_iter().map(|value| locus.label(value)).collect(),
-        };
-        self.searched().map(gene).collect()
+        self.all_genes().map(|(_, gene)| gene).filter(|gene| gene.choices.len() > 1).collect()
     }
 
     /// The genome that takes the given choice for each of [`Self::genes`].
     pub fn genome(&self, choices: &[usize]) -> Genome {
-        let mut genome = Genome { input_prelu: self.input_prelu, ..Genome::BASELINE };
-        for locus in Locus::all() {
-            locus.set(&mut genome, self.values(locus)[0]);
-        }
-        for (locus, &choice) in self.searched().zip(choices) {
-            locus.set(&mut genome, self.values(locus)[choice]);
-        }
-        genome
+        self.genes().iter().zip(choices).fold(self.fixed(), |genome, (gene, &choice)| gene.with_choice(genome, choice))
     }
 
     /// The inverse of [`Self::genome`], or `None` for a genome outside this space.
     pub fn choices(&self, genome: &Genome) -> Option<Vec<usize>> {
-        let choice = |locus: Locus| {
-            self.values(locus).into_iter().position(|value| {
-                let mut changed = *genome;
-                locus.set(&mut changed, value);
-                changed == *genome
-            })
-        };
-        let choices: Vec<_> = self.searched().map(choice).collect::<Option<_>>()?;
+        let choice = |gene: &Gene| (0..gene.choices.len()).find(|&choice| gene.with_choice(*genome, choice) == *genome);
+        let choices: Vec<_> = self.genes().iter().map(choice).collect::<Option<_>>()?;
         (self.genome(&choices) == *genome).then_some(choices)
     }
 
     /// Reads a genome. A gene that it leaves out has this space's value where that is fixed, and else the thesis'.
     pub fn parse(&self, text: &str) -> Result<Genome> {
-        let mut base = Genome { input_prelu: self.input_prelu, ..Genome::BASELINE };
-        for locus in Locus::all() {
-            if let [value] = self.values(locus)[..] {
-                locus.set(&mut base, value);
-            }
-        }
-        Genome::parse(text, base)
+        Genome::parse(text, self.fixed())
     }
 
-    fn searched(&self) -> impl Iterator<Item = Locus> {
-        Locus::all().filter(|&locus| self.values(locus).len() > 1)
+    fn fixed(&self) -> Genome {
+        let base = Genome { layout: self.layout, input_prelu: self.input_prelu, ..Genome::BASELINE };
+        let fixed = self.all_genes().filter(|(_, gene)| gene.choices.len() == 1);
+        fixed.fold(base, |genome, (_, gene)| gene.with_choice(genome, 0))
     }
 
-    fn values(&self, locus: Locus) -> Vec<usize> {
-        match locus {
-            Locus::Block(_) => self.blocks.iter().map(|&block| block as usize).collect(),
-            Locus::Kernel(_) => self.kernels.values().to_vec(),
-            Locus::Multiplier => self.flops_multipliers.values().to_vec(),
-            Locus::Depth => self.depth.values().to_vec(),
-            Locus::StemWidth => self.stem_width.values().to_vec(),
+    /// The genes that this space sets, each with its key.
+    fn all_genes(&self) -> impl Iterator<Item = (&'static str, Gene)> {
+        fn written(values: &[impl ToString]) -> Vec<String> {
+            values.iter().map(ToString::to_string).collect()
         }
+        let gene = |key, name: String, choices| (key, Gene { name, choices });
+        let blocks =
+            (1..=6).map(move |n| gene("blocks", format!("block{n}"), self.blocks.iter().map(name_of).collect()));
+        let kernels = (1..=6).map(move |n| gene("kernels", format!("kernel{n}"), written(self.kernels.values())));
+        let given = |choices: Vec<String>| (!choices.is_empty()).then_some(choices);
+        let others = [
+            ("flops_multipliers", "multiplier", Some(written(self.flops_multipliers.values()))),
+            ("depth", "depth", Some(written(self.depth.values()))),
+            ("stem_width", "stem_width", Some(written(self.stem_width.values()))),
+            ("middle_width", "middle_width", self.middle_width.as_ref().map(|widths| written(widths.values()))),
+            ("last_width", "last_width", self.last_width.as_ref().map(|widths| written(widths.values()))),
+            ("layers", "layer", given(self.layers.clone())),
+            ("dropout", "dropout", given(written(&self.dropout))),
+            ("learning_rates", "learning_rate", given(written(&self.learning_rates))),
+        ];
+        let others =
+            others.into_iter().filter_map(move |(key, name, choices)| Some(gene(key, name.to_owned(), choices?)));
+        blocks.chain(kernels).chain(others)
     }
 }

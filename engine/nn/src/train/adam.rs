@@ -20,6 +20,11 @@ pub(crate) struct Update {
 }
 
 impl Update {
+    /// The step at `share` of the learning rate.
+    pub fn scaled(self, share: f32) -> Self {
+        Self { keep: 1.0 - share * (1.0 - self.keep), rate: share * self.rate, ..self }
+    }
+
     /// `step` counts from zero.
     pub fn new(settings: &Settings, step: usize, learning_rate: f64) -> Self {
         let correction = |beta: f32| 1.0 - f64::from(beta).powf(step as f64 + 1.0);

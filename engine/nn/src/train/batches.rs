@@ -11,6 +11,8 @@ use crate::random;
 pub(super) struct Step {
     pub batch: Vec<Example>,
     pub update: Update,
+    /// Decides the dropout masks.
+    pub seed: u32,
 }
 
 /// Shuffles the images for each epoch. Each image takes its views in turn, from a random first one.
@@ -38,6 +40,7 @@ impl<'a> Batches<'a> {
         let mut order: Vec<_> = (0..self.examples.images()).collect();
         order.shuffle(&mut random::stream(self.settings.seed, &format!("order {epoch}")));
         let steps = self.steps_per_epoch();
+        let mut seeds = random::stream(self.settings.seed, &format!("dropout {epoch}"));
         let step = |index: usize| {
             let images = &order[index * order.len() / steps..(index + 1) * order.len() / steps];
             let batch = images.iter().map(|image| rows[image * views + (self.first_views[*image] + epoch) % views]);
@@ -45,6 +48,7 @@ impl<'a> Batches<'a> {
             Step {
                 batch: batch.collect(),
                 update: Update::new(self.settings, number, self.settings.rate(number, steps)),
+                seed: seeds.random(),
             }
         };
         (0..steps).map(step).collect()

@@ -5,11 +5,14 @@ mod batches;
 mod candle;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+mod dropout;
 mod init;
 mod layout;
 mod loss;
+mod lowering;
 mod program;
 mod settings;
+mod trainee;
 
 use std::ops::ControlFlow;
 
@@ -18,10 +21,11 @@ use anyhow::{Result, ensure};
 pub use init::initial_model;
 pub use loss::Errors;
 pub use settings::{Loss, Schedule, Settings};
+pub use trainee::Trunk;
 
 use self::adam::{BETA1, Update};
 use self::batches::{Batches, Step};
-use self::loss::Criterion;
+use self::trainee::Trainee;
 use crate::Device;
 use crate::features::Examples;
 use crate::network::{Network, Node, Op, Shape, Value};
@@ -67,14 +71,40 @@ pub fn train(
     settings: &Settings,
     training: &Examples,
     validation: Option<&Examples>,
+    after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
+) -> Result<Trained> {
+    fit(device, (None, head), settings, training, validation, after_epoch)
+}
+
+/// Like [`train`], on the features below `trunk`, which trains too. The model is the trunk followed by the head.
+pub fn fine_tune(
+    device: &Device,
+    trunk: &Trunk,
+    head: &Network,
+    settings: &Settings,
+    training: &Examples,
+    validation: Option<&Examples>,
+    after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
+) -> Result<Trained> {
+    fit(device, (Some(trunk), head), settings, training, validation, after_epoch)
+}
+
+fn fit(
+    device: &Device,
+    (trunk, head): (Option<&Trunk>, &Network),
+    settings: &Settings,
+    training: &Examples,
+    validation: Option<&Examples>,
     mut after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
     settings.check()?;
-    [training].into_iter().chain(validation).try_for_each(|examples| examples.check(head.input))?;
+    let head = initial_model(&with_output_scale(head, settings.output_scale as f32), settings.seed);
+    let trainee = Trainee::new(trunk, head, settings)?;
+    [training].into_iter().chain(validation).try_for_each(|examples| examples.check(trainee.model.network.input))?;
     ensure!(training.images() >= 2, "training needs at least 2 images, but has {}", training.images());
-    let mut model = initial_model(&with_output_scale(head, settings.output_scale as f32), settings.seed);
     let batches = Batches::new(training, settings);
-    let mut learner = learner(device, &model, Criterion::new(settings), batches.capacity())?;
+    let mut learner = learner(device, &trainee, batches.capacity())?;
+    let mut model = trainee.model;
     // The learner has its own copy, and a large head's weights are tens of megabytes.
     model.weights.clear();
 
@@ -104,23 +134,26 @@ pub fn train(
 /// The loss of `model` on all of `batch` at once, and its gradients, exactly as training on `device` computes them.
 pub fn gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
     batch.check(model.network.input)?;
-    let mut learner = learner(device, model, Criterion::new(settings), batch.rows.len())?;
+    let mut learner = learner(device, &Trainee::new(None, model.clone(), settings)?, batch.rows.len())?;
     // Kernels hand gradients straight to Adam without storing them, so they are read back from its first moments.
     let update = Update { l2: 0.0, keep: 1.0, rate: 0.0, epsilon: 1.0 };
-    let losses = learner.learn(batch, &[Step { batch: batch.rows.clone(), update }])?;
+    let losses = learner.learn(batch, &[Step { batch: batch.rows.clone(), update, seed: 0 }])?;
     let mut gradients = learner.first_moments()?;
     gradients.values_mut().flat_map(|tensor| &mut tensor.data).for_each(|moment| *moment /= 1.0 - BETA1);
     Ok((losses[0], gradients))
 }
 
-fn learner(device: &Device, model: &Model, criterion: Criterion, capacity: usize) -> Result<Box<dyn Learner>> {
-    let last = Value(model.network.nodes.len());
-    let gives_angles = model.network.outputs == [last] && model.network.shape(last) == Shape::new(1, 1, 3);
-    ensure!(gives_angles, "a head must end in its three angles");
+fn learner(device: &Device, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
+    let network = &trainee.model.network;
+    let last = Value(network.nodes.len());
+    ensure!(
+        network.outputs == [last] && network.shape(last) == Shape::new(1, 1, 3),
+        "a head must end in its three angles"
+    );
     match device {
-        Device::Cpu(isa) => cpu::learner(*isa, model, criterion, capacity),
-        Device::Cuda(gpu) => cuda::learner(gpu, model, criterion, capacity),
-        Device::Candle => Ok(Box::new(candle::CandleLearner::new(model, criterion, device.candle())?)),
+        Device::Cpu(isa) => cpu::learner(*isa, trainee, capacity),
+        Device::Cuda(gpu) => cuda::learner(gpu, trainee, capacity),
+        Device::Candle => Ok(Box::new(candle::CandleLearner::new(trainee, device.candle())?)),
     }
 }
 

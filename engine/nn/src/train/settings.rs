@@ -57,6 +57,10 @@ pub struct Settings {
     pub weight_decay: f64,
     /// Multiplies the head's outputs, so that it need not grow large weights to reach large angles.
     pub output_scale: f64,
+    /// The share of the features' channels that the head does not see, drawn anew for each sample.
+    pub dropout: f64,
+    /// The learning rate of fine-tuned backbone layers, as a share of the head's.
+    pub trunk_rate: f64,
 }
 
 impl Default for Settings {
@@ -74,6 +78,8 @@ impl Default for Settings {
             l2: 0.0,
             weight_decay: 0.05,
             output_scale: 30.0,
+            dropout: 0.0,
+            trunk_rate: 0.15,
         }
     }
 }
@@ -94,6 +100,7 @@ impl Settings {
             ("huber_delta", self.huber_delta),
             ("learning_rate", self.learning_rate),
             ("gamma", self.gamma),
+            ("trunk_rate", self.trunk_rate),
             ("output_scale", self.output_scale),
         ];
         for (key, value) in positive {
@@ -103,6 +110,11 @@ impl Settings {
         for (key, value) in [("l2", self.l2), ("weight_decay", self.weight_decay)].into_iter().chain(steps) {
             ensure!(value.is_finite() && value >= 0.0, "`{key}` has {value}, but must be 0 or more");
         }
+        ensure!(
+            (0.0..1.0).contains(&self.dropout),
+            "`dropout` is {}, but must be at least 0 and below 1",
+            self.dropout
+        );
         ensure!(!self.steps.is_empty(), "`steps` is empty");
         Ok(())
     }

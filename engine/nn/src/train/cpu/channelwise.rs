@@ -7,6 +7,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::Pass;
+use super::crew::split;
 use super::lanes::{Disjoint, Line, floats, splat, sums};
 use super::parameters::Parameters;
 use crate::network::Shape;
@@ -46,7 +47,7 @@ struct Transform {
 impl Transform {
     #[inline(always)]
     fn new(layer: &Channelwise, weights: &[f32], channel: usize, statistics: Statistics) -> Self {
-        let slope = layer.slope.map_or(layer.fixed_slope(), |slope| weights[slope.start + channel]);
+        let slope = layer.slope.map_or(1.0, |slope| weights[slope.start + channel]);
         let Some(norm) = layer.norm else { return Self { scale: 1.0, shift: 0.0, slope } };
         let scale = weights[norm.weight.start + channel] * statistics.inverse_deviation;
         Self { scale, shift: weights[norm.bias.start + channel] - scale * statistics.mean, slope }
@@ -110,40 +111,35 @@ pub fn forward<S: Simd>(
     let mut variances = vec![0.0; shape.channels];
     let (y, shared_statistics, shared_variances) =
         (Disjoint::new(y), Disjoint::new(statistics), Disjoint::new(&mut variances));
-    pass.crew.split(
-        shape.channels.div_ceil(BLOCK),
-        10 * inputs.x.len(),
-        #[inline(always)]
-        |blocks| {
-            for block in blocks {
-                let first = block * BLOCK;
-                let (means, variances) = match layer.norm {
-                    Some(_) if pass.training => batch_moments(pass, &inputs, first),
-                    Some(norm) => [norm.running_mean, norm.running_variance]
-                        .map(|slot| std::array::from_fn(|index| weights[slot.start + first + index]))
-                        .into(),
-                    None => ([0.0; BLOCK], [1.0; BLOCK]),
+    split!(pass.crew, shape.channels.div_ceil(BLOCK), 10 * inputs.x.len(), |blocks| {
+        for block in blocks {
+            let first = block * BLOCK;
+            let (means, variances) = match layer.norm {
+                Some(_) if pass.step.is_some() => batch_moments(pass, &inputs, first),
+                Some(norm) => [norm.running_mean, norm.running_variance]
+                    .map(|slot| std::array::from_fn(|index| weights[slot.start + first + index]))
+                    .into(),
+                None => ([0.0; BLOCK], [1.0; BLOCK]),
+            };
+            let epsilon = layer.norm.map_or(0.0, |norm| norm.epsilon);
+            let inverse_deviations = variances.map(|variance| 1.0 / (variance + epsilon).sqrt());
+            for (index, channel) in channels(block..block + 1, shape).enumerate() {
+                let statistics = Statistics { mean: means[index], inverse_deviation: inverse_deviations[index] };
+                // SAFETY: a unit owns its block of channels.
+                unsafe {
+                    (*shared_statistics.at(channel), *shared_variances.at(channel)) = (statistics, variances[index])
                 };
-                let epsilon = layer.norm.map_or(0.0, |norm| norm.epsilon);
-                let inverse_deviations = variances.map(|variance| 1.0 / (variance + epsilon).sqrt());
-                for (index, channel) in channels(block..block + 1, shape).enumerate() {
-                    let statistics = Statistics { mean: means[index], inverse_deviation: inverse_deviations[index] };
+                let transform = Transform::new(layer, weights, channel, statistics);
+                for row in 0..pass.masks.len() * shape.positions() {
+                    let line = row * shape.channels + channel;
+                    let z = transform.before_activation(simd, &inputs, line);
                     // SAFETY: a unit owns its block of channels.
-                    unsafe {
-                        (*shared_statistics.at(channel), *shared_variances.at(channel)) = (statistics, variances[index])
-                    };
-                    let transform = Transform::new(layer, weights, channel, statistics);
-                    for row in 0..pass.masks.len() * shape.positions() {
-                        let line = row * shape.channels + channel;
-                        let z = transform.before_activation(simd, &inputs, line);
-                        // SAFETY: a unit owns its block of channels.
-                        unsafe { y.at(line) }.store(z.simd_gt(0.0).select(z, z * transform.slope));
-                    }
+                    unsafe { y.at(line) }.store(z.simd_gt(0.0).select(z, z * transform.slope));
                 }
             }
-        },
-    );
-    if let Some(norm) = layer.norm.filter(|_| pass.training) {
+        }
+    },);
+    if let Some(norm) = layer.norm.filter(|_| pass.step.is_some()) {
         let count = (pass.samples * shape.positions()) as f32;
         let weights = parameters.floats_mut();
         for (running, batch) in weights[norm.running_mean.range()].iter_mut().zip(statistics) {
@@ -166,52 +162,47 @@ pub fn backward<S: Simd>(
     let (simd, shape, weights) = (pass.crew.simd, inputs.shape, floats(&parameters.weights));
     let (dy, dx, gradients) = (Disjoint::new(dy), Disjoint::new(dx), Disjoint::new(&mut parameters.gradients));
     let share = if layer.norm.is_some() { 1.0 / (pass.samples * shape.positions()) as f32 } else { 0.0 };
-    pass.crew.split(
-        shape.channels.div_ceil(BLOCK),
-        16 * inputs.x.len(),
-        #[inline(always)]
-        |blocks| {
-            let zero = splat(simd, 0.0);
-            for channel in channels(blocks, shape) {
-                let Statistics { mean, inverse_deviation } = statistics[channel];
-                let transform = Transform::new(layer, weights, channel, statistics[channel]);
-                let [mut of_bias, mut of_weight, mut of_slope] = [zero; 3];
-                for row in 0..pass.masks.len() * shape.positions() {
-                    let line = row * shape.channels + channel;
+    split!(pass.crew, shape.channels.div_ceil(BLOCK), 16 * inputs.x.len(), |blocks| {
+        let zero = splat(simd, 0.0);
+        for channel in channels(blocks, shape) {
+            let Statistics { mean, inverse_deviation } = statistics[channel];
+            let transform = Transform::new(layer, weights, channel, statistics[channel]);
+            let [mut of_bias, mut of_weight, mut of_slope] = [zero; 3];
+            for row in 0..pass.masks.len() * shape.positions() {
+                let line = row * shape.channels + channel;
+                // SAFETY: a unit owns its block of channels.
+                let slot = unsafe { dy.at(line) };
+                let (z, gradient) = (transform.before_activation(simd, &inputs, line), slot.load(simd));
+                let dz = z.simd_gt(0.0).select(gradient, gradient * transform.slope);
+                slot.store(dz);
+                of_bias += dz;
+                of_weight = dz.mul_add(inputs.x[line].load(simd) - mean, of_weight);
+                of_slope = gradient.mul_add(z.min(0.0), of_slope);
+            }
+            let [of_bias, of_weight, of_slope, _] = sums([of_bias, of_weight * inverse_deviation, of_slope, zero]);
+            let slots = [layer.norm.map(|norm| norm.bias), layer.norm.map(|norm| norm.weight), layer.slope];
+            for (slot, gradient) in slots.into_iter().zip([of_bias, of_weight, of_slope]) {
+                if let Some(slot) = slot {
                     // SAFETY: a unit owns its block of channels.
-                    let slot = unsafe { dy.at(line) };
-                    let (z, gradient) = (transform.before_activation(simd, &inputs, line), slot.load(simd));
-                    let dz = z.simd_gt(0.0).select(gradient, gradient * transform.slope);
-                    slot.store(dz);
-                    of_bias += dz;
-                    of_weight = dz.mul_add(inputs.x[line].load(simd) - mean, of_weight);
-                    of_slope = gradient.mul_add(z.min(0.0), of_slope);
-                }
-                let [of_bias, of_weight, of_slope, _] = sums([of_bias, of_weight * inverse_deviation, of_slope, zero]);
-                let slots = [layer.norm.map(|norm| norm.bias), layer.norm.map(|norm| norm.weight), layer.slope];
-                for (slot, gradient) in slots.into_iter().zip([of_bias, of_weight, of_slope]) {
-                    if let Some(slot) = slot {
-                        // SAFETY: a unit owns its block of channels.
-                        unsafe { *gradients.at(slot.start + channel) = gradient };
-                    }
-                }
-                if mode == InputGradient::Unused {
-                    continue;
-                }
-                let (through_mean, through_variance) = (of_bias * share, of_weight * share * inverse_deviation);
-                for (group, mask) in pass.masks.iter().enumerate() {
-                    let scale = mask.load(simd) * transform.scale;
-                    for line in lines(shape, group, channel) {
-                        // SAFETY: a unit owns its block of channels.
-                        let (dz, dx) = unsafe { (dy.at(line).load(simd), dx.at(line)) };
-                        let centred = inputs.x[line].load(simd) - mean;
-                        dx.store_or_add(
-                            centred.mul_add(-through_variance, dz - through_mean) * scale,
-                            mode == InputGradient::Add,
-                        );
-                    }
+                    unsafe { *gradients.at(slot.start + channel) = gradient };
                 }
             }
-        },
-    );
+            if mode == InputGradient::Unused {
+                continue;
+            }
+            let (through_mean, through_variance) = (of_bias * share, of_weight * share * inverse_deviation);
+            for (group, mask) in pass.masks.iter().enumerate() {
+                let scale = mask.load(simd) * transform.scale;
+                for line in lines(shape, group, channel) {
+                    // SAFETY: a unit owns its block of channels.
+                    let (dz, dx) = unsafe { (dy.at(line).load(simd), dx.at(line)) };
+                    let centred = inputs.x[line].load(simd) - mean;
+                    dx.store_or_add(
+                        centred.mul_add(-through_variance, dz - through_mean) * scale,
+                        mode == InputGradient::Add,
+                    );
+                }
+            }
+        }
+    },);
 }

@@ -7,6 +7,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::Pass;
+use super::crew::split;
 use super::expansion::Expansion;
 use super::lanes::{Disjoint, LANES, Line, prefetch, splat, transpose};
 use super::parameters::{Parameters, UPDATE_COST, adam, lines};
@@ -49,6 +50,17 @@ impl Sizes {
         (group * self.output.positions() + position) * self.output.channels + channel
     }
 
+    /// The first channel and the position of a unit of work. The larger of the kernel and the maps is read only once.
+    #[inline(always)]
+    fn block_and_position(&self, unit: usize, channels: usize, positions: usize) -> (usize, usize) {
+        if self.groups * positions * LANES > self.taps * channels {
+            let blocks = channels.div_ceil(BLOCK);
+            (unit % blocks * BLOCK, unit / blocks)
+        } else {
+            (unit / positions * BLOCK, unit % positions)
+        }
+    }
+
     fn cost(&self, links: &Links) -> usize {
         links.count * self.groups * self.input.channels * self.output.channels
     }
@@ -63,19 +75,14 @@ pub fn forward<S: Simd>(
 ) {
     let (simd, y) = (pass.crew.simd, &Disjoint::new(y));
     let (channels, positions) = (sizes.output.channels, sizes.output.positions());
-    pass.crew.split(
-        channels.div_ceil(BLOCK) * positions,
-        sizes.cost(links),
-        #[inline(always)]
-        |units| {
-            for unit in units {
-                let (first, position) = (unit / positions * BLOCK, unit % positions);
-                let product =
-                    Forward { simd, sizes, links: &links.by_output[position], kernel, bias, x, y, first, position };
-                cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
-            }
-        },
-    );
+    split!(pass.crew, channels.div_ceil(BLOCK) * positions, sizes.cost(links), |units| {
+        for unit in units {
+            let (first, position) = sizes.block_and_position(unit, channels, positions);
+            let product =
+                Forward { simd, sizes, links: &links.by_output[position], kernel, bias, x, y, first, position };
+            cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
+        }
+    },);
 }
 
 /// Rows are output channels, and columns are groups of samples.
@@ -107,13 +114,7 @@ impl<S: Simd> Product for Forward<'_, S> {
             let kernel = &self.kernel[sizes.kernel_line(first / LANES, link.tap, 0)..][..inputs];
             let x: [&[Line]; V] = array(&[][..], |v| &self.x[sizes.input_line(group + v, link.input, 0)..][..inputs]);
             for (input, weights) in kernel.iter().enumerate() {
-                add_outer(
-                    simd,
-                    &mut sums,
-                    |r| weights.0[lane + r],
-                    #[inline(always)]
-                    |v| x[v][input].load(simd),
-                );
+                add_outer(simd, &mut sums, |r| weights.0[lane + r], |v| x[v][input].load(simd));
             }
         }
         let rows = R.min(sizes.output.channels - first);
@@ -152,19 +153,14 @@ pub fn input_gradient<S: Simd>(
     }
     let (simd, dx, add) = (pass.crew.simd, &Disjoint::new(dx), mode == InputGradient::Add);
     let (channels, positions) = (sizes.input.channels, sizes.input.positions());
-    pass.crew.split(
-        channels.div_ceil(BLOCK) * positions,
-        sizes.cost(links),
-        #[inline(always)]
-        |units| {
-            for unit in units {
-                let (first, position) = (unit / positions * BLOCK, unit % positions);
-                let product =
-                    Backward { simd, sizes, links: &links.by_input[position], kernel, dy, dx, add, first, position };
-                cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
-            }
-        },
-    );
+    split!(pass.crew, channels.div_ceil(BLOCK) * positions, sizes.cost(links), |units| {
+        for unit in units {
+            let (first, position) = sizes.block_and_position(unit, channels, positions);
+            let product =
+                Backward { simd, sizes, links: &links.by_input[position], kernel, dy, dx, add, first, position };
+            cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
+        }
+    },);
 }
 
 /// Rows are input channels, and columns are groups of samples.
@@ -198,13 +194,7 @@ impl<S: Simd> Product for Backward<'_, S> {
                     (0..R).for_each(|r| prefetch(self.kernel, at + BLOCK + r));
                 }
                 for output in 0..outputs {
-                    add_outer(
-                        simd,
-                        &mut sums,
-                        |r| kernel[r].0[output],
-                        #[inline(always)]
-                        |v| dy[v][output].load(simd),
-                    );
+                    add_outer(simd, &mut sums, |r| kernel[r].0[output], |v| dy[v][output].load(simd));
                 }
             }
         }
@@ -242,37 +232,28 @@ pub fn turned_len(sizes: Sizes) -> usize {
 fn turn<S: Simd>(pass: &Pass<S>, sizes: Sizes, dy: &[Line], turned: &mut [Line], bias_gradient: Option<&mut [f32]>) {
     let (simd, turned, bias_gradient) = (pass.crew.simd, Disjoint::new(turned), bias_gradient.map(Disjoint::new));
     let (channels, rows) = (sizes.output.channels, sizes.groups * sizes.output.positions());
-    pass.crew.split(
-        sizes.panels(),
-        6 * turned_len(sizes),
-        #[inline(always)]
-        |panels| {
-            let zero = splat(simd, 0.0);
-            for panel in panels {
-                let mut total = zero;
-                for row in 0..rows {
-                    let dy = &dy[row * channels..][..channels][panel * LANES..];
-                    let samples = transpose(array(
-                        zero,
-                        #[inline(always)]
-                        |lane| if lane < dy.len() { dy[lane].load(simd) } else { zero },
-                    ));
-                    // SAFETY: a unit owns its panel.
-                    let turned = unsafe { turned.slice((panel * rows + row) * LANES, LANES) };
-                    let mut sum = zero;
-                    for (line, sample) in turned.iter_mut().zip(samples) {
-                        line.store(sample);
-                        sum += sample;
-                    }
-                    total += sum;
+    split!(pass.crew, sizes.panels(), 6 * turned_len(sizes), |panels| {
+        let zero = splat(simd, 0.0);
+        for panel in panels {
+            let mut total = zero;
+            for row in 0..rows {
+                let dy = &dy[row * channels..][..channels][panel * LANES..];
+                let samples = transpose(array(zero, |lane| if lane < dy.len() { dy[lane].load(simd) } else { zero }));
+                // SAFETY: a unit owns its panel.
+                let turned = unsafe { turned.slice((panel * rows + row) * LANES, LANES) };
+                let mut sum = zero;
+                for (line, sample) in turned.iter_mut().zip(samples) {
+                    line.store(sample);
+                    sum += sample;
                 }
-                if let Some(gradient) = &bias_gradient {
-                    // SAFETY: a unit owns its panel.
-                    total.store_slice(unsafe { gradient.slice(panel * LANES, LANES) });
-                }
+                total += sum;
             }
-        },
-    );
+            if let Some(gradient) = &bias_gradient {
+                // SAFETY: a unit owns its panel.
+                total.store_slice(unsafe { gradient.slice(panel * LANES, LANES) });
+            }
+        }
+    },);
 }
 
 /// What a kernel's gradient is the product of.
@@ -337,13 +318,7 @@ impl<S: Simd, F: FnMut(usize, usize, usize, f32x16<S>)> Product for KernelGradie
                 let at = |v| ((panel + v) * sizes.groups + group) * sizes.output.positions() + link.output;
                 let dy: [&[Line; LANES]; V] = array(&turned[0], |v| &turned[at(v)]);
                 for sample in 0..LANES {
-                    add_outer(
-                        simd,
-                        &mut sums,
-                        |r| x[r].0[sample],
-                        #[inline(always)]
-                        |v| dy[v][sample].load(simd),
-                    );
+                    add_outer(simd, &mut sums, |r| x[r].0[sample], |v| dy[v][sample].load(simd));
                 }
             }
         }
@@ -367,21 +342,16 @@ fn update_kernel<S: Simd>(
     let cost = operands.cost() + kernel.len() * UPDATE_COST;
     let weights = Disjoint::new(&mut parameters.weights[kernel.clone()]);
     let moments = Disjoint::new(&mut parameters.moments[kernel]);
-    pass.crew.split(
-        operands.units(),
-        cost,
-        #[inline(always)]
-        |units| {
-            operands.gradients(
-                simd,
-                units,
-                #[inline(always)]
-                |panel, tap, input, gradient| {
-                    let line = sizes.kernel_line(panel, tap, input);
-                    // SAFETY: a unit owns its block of input channels at its tap.
-                    unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
-                },
-            );
-        },
-    );
+    split!(pass.crew, operands.units(), cost, |units| {
+        operands.gradients(
+            simd,
+            units,
+            #[inline(always)]
+            |panel, tap, input, gradient| {
+                let line = sizes.kernel_line(panel, tap, input);
+                // SAFETY: a unit owns its block of input channels at its tap.
+                unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
+            },
+        );
+    },);
 }

@@ -132,8 +132,6 @@ pub struct Crew<'a, S> {
 
 impl<S: Simd> Crew<'_, S> {
     /// Calls `work` on ranges that together cover `0..units` once. `cost` counts the vector operations of all of it.
-    ///
-    /// Mark `work` as `#[inline(always)]`, so that it is compiled for the instruction set `S`.
     #[inline(always)]
     pub fn split(&self, units: usize, cost: usize, work: impl Fn(Range<usize>) + Sync) {
         let simd = self.simd;
@@ -146,6 +144,19 @@ impl<S: Simd> Crew<'_, S> {
         });
     }
 }
+
+/// [`Crew::split`], with the closure inlined so that it is compiled for the crew's instruction set.
+macro_rules! split {
+    ($crew:expr, $units:expr, $cost:expr, |$range:ident| $body:expr $(,)?) => {
+        $crew.split(
+            $units,
+            $cost,
+            #[inline(always)]
+            |$range| $body,
+        )
+    };
+}
+pub(super) use split;
 
 impl<S> Drop for Crew<'_, S> {
     fn drop(&mut self) {

@@ -8,6 +8,7 @@ use fearless_simd::prelude::*;
 
 use super::Pass;
 use super::conv::{Operands, Sizes};
+use super::crew::split;
 use super::lanes::{Disjoint, Line, splat};
 use super::parameters::{Parameters, UPDATE_COST, adam, lines};
 use super::tile::BLOCK;
@@ -37,26 +38,21 @@ impl Expansion {
         let (simd, sizes, folded) = (pass.crew.simd, self.sizes, Disjoint::new(folded));
         let (kernel, inputs) = (parameters.lines(self.kernel), sizes.input.channels);
         let factors = &parameters.floats(self.factors).as_chunks::<M>().0[..inputs];
-        pass.crew.split(
-            inputs.div_ceil(BLOCK),
-            4 * kernel.len(),
-            #[inline(always)]
-            |blocks| {
-                let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
-                for panel in 0..sizes.panels() {
-                    let kernel = kernel[self.line(panel, first)..].as_chunks::<M>().0;
-                    // SAFETY: a unit owns its block of input channels.
-                    let folded = unsafe { folded.slice(sizes.kernel_line(panel, 0, first), end - first) };
-                    for ((folded, lines), factors) in folded.iter_mut().zip(kernel).zip(&factors[first..]) {
-                        let mut sum = splat(simd, 0.0);
-                        for (line, &factor) in lines.iter().zip(factors) {
-                            sum = line.load(simd).mul_add(factor, sum);
-                        }
-                        folded.store(sum);
+        split!(pass.crew, inputs.div_ceil(BLOCK), 4 * kernel.len(), |blocks| {
+            let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
+            for panel in 0..sizes.panels() {
+                let kernel = kernel[self.line(panel, first)..].as_chunks::<M>().0;
+                // SAFETY: a unit owns its block of input channels.
+                let folded = unsafe { folded.slice(sizes.kernel_line(panel, 0, first), end - first) };
+                for ((folded, lines), factors) in folded.iter_mut().zip(kernel).zip(&factors[first..]) {
+                    let mut sum = splat(simd, 0.0);
+                    for (line, &factor) in lines.iter().zip(factors) {
+                        sum = line.load(simd).mul_add(factor, sum);
                     }
+                    folded.store(sum);
                 }
-            },
-        );
+            }
+        },);
     }
 
     /// Updates `W` from the gradient of `F`, and stores the gradient of `d`.
@@ -68,34 +64,29 @@ impl Expansion {
         let weights = Disjoint::new(&mut parameters.weights[kernel.clone()]);
         let moments = Disjoint::new(&mut parameters.moments[kernel]);
         let factor_gradients = Disjoint::new(&mut parameters.gradients[self.factors.range()]);
-        pass.crew.split(
-            operands.units(),
-            cost,
-            #[inline(always)]
-            |blocks| {
-                let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
-                let mut products = vec![[splat(simd, 0.0); M]; end - first];
-                operands.gradients(
-                    simd,
-                    blocks,
-                    #[inline(always)]
-                    |panel, _, input, gradient| {
-                        let line = self.line(panel, input);
-                        // SAFETY: a unit owns its block of input channels.
-                        let (weights, moments) = unsafe { (weights.slice(line, M), moments.slice(line, M)) };
-                        let (products, factors) = (&mut products[input - first], &factors[input]);
-                        for m in 0..M {
-                            products[m] = weights[m].load(simd).mul_add(gradient, products[m]);
-                            adam(update, &mut weights[m], &mut moments[m], gradient * factors[m]);
-                        }
-                    },
-                );
-                // SAFETY: a unit owns its block of input channels.
-                let gradients = unsafe { factor_gradients.slice(M * first, M * (end - first)) };
-                for (gradient, product) in gradients.iter_mut().zip(products.as_flattened()) {
-                    *gradient = product.reduce_sum();
-                }
-            },
-        );
+        split!(pass.crew, operands.units(), cost, |blocks| {
+            let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
+            let mut products = vec![[splat(simd, 0.0); M]; end - first];
+            operands.gradients(
+                simd,
+                blocks,
+                #[inline(always)]
+                |panel, _, input, gradient| {
+                    let line = self.line(panel, input);
+                    // SAFETY: a unit owns its block of input channels.
+                    let (weights, moments) = unsafe { (weights.slice(line, M), moments.slice(line, M)) };
+                    let (products, factors) = (&mut products[input - first], &factors[input]);
+                    for m in 0..M {
+                        products[m] = weights[m].load(simd).mul_add(gradient, products[m]);
+                        adam(update, &mut weights[m], &mut moments[m], gradient * factors[m]);
+                    }
+                },
+            );
+            // SAFETY: a unit owns its block of input channels.
+            let gradients = unsafe { factor_gradients.slice(M * first, M * (end - first)) };
+            for (gradient, product) in gradients.iter_mut().zip(products.as_flattened()) {
+                *gradient = product.reduce_sum();
+            }
+        },);
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
-use super::crew::Crew;
+use super::crew::{Crew, split};
 use super::lanes::{Disjoint, LANES, Line, floats, floats_mut, splat};
 use crate::train::adam::{BETA1, BETA2, Update};
 use crate::train::layout::Slot;
@@ -44,25 +44,21 @@ impl Parameters {
         floats_mut(&mut self.weights)
     }
 
-    /// Applies the stored gradients of `slots`.
-    pub fn update_plain<S: Simd>(&mut self, crew: &Crew<S>, slots: &[Slot], update: Update) {
+    /// Applies the stored gradients of `slots`, each at its share of the learning rate.
+    pub fn update_plain<S: Simd>(&mut self, crew: &Crew<S>, slots: &[(Slot, f32)], update: Update) {
         let (weights, moments) = (Disjoint::new(&mut self.weights), Disjoint::new(&mut self.moments));
         let (simd, gradients) = (crew.simd, self.gradients.as_chunks::<LANES>().0);
-        let cost = slots.iter().map(|slot| slot.len).sum::<usize>() / LANES * UPDATE_COST;
-        crew.split(
-            slots.len(),
-            cost,
-            #[inline(always)]
-            |units| {
-                for &slot in &slots[units] {
-                    for line in lines(slot) {
-                        let gradient = f32x16::load_array_ref(simd, &gradients[line]);
-                        // SAFETY: slots do not overlap, and each is one unit.
-                        unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
-                    }
+        let cost = slots.iter().map(|(slot, _)| slot.len).sum::<usize>() / LANES * UPDATE_COST;
+        split!(crew, slots.len(), cost, |units| {
+            for &(slot, rate) in &slots[units] {
+                let update = update.scaled(rate);
+                for line in lines(slot) {
+                    let gradient = f32x16::load_array_ref(simd, &gradients[line]);
+                    // SAFETY: slots do not overlap, and each is one unit.
+                    unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
                 }
-            },
-        );
+            }
+        },);
     }
 }
 

@@ -3,8 +3,7 @@
 use anyhow::{Result, bail};
 
 use crate::train::Learner;
-use crate::train::loss::Criterion;
-use crate::weights::Model;
+use crate::train::trainee::Trainee;
 
 #[derive(Clone, Debug)]
 pub enum Gpu {}
@@ -27,6 +26,6 @@ impl Gpu {
     }
 }
 
-pub(in crate::train) fn learner(gpu: &Gpu, _: &Model, _: Criterion, _: usize) -> Result<Box<dyn Learner>> {
+pub(in crate::train) fn learner(gpu: &Gpu, _: &Trainee, _: usize) -> Result<Box<dyn Learner>> {
     match *gpu {}
 }

@@ -7,5 +7,6 @@
 
 #include "batch.cuh"
 #include "channelwise.cuh"
+#include "elementwise.cuh"
 #include "update.cuh"
 #include "windows.cuh"

@@ -6,7 +6,7 @@ struct Transform {
     float scale = 1.f, shift = 0.f, slope;
 
     __device__ Transform(const Head& head, const Layer& layer, float2 statistics) {
-        slope = layer.slope == ABSENT ? layer.fixed_slope : head.weights[layer.slope + blockIdx.x];
+        slope = layer.slope == ABSENT ? 1.f : head.weights[layer.slope + blockIdx.x];
         if (layer.weight == ABSENT) return;
         scale = head.weights[layer.weight + blockIdx.x] * statistics.y;
         shift = head.weights[layer.bias + blockIdx.x] - scale * statistics.x;
@@ -87,12 +87,12 @@ extern "C" __global__ void channelwise_backward(const Head head, const Layer lay
     for_each_row(head, layer, step.samples, [&](size_t at, bool real) {
         const float gradient = dz(at);
         const float dx = transform.scale * (gradient - share * (of_bias + of_weight * normalised(at)));
-        if (layer.dskip) layer.dskip[at] = gradient;
+        if (layer.dskip) layer.store_dskip(at, gradient);
         if (layer.dx) layer.store_dx(at, real ? dx : 0.f);
     });
     if (threadIdx.y == 0 && threadIdx.x < 3) {
         const int tensor = threadIdx.x == 0 ? layer.bias : threadIdx.x == 1 ? layer.weight : layer.slope;
         const float gradient = threadIdx.x == 0 ? of_bias : threadIdx.x == 1 ? of_weight : of_slope;
-        if (tensor != ABSENT) adam(head, step.update, tensor + blockIdx.x, gradient);
+        if (tensor != ABSENT) adam(head, step.update.scaled(layer.rate), tensor + blockIdx.x, gradient);
     }
 }

@@ -12,11 +12,14 @@ constexpr unsigned WHOLE_WARP = 0xffffffff;
 
 struct Update {
     float l2, keep, rate, epsilon;
+
+    __device__ Update scaled(float share) const { return {l2, 1.f - share * (1.f - keep), share * rate, epsilon}; }
 };
 
 struct Step {
     Update update;
     int samples;
+    unsigned seed;
 };
 
 struct Sample {
@@ -49,8 +52,10 @@ struct Layer {
     Links by_output, by_input, by_tap;
     int inputs, outputs, input_positions, output_positions, taps, adds_to_dx;
     int weight, bias, running_mean, running_variance, slope;
-    float epsilon, fixed_slope;
-    int unused;
+    float epsilon, rate;
+    int adds_to_dskip, rectifies, first_channel;
+    unsigned dropout_threshold;
+    float dropout_gain;
 
     __device__ size_t input(int group, int position, int channel) const {
         return (size_t(group * input_positions + position) * inputs + channel) * LANES + threadIdx.x;
@@ -64,6 +69,7 @@ struct Layer {
         return weight + ((panel * taps + tap) * input_blocks() + block) * BLOCK * BLOCK;
     }
     __device__ void store_dx(size_t at, float value) const { dx[at] = adds_to_dx ? dx[at] + value : value; }
+    __device__ void store_dskip(size_t at, float value) const { dskip[at] = adds_to_dskip ? dskip[at] + value : value; }
 };
 
 __device__ inline const Step& forward_step(const Head& head) { return head.steps[*head.next_step]; }

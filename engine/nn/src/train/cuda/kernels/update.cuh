@@ -115,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(UPDATE_WARPS* LANES, 2)
         }
     }
     // Lanes trade places so that a warp reads and writes whole cache lines.
-    const Update update = backward_step(head).update;
+    const Update update = backward_step(head).update.scaled(work.layer.rate);
 #pragma unroll
     for (int element = threadIdx.x; element < TILE; element += LANES) {
         const float even = __shfl_sync(WHOLE_WARP, gradient.pair.x, element / 2);

@@ -114,17 +114,20 @@ extern "C" __global__ void pool_forward(const Head, const Layer layer) {
     layer.y[layer.output(at.group, at.position, at.channel)] = largest;
 }
 
-// Runs over output positions. The gradient goes to the first input that equals the maximum.
+// A window's gradient goes to its first input that equals the maximum.
 extern "C" __global__ void pool_backward(const Head, const Layer layer) {
-    const Place at(layer.by_output);
+    const Place at(layer.by_input);
     if (at.channel >= layer.inputs) return;
-    const size_t output = layer.output(at.group, at.position, at.channel);
-    const float largest = layer.y[output];
-    float unspent = layer.dy[output];
+    const auto x = [&](int position) { return __ldg(layer.x + layer.input(at.group, position, at.channel)); };
+    const float own = x(at.position);
+    float sum = 0.f;
     for (int index = at.first_link; index < at.end_link; index++) {
-        const size_t input = layer.input(at.group, __ldg(layer.by_output.entries + index).y, at.channel);
-        const bool wins = __ldg(layer.x + input) == largest;
-        layer.store_dx(input, wins ? unspent : 0.f);
-        if (wins) unspent = 0.f;
+        const int window = __ldg(layer.by_input.entries + index).z;
+        const size_t output = layer.output(at.group, window, at.channel);
+        bool wins = own == layer.y[output];
+        const int4* earlier = layer.by_output.entries + layer.by_output.starts[window];
+        for (; earlier->y != at.position; earlier++) wins &= x(earlier->y) != own;
+        if (wins) sum += layer.dy[output];
     }
+    layer.store_dx(layer.input(at.group, at.position, at.channel), sum);
 }

@@ -14,6 +14,7 @@ pub const ABSENT: i32 = -1;
 pub struct Step {
     pub update: Update,
     pub samples: i32,
+    pub seed: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -76,8 +77,12 @@ pub struct Layer {
     pub running_variance: i32,
     pub slope: i32,
     pub epsilon: f32,
-    pub fixed_slope: f32,
-    pub unused: i32,
+    pub rate: f32,
+    pub adds_to_dskip: i32,
+    pub rectifies: i32,
+    pub first_channel: i32,
+    pub dropout_threshold: u32,
+    pub dropout_gain: f32,
 }
 
 #[derive(Clone, Copy)]

@@ -12,11 +12,12 @@ use super::memory::{Arena, Buffer};
 use super::{BLOCK, LANES};
 use crate::network::Shape;
 use crate::train::layout::Slot;
-use crate::train::program::{InputGradient, Kind, Layer, Link, Links, Program};
+use crate::train::program::{InputGradient, Kind, Layer, Link, Links, Program, Source};
 
 // As in `kernels/`.
 const MAX_WARPS: usize = 16;
 const UPDATE_WARPS: usize = 8;
+const CHANNELS_PER_WARP: usize = 4;
 const LOAD_SPAN: usize = 128;
 
 /// Warps in a block of a kernel that gives each warp a channel.
@@ -42,7 +43,7 @@ impl Layers {
         prediction_groups: usize,
     ) -> Result<Self> {
         let mut arena = Arena::default();
-        let shapes = || [program.input].into_iter().chain(program.layers.iter().map(|layer| layer.output));
+        let shapes = || program.maps.iter().copied();
         let mut reserve = |shape: Shape, groups: usize| arena.reserve::<f32>(groups * shape.elements() * LANES);
         let values: Vec<_> = shapes().map(|shape| reserve(shape, prediction_groups)).collect();
         let gradients: Vec<_> = shapes()
@@ -61,16 +62,17 @@ impl Layers {
         let in_maps = |offset: usize| maps.address + offset as Address;
         let layer_arguments = |(index, layer): (usize, &Layer)| {
             let mut arguments = tensors_and_sizes(layer);
-            (arguments.x, arguments.y) = (in_maps(values[index]), in_maps(values[index + 1]));
-            (arguments.dy, arguments.statistics) = (in_maps(gradients[index + 1]), in_maps(statistics[index]));
-            if layer.input_gradient != InputGradient::Unused {
-                arguments.dx = in_maps(gradients[index]);
-            }
-            if let Kind::Channelwise(kind) = &layer.kind
-                && let Some(skip) = kind.skip
-            {
-                (arguments.skip, arguments.dskip) = (in_maps(values[skip]), in_maps(gradients[skip]));
-            }
+            // A null address tells the kernels that there is no such map, or no use for its gradient.
+            let read = |source: Source| {
+                let gradient =
+                    if source.gradient == InputGradient::Unused { 0 } else { in_maps(gradients[source.map]) };
+                (in_maps(values[source.map]), gradient, i32::from(source.gradient == InputGradient::Add))
+            };
+            (arguments.x, arguments.dx, arguments.adds_to_dx) = read(layer.source);
+            (arguments.skip, arguments.dskip, arguments.adds_to_dskip) =
+                layer.kind.skip().map(read).unwrap_or_default();
+            (arguments.y, arguments.dy) = (in_maps(values[layer.target]), in_maps(gradients[layer.target]));
+            arguments.statistics = in_maps(statistics[index]);
             if let Some(offsets) = link_offsets[index] {
                 let at = |offset: Address| link_table.address + offset;
                 [arguments.by_output, arguments.by_input, arguments.by_tap] =
@@ -116,7 +118,7 @@ impl Layers {
     }
 
     fn launches(&self, program: &Program, groups: usize, training: bool) -> Vec<Launch> {
-        let load = config([program.input.elements().div_ceil(LOAD_SPAN), groups, 1], CHANNEL_WARPS, 0);
+        let load = config([program.maps[0].elements().div_ceil(LOAD_SPAN), groups, 1], CHANNEL_WARPS, 0);
         let mut launches = vec![Launch { kernel: "load_features", layer: 0, config: load }];
         let layers = || program.layers.iter().enumerate();
         launches.extend(layers().map(|(index, layer)| Launch::of(index, layer, groups, false)));
@@ -127,7 +129,9 @@ impl Layers {
         });
         if training {
             let has_work = |layer: &Layer| {
-                layer.input_gradient != InputGradient::Unused || matches!(layer.kind, Kind::Channelwise(_))
+                let mut sources = [layer.source].into_iter().chain(layer.kind.skip());
+                matches!(layer.kind, Kind::Channelwise(_))
+                    || sources.any(|source| source.gradient != InputGradient::Unused)
             };
             launches.extend(
                 layers()
@@ -151,6 +155,8 @@ impl Launch {
         let (written, read) = if backward { (layer.input, layer.output) } else { (layer.output, layer.input) };
         let warp_for_each_channel =
             |positions| config([layer.input.channels.div_ceil(CHANNEL_WARPS), positions, groups], CHANNEL_WARPS, 0);
+        let channel_blocks = layer.input.channels.div_ceil(CHANNEL_WARPS * CHANNELS_PER_WARP);
+        let elementwise = config([channel_blocks, layer.input.positions(), groups], CHANNEL_WARPS, 0);
         let (kernels, config) = match &layer.kind {
             Kind::Convolution(conv) => {
                 let tiles = conv.links.count.div_ceil(written.positions()) * read.channels.div_ceil(BLOCK);
@@ -161,7 +167,10 @@ impl Launch {
             Kind::Depthwise { .. } => {
                 (["depthwise_forward", "depthwise_backward"], warp_for_each_channel(written.positions()))
             }
-            Kind::MaxPool(_) => (["pool_forward", "pool_backward"], warp_for_each_channel(layer.output.positions())),
+            Kind::MaxPool(_) => (["pool_forward", "pool_backward"], warp_for_each_channel(written.positions())),
+            Kind::Elementwise { .. } => (["elementwise_forward", "elementwise_backward"], elementwise),
+            Kind::Join(_) => (["join_forward", "join_backward"], elementwise),
+            Kind::Dropout(_) => (["dropout_forward", "dropout_backward"], elementwise),
             Kind::Channelwise(_) => {
                 let warps = (groups * written.positions()).div_ceil(4).min(MAX_WARPS);
                 (["channelwise_forward", "channelwise_backward"], config([written.channels, 1, 1], warps, 0))
@@ -183,7 +192,7 @@ fn links(layer: &Layer) -> Option<&Links> {
     match &layer.kind {
         Kind::Convolution(conv) => Some(&conv.links),
         Kind::Depthwise { links, .. } | Kind::MaxPool(links) => Some(links),
-        Kind::Channelwise(_) => None,
+        _ => None,
     }
 }
 
@@ -210,36 +219,31 @@ fn append_links(table: &mut Vec<i32>, links: &Links) -> [on_gpu::Links; 3] {
 }
 
 fn tensors_and_sizes(layer: &Layer) -> on_gpu::Layer {
-    let (tensors, epsilon) = match &layer.kind {
-        Kind::Convolution(conv) => ([Some(conv.weight), conv.bias, None, None, None], 0.0),
-        Kind::Depthwise { weight, .. } => ([Some(*weight), None, None, None, None], 0.0),
-        Kind::MaxPool(_) => ([None; 5], 0.0),
-        Kind::Channelwise(kind) => match kind.norm {
-            Some(norm) => (
-                [Some(norm.weight), Some(norm.bias), Some(norm.running_mean), Some(norm.running_variance), kind.slope],
-                norm.epsilon,
-            ),
-            None => ([None, None, None, None, kind.slope], 0.0),
-        },
-    };
-    let [weight, bias, running_mean, running_variance, slope] =
-        tensors.map(|slot: Option<Slot>| slot.map_or(ABSENT, |slot| slot.start as i32));
-    on_gpu::Layer {
+    let mut own = on_gpu::Layer {
         inputs: layer.input.channels as i32,
         outputs: layer.output.channels as i32,
         input_positions: layer.input.positions() as i32,
         output_positions: layer.output.positions() as i32,
         taps: links(layer).map_or(0, |links| links.by_tap.len() as i32),
-        adds_to_dx: i32::from(layer.input_gradient == InputGradient::Add),
-        weight,
-        bias,
-        running_mean,
-        running_variance,
-        slope,
-        epsilon,
-        fixed_slope: if let Kind::Channelwise(kind) = &layer.kind { kind.fixed_slope() } else { 1.0 },
+        rate: layer.rate,
         ..Zeroable::zeroed()
+    };
+    let offset = |slot: Option<Slot>| slot.map_or(ABSENT, |slot| slot.start as i32);
+    match &layer.kind {
+        Kind::Convolution(conv) => (own.weight, own.bias) = (offset(Some(conv.weight)), offset(conv.bias)),
+        Kind::Depthwise { weight, .. } => own.weight = offset(Some(*weight)),
+        Kind::Channelwise(kind) => {
+            let slots = kind.norm.map(|norm| [norm.weight, norm.bias, norm.running_mean, norm.running_variance]);
+            [own.weight, own.bias, own.running_mean, own.running_variance] =
+                std::array::from_fn(|index| offset(slots.map(|slots| slots[index])));
+            (own.slope, own.epsilon) = (offset(kind.slope), kind.norm.map_or(0.0, |norm| norm.epsilon));
+        }
+        Kind::Elementwise { rectifies, .. } => own.rectifies = i32::from(*rectifies),
+        Kind::Join(first) => own.first_channel = *first as i32,
+        Kind::Dropout(dropout) => (own.dropout_threshold, own.dropout_gain) = (dropout.threshold, dropout.gain),
+        Kind::MaxPool(_) => {}
     }
+    own
 }
 
 /// Shares the weight gradients out over the blocks of `update_weights`. Early layers have the longest sums, and go first.
@@ -253,7 +257,7 @@ fn plan_update(program: &Program, arguments: &[on_gpu::Layer], groups: usize) ->
                 conv.bias.map(|_| (Tensor::Bias, panels)),
             ],
             Kind::Depthwise { .. } => [Some((Tensor::Depthwise, taps * layer.input.channels)), None],
-            Kind::Channelwise(_) | Kind::MaxPool(_) => [None; 2],
+            _ => [None; 2],
         };
         let warps_per_task = (groups * layer.output.positions()).div_ceil(4).next_power_of_two().min(UPDATE_WARPS);
         for (tensor, tasks) in tensors.into_iter().flatten() {

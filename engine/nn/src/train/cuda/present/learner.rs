@@ -12,12 +12,14 @@ use super::graph::Layers;
 use super::memory::Buffer;
 use super::{BLOCK, Gpu, LANES};
 use crate::features::{Example, Examples};
-use crate::train::adam::{BETA1, BETA2, Update};
+use crate::train::adam::{BETA1, BETA2};
 use crate::train::batches::Step;
 use crate::train::loss::Criterion;
-use crate::train::program::{Program, Target};
+use crate::train::lowering::{Target, lower};
+use crate::train::program::Program;
+use crate::train::trainee::Trainee;
 use crate::train::{Learner, NORM_MOMENTUM};
-use crate::weights::{Model, Weights};
+use crate::weights::Weights;
 
 /// Batches that are queued before the host waits for their results.
 const ROUND: usize = 128;
@@ -26,16 +28,11 @@ const PREDICTION_GROUPS: usize = 4;
 /// Room for a round's features, when they are not resident.
 const STAGING_BYTES: usize = 64 << 20;
 
-pub(in crate::train) fn learner(
-    gpu: &Gpu,
-    model: &Model,
-    criterion: Criterion,
-    capacity: usize,
-) -> Result<Box<dyn Learner>> {
-    let program = Program::new(&model.network, Target { panel_width: BLOCK, folds_expansions: false })?;
+pub(in crate::train) fn learner(gpu: &Gpu, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
+    let program = lower(trainee, Target { panel_width: BLOCK, folds_expansions: false })?;
     ensure!(i32::try_from(program.layout.len()).is_ok(), "the head has too many weights for the GPU kernels");
     let mut packed = vec![0.0; program.layout.len()];
-    program.layout.pack(model, &mut packed)?;
+    program.layout.pack(&trainee.model, &mut packed)?;
 
     let stream = gpu.context.new_stream()?;
     let training_groups = capacity.div_ceil(LANES);
@@ -54,7 +51,7 @@ pub(in crate::train) fn learner(
         staging: None,
     };
     let record = |groups: usize, training: bool| -> Result<Pass> {
-        let head = buffers.arguments(&program, criterion, groups, training);
+        let head = buffers.arguments(&program, trainee.criterion, groups, training);
         Ok(Pass { graph: layers.record(&gpu.kernels, &program, head)?, lanes: groups * LANES })
     };
     let (training, prediction) = (record(training_groups, true)?, record(prediction_groups, false)?);
@@ -83,13 +80,16 @@ struct Pass {
 
 impl Learner for GpuLearner {
     fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>> {
-        let batches: Vec<_> = steps.iter().map(|step| (step.batch.as_slice(), step.update)).collect();
+        let batches: Vec<_> = steps
+            .iter()
+            .map(|step| (step.batch.as_slice(), on_gpu::Step { update: step.update, seed: step.seed, samples: 0 }))
+            .collect();
         self.feeder.run(&self.training, examples, &batches, 1)
     }
 
     fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
         let batches: Vec<_> =
-            examples.rows.chunks(self.prediction.lanes).map(|batch| (batch, Update::zeroed())).collect();
+            examples.rows.chunks(self.prediction.lanes).map(|batch| (batch, on_gpu::Step::zeroed())).collect();
         let angles = self.feeder.run(&self.prediction, examples, &batches, 3 * self.prediction.lanes)?;
         Ok(angles.as_chunks().0[..examples.rows.len()].to_vec())
     }
@@ -148,7 +148,7 @@ impl Feeder {
         &mut self,
         pass: &Pass,
         examples: &Examples,
-        batches: &[(&[Example], Update)],
+        batches: &[(&[Example], on_gpu::Step)],
         results_each: usize,
     ) -> Result<Vec<f32>> {
         let resident = self.gpu.shards.addresses(&examples.shards)?;
@@ -177,7 +177,7 @@ impl Feeder {
                 self.staging(round_len * batch_bytes)?.write(&staged)?;
             }
             let steps: Vec<_> =
-                round.iter().map(|&(batch, update)| on_gpu::Step { update, samples: batch.len() as i32 }).collect();
+                round.iter().map(|&(batch, step)| on_gpu::Step { samples: batch.len() as i32, ..step }).collect();
             self.buffers.samples.write(&samples)?;
             self.buffers.steps.write(&steps)?;
             self.buffers.next_step.write(&[0i32])?;

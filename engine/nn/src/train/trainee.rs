@@ -1,0 +1,96 @@
+//! What is trained: a head, alone or on the last layers of its backbone.
+
+use anyhow::{Result, bail, ensure};
+
+use super::Settings;
+use super::dropout::Dropout;
+use super::loss::Criterion;
+use crate::network::{Network, Node, Op, Value};
+use crate::weights::Model;
+
+/// Layers of a backbone that train together with the head. Their batch norms are frozen, and folded away.
+#[derive(Clone, Debug)]
+pub struct Trunk(Model);
+
+impl Trunk {
+    /// The layers of `backbone` between its first output and its second.
+    pub fn cut(backbone: &Model) -> Result<Self> {
+        let [from, to] = backbone.network.outputs[..] else { bail!("fine-tuning needs two layers of the backbone") };
+        ensure!(from < to, "the layer to tune from must come before the layer that the head is on");
+        let both = backbone.network.up_to(&[to, from]);
+        let network = after(&both, both.outputs[1])?;
+        let model = Model { network, weights: backbone.weights.clone() }.without_unused_weights().folded()?;
+        let can_train = |node: &&Node| match node.op {
+            Op::Conv(conv) => conv.groups == 1,
+            op => matches!(op, Op::Relu | Op::Add | Op::Concat | Op::MaxPool(_)),
+        };
+        if let Some(node) = model.network.nodes.iter().find(|node| !can_train(node)) {
+            bail!("`{}` cannot be fine-tuned: only plain convolutions, ReLU, sums, joins and max-pools can", node.name);
+        }
+        Ok(Self(model))
+    }
+
+    pub fn network(&self) -> &Network {
+        &self.0.network
+    }
+}
+
+/// The part of `network` from `start` to its first output.
+pub(super) fn after(network: &Network, start: Value) -> Result<Network> {
+    let renumber = |value: &Value| value.0.checked_sub(start.0).map(Value);
+    let mut nodes = Vec::new();
+    for node in &network.nodes[start.0..] {
+        let Some(inputs) = node.inputs.iter().map(renumber).collect() else {
+            bail!("`{}` reads a map from before the layer to tune from", node.name);
+        };
+        nodes.push(Node { inputs, ..node.clone() });
+    }
+    Ok(Network {
+        input: network.shape(start),
+        nodes,
+        outputs: network.outputs[..1].iter().filter_map(renumber).collect(),
+    })
+}
+
+/// All that a back end needs to know.
+pub(super) struct Trainee {
+    pub model: Model,
+    /// The map that the head reads.
+    pub head_input: Value,
+    /// For each node, its share of the learning rate.
+    pub rates: Vec<f32>,
+    /// Acts on the head's input.
+    pub dropout: Option<Dropout>,
+    pub criterion: Criterion,
+}
+
+impl Trainee {
+    pub fn new(trunk: Option<&Trunk>, head: Model, settings: &Settings) -> Result<Self> {
+        let mut rates = Vec::new();
+        let model = match trunk {
+            Some(Trunk(trunk)) => {
+                for node in &trunk.network.nodes {
+                    rates.push(settings.trunk_rate as f32 * weight_scale(trunk, node)?);
+                }
+                trunk.clone().then(&head)?
+            }
+            None => head,
+        };
+        let head_input = Value(rates.len());
+        rates.resize(model.network.nodes.len(), 1.0);
+        Ok(Self {
+            model,
+            head_input,
+            rates,
+            dropout: Dropout::new(settings.dropout),
+            criterion: Criterion::new(settings),
+        })
+    }
+}
+
+/// How much a convolution amplifies. Adam's steps have a fixed size, while folding scales the weights at will, so the
+/// rate must scale with them.
+fn weight_scale(model: &Model, node: &Node) -> Result<f32> {
+    let squares = model.node_values(node)?.first().map_or(0.0, |weight| weight.iter().map(|value| value * value).sum());
+    Ok((squares / node.shape.channels as f32).sqrt())
+}
