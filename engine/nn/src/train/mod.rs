@@ -73,7 +73,7 @@ pub fn train(
     validation: Option<&Examples>,
     after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
-    fit(device, (None, head), settings, training, validation, after_epoch)
+    resume(device, fresh(head, settings), settings, training, validation, after_epoch)
 }
 
 /// Like [`train`], on the features below `trunk`, which trains too. The model is the trunk followed by the head.
@@ -86,20 +86,30 @@ pub fn fine_tune(
     validation: Option<&Examples>,
     after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
-    fit(device, (Some(trunk), head), settings, training, validation, after_epoch)
+    fit(device, Trainee::new(Some(trunk), fresh(head, settings), settings)?, settings, training, validation, after_epoch)
+}
+
+/// Like [`train`], from the weights of a `head` that it returned. Adam and the schedule start afresh.
+pub fn resume(
+    device: &Device,
+    head: Model,
+    settings: &Settings,
+    training: &Examples,
+    validation: Option<&Examples>,
+    after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
+) -> Result<Trained> {
+    fit(device, Trainee::new(None, head, settings)?, settings, training, validation, after_epoch)
 }
 
 fn fit(
     device: &Device,
-    (trunk, head): (Option<&Trunk>, &Network),
+    trainee: Trainee,
     settings: &Settings,
     training: &Examples,
     validation: Option<&Examples>,
     mut after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
     settings.check()?;
-    let head = initial_model(&with_output_scale(head, settings.output_scale as f32), settings.seed);
-    let trainee = Trainee::new(trunk, head, settings)?;
     [training].into_iter().chain(validation).try_for_each(|examples| examples.check(trainee.model.network.input))?;
     ensure!(training.images() >= 2, "training needs at least 2 images, but has {}", training.images());
     let batches = Batches::new(training, settings);
@@ -157,12 +167,12 @@ fn learner(device: &Device, trainee: &Trainee, capacity: usize) -> Result<Box<dy
     }
 }
 
-fn with_output_scale(head: &Network, scale: f32) -> Network {
-    let mut network = head.clone();
+fn fresh(head: &Network, settings: &Settings) -> Model {
+    let (mut network, scale) = (head.clone(), settings.output_scale as f32);
     if scale != 1.0 {
         let (inputs, shape) = (head.outputs.clone(), head.shape(head.outputs[0]));
         network.nodes.push(Node { name: "output.scale".to_owned(), op: Op::Scale(scale), inputs, shape });
         network.outputs = vec![Value(network.nodes.len())];
     }
-    network
+    initial_model(&network, settings.seed)
 }
