@@ -237,7 +237,8 @@ fn faces_in_a_video_keep_their_numbers() {
         let image = scene(400, 240, &heads[..if frame < ARRIVAL { 1 } else { 2 }]);
         image.save(project.path(&format!("frames/{frame}.bmp"))).unwrap();
     }
-    let encode = "-v error -i frames/%d.bmp -pix_fmt yuv420p file:-a:b.MP4".split(' ');
+    // As in a phone's video, the frames are not evenly spaced.
+    let encode = "-v error -i frames/%d.bmp -vf setpts=N+N*N/9 -fps_mode passthrough file:-a:b.MP4".split(' ');
     succeeded(Command::new("ffmpeg").args(encode).current_dir(&project.folder).output().unwrap());
 
     let lines = project.json("predict model ./-a:b.MP4 --draw out");

@@ -1,6 +1,6 @@
 //! `engine predict`
 
-use std::io::Cursor;
+use std::io::{Cursor, IsTerminal, stdout};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -14,10 +14,12 @@ use crate::predict::inputs::{self, InputFile};
 use crate::predict::output::Output;
 use crate::predict::video::{VideoReader, VideoWriter};
 use crate::predict::{DETECTOR_VARIABLE, Detector, Estimator, Face, Precision, Tracker};
+use crate::progress::Progress;
 use crate::{files, units};
 
 /// Images or frames that each thread has in hand between two rounds of printing.
 const BATCH_PER_THREAD: usize = 4;
+const MAX_BATCH: usize = 64;
 const JPEG_QUALITY: u8 = 90;
 
 #[derive(Debug, clap::Args)]
@@ -79,6 +81,10 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         tracing::error!("{error:#}");
         failures += 1;
     };
+    // On a terminal, the rows themselves show the progress.
+    let progress = (!stdout().is_terminal()).then(|| Progress::new("inputs", files.len() as u64));
+    let advance = |inputs: usize| progress.iter().for_each(|progress| progress.advance(inputs as u64));
+    advance(0);
     for batch in files.chunks(batch_size()) {
         let image = |file: &Result<InputFile>| Some(predictor.image(file.as_ref().ok().filter(|f| !f.is_video())?));
         for (file, faces) in batch.iter().zip(batch.par_iter().map(image).collect::<Vec<_>>()) {
@@ -96,6 +102,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
                 },
             }
         }
+        advance(batch.len());
     }
     if faceless > 0 {
         tracing::info!("no face was found in {}", units::count(faceless, "image"));
@@ -114,7 +121,7 @@ fn detector(args: &Args, global: &Global) -> Result<Option<Detector>> {
 }
 
 fn batch_size() -> usize {
-    BATCH_PER_THREAD * rayon::current_num_threads()
+    MAX_BATCH.min(BATCH_PER_THREAD * rayon::current_num_threads())
 }
 
 /// Whether whoever reads the output has stopped, as `head` does.
@@ -156,7 +163,8 @@ impl Predictor {
         loop {
             let mut frames = reader.next_frames(batch_size())?;
             if frames.is_empty() {
-                return writer.map_or(Ok(()), VideoWriter::finish);
+                let drawn = writer.map_or(Ok(()), VideoWriter::finish);
+                return reader.finish().and(drawn);
             }
             let faces = match &mut tracker {
                 Some(tracker) => tracker.follow(&frames)?,

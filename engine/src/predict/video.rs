@@ -29,7 +29,8 @@ pub struct VideoReader {
 impl VideoReader {
     pub fn open(path: &Path) -> Result<Self> {
         let mut command = reading("ffmpeg", path);
-        command.args(["-map", "0:v:0", "-fps_mode", "passthrough"]);
+        // Timing the frames one second apart keeps ffmpeg from dropping or repeating any where the rate varies.
+        command.args(["-map", "0:v:0", "-vf", "settb=1,setpts=N", "-r", "1"]);
         command.args(["-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "pipe:1"]);
         let mut ffmpeg = Process::start(&mut command)?;
         let mut stream = BufReader::new(ffmpeg.child.stdout.take().context("ffmpeg has no output")?);
@@ -44,12 +45,15 @@ impl VideoReader {
     pub fn next_frames(&mut self, count: usize) -> Result<Vec<RgbImage>> {
         let frames: Vec<_> = self.frames.iter().take(count).collect::<Result<_>>()?;
         self.has_frames |= !frames.is_empty();
-        if frames.is_empty() {
-            let complaint = self.ffmpeg.finish()?;
-            ensure!(self.has_frames, "it has no frames");
-            ensure!(complaint.is_empty(), "it is damaged, so frames may be missing or wrong: {complaint}");
-        }
         Ok(frames)
+    }
+
+    /// After the last frame, fails unless the whole video could be read.
+    pub fn finish(mut self) -> Result<()> {
+        let complaint = self.ffmpeg.finish()?;
+        ensure!(self.has_frames, "it has no frames");
+        ensure!(complaint.is_empty(), "it is damaged, so frames may be missing or wrong: {complaint}");
+        Ok(())
     }
 }
 
@@ -133,7 +137,7 @@ impl Process {
         let log = tempfile::tempfile()?;
         let child = command.stderr(log.try_clone()?).spawn().map_err(|error| {
             let tool = command.get_program().display();
-            anyhow!("cannot run {tool}: {error}\nhint: video needs ffmpeg 5.1 or later on the PATH")
+            anyhow!("cannot run {tool}: {error}\nhint: video needs ffmpeg on the PATH")
         })?;
         Ok(Self { child, log })
     }

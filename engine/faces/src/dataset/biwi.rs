@@ -18,8 +18,8 @@ const REPEATS: [(&str, &str); 4] = [("21", "02"), ("15", "03"), ("18", "05"), ("
 
 pub(super) const LAYOUT: Layout = Layout {
     title: "BIWI",
-    how_to_obtain: "get the BIWI Kinect Head Pose Database (kinect_head_pose_db.tgz, research use only) from \
-                    ETH Zurich's Computer Vision Lab, unpack it",
+    how_to_obtain: "download the BIWI Kinect Head Pose Database from \
+                    https://data.vision.ee.ethz.ch/cvl/gfanelli/kinect_head_pose_db.tgz (research use only), unpack it",
     depth: 2,
     image_ending: "_rgb.png",
     label_ending: "_pose.txt",

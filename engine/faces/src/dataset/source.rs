@@ -57,11 +57,10 @@ impl Source {
     }
 
     pub fn read(&self) -> Result<Dataset> {
-        let place = match self.reader {
-            Reader::Synthetic => "the rendered heads".to_owned(),
-            _ => self.root.display().to_string(),
-        };
-        self.read_samples().with_context(|| format!("cannot read {place}"))
+        self.read_samples().with_context(|| match self.reader {
+            Reader::Synthetic => "in the rendered heads".to_owned(),
+            _ => format!("in {}", self.root.display()),
+        })
     }
 
     pub fn load(&self, sample: &Sample) -> Result<RgbImage> {

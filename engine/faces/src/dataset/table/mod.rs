@@ -29,10 +29,14 @@ struct Positions {
 }
 
 impl Positions {
-    fn contains(&self, column: usize) -> bool {
-        [self.image, self.yaw, self.pitch].contains(&column)
-            || [self.roll, self.box_kind].contains(&Some(column))
+    fn is_numeric(&self, column: usize) -> bool {
+        [Some(self.yaw), Some(self.pitch), self.roll].contains(&Some(column))
             || self.corners.is_some_and(|corners| corners.contains(&column))
+    }
+
+    /// Whether a sample keeps the column as text. A renamed group column can still be selected by its own name.
+    fn is_extra(&self, column: usize) -> bool {
+        !self.is_numeric(column) && column != self.image && Some(column) != self.box_kind
     }
 }
 
@@ -49,7 +53,7 @@ impl Table {
             "there is no table {}\nhint: `root` names a CSV file, under --data-dir or else beside the dataset file",
             std::path::absolute(path).unwrap_or_default().display()
         );
-        Self::parse(spec, path).with_context(|| format!("cannot read {}", path.display()))
+        Self::parse(spec, path).with_context(|| format!("in {}", path.display()))
     }
 
     fn parse(spec: &DatasetSpec, path: &Path) -> Result<Self> {
@@ -87,7 +91,7 @@ impl Table {
                 [None, None, None, None] => None,
                 _ => bail!("it has some of the columns x0, y0, x1 and y1, and a box needs all four"),
             },
-            box_kind: sheet.position(BOX_KIND),
+            box_kind: sheet.position(BOX_KIND).or_else(|| sheet.position("box kind")),
         };
         Ok(Self { path: path.to_owned(), sheet, positions })
     }
@@ -104,7 +108,7 @@ impl Table {
     }
 
     pub fn read(&self, spec: &DatasetSpec, files: &[DataFile]) -> Result<Dataset> {
-        self.sheet.check_decimal_marks(|column| self.positions.contains(column) && column != self.positions.image)?;
+        self.sheet.check_decimal_marks(|column| self.positions.is_numeric(column))?;
         let mut dataset = Dataset::default();
         let mut faces_in_image = HashMap::new();
         let mut largest_angle = 0.0_f32;
@@ -179,7 +183,7 @@ impl Table {
     fn extra(&self, row: &SheetRow) -> BTreeMap<String, String> {
         let columns = self.sheet.header.iter().enumerate();
         columns
-            .filter(|(column, name)| !self.positions.contains(*column) && !matches!(name.as_str(), "" | "group"))
+            .filter(|(column, name)| self.positions.is_extra(*column) && !matches!(name.as_str(), "" | "group"))
             .map(|(column, name)| (name.clone(), row.cell(column).to_owned()))
             .collect()
     }
