@@ -22,8 +22,9 @@ fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
         .fold(0.0, |error: f32, (actual, expected)| error.max((actual - expected).abs() / largest))
 }
 
+/// Every instruction set of this processor, and the GPU in a CUDA build that finds one.
 fn tuned_devices() -> Vec<Device> {
-    Isa::available().into_iter().map(Device::Cpu).collect()
+    Isa::available().into_iter().map(Device::Cpu).chain(Device::open("cuda").unwrap_or_default()).collect()
 }
 
 /// Runs a script of tests/peers on `folder`.
