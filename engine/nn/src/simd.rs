@@ -27,6 +27,11 @@ impl Isa {
         self.name == AVX512_BF16
     }
 
+    /// AVX-512, as it is detected here, includes the dot product of bytes.
+    pub fn has_int8(&self) -> bool {
+        self.name.starts_with("avx512")
+    }
+
     /// Every choice on this processor, the best first.
     pub fn available() -> Vec<Self> {
         let mut available = Vec::new();

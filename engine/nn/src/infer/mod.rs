@@ -24,13 +24,16 @@ pub enum Precision {
     F32,
     /// Weights and maps in bfloat16, and sums in f32, on processors with AVX-512 BF16. Elsewhere it means f32.
     Bf16,
+    /// As bf16, but most convolutions that follow a ReLU run on bytes, on processors with AVX-512. Elsewhere it means f32.
+    Int8,
 }
 
 impl Precision {
     /// The precision that is really in effect when this one is asked of `device`.
     pub fn on(self, device: &Device) -> Self {
-        match device {
-            Device::Cpu(isa) if isa.has_bf16() => self,
+        match (self, device) {
+            (Self::Bf16, Device::Cpu(isa)) if isa.has_bf16() => self,
+            (Self::Int8, Device::Cpu(isa)) if isa.has_int8() => self,
             _ => Self::F32,
         }
     }

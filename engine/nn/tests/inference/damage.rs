@@ -116,7 +116,7 @@ fn altered_networks_are_refused_or_run() {
         let Ok(network) = serde_json::from_str::<Network>(&json) else { continue };
         if network.validate().is_ok() && seed % 4 == 0 {
             let samples = random_samples(network.input, 1);
-            Runner::new(&random_weights(network, 0), &tuned_devices()[0], Precision::Bf16)
+            Runner::new(&random_weights(network, 0), &tuned_devices()[0], Precision::Int8)
                 .unwrap()
                 .run(&samples)
                 .unwrap();

@@ -52,9 +52,9 @@ pub fn random_network(seed: u64) -> Network {
                 let gate = builder.map(&format!("{name}.gate"), dense, Op::Activation(Activation::Sigmoid));
                 builder.node(&name, Op::Mul, &[x, if index % 3 == 0 { twin } else { gate }], 0)
             }
+            14 => builder.map(&name, x, Op::Relu),
             _ => {
                 let ops = [
-                    Op::Relu,
                     Op::PRelu,
                     Op::BatchNorm { epsilon: 1e-3 },
                     Op::Scale(0.7),
@@ -86,32 +86,54 @@ fn run(model: &Model, device: &Device, precision: Precision, samples: &[f32]) ->
     Runner::new(model, device, precision).unwrap().run(samples).unwrap()
 }
 
-#[test]
-fn tuned_kernels_match_candle_on_random_networks() {
-    for (seed, network) in (0..300).map(random_network).chain([transformer()]).enumerate() {
-        let model = random_weights(network, seed as u64);
-        let samples = random_samples(model.network.input, 1 + seed % 3);
-        let expected = run(&model, &Device::Candle, Precision::F32, &samples);
-        for device in tuned_devices() {
-            let precision = Precision::Bf16.on(&device);
-            let tolerance = if precision == Precision::F32 { 3e-5 } else { 5e-2 };
-            for (actual, expected) in run(&model, &device, precision, &samples).iter().zip(&expected) {
-                let error = relative_error(actual, expected);
-                assert!(error < tolerance, "network {seed} on {} is off by {error}", device.numerics());
-            }
+/// Each distinct arithmetic on this machine, with the error that it may make.
+fn arithmetics() -> Vec<(Device, Precision, f32)> {
+    let tolerances = [(Precision::F32, 3e-5), (Precision::Bf16, 5e-2), (Precision::Int8, 5e-2)];
+    let on = |device: Device| tolerances.map(|(precision, tolerance)| (device.clone(), precision, tolerance));
+    tuned_devices()
+        .into_iter()
+        .flat_map(on)
+        .filter(|(device, precision, _)| precision.on(device) == *precision)
+        .collect()
+}
+
+fn assert_matches_candle(name: &str, model: &Model, count: usize) {
+    let samples = random_samples(model.network.input, count);
+    let expected = run(model, &Device::Candle, Precision::F32, &samples);
+    for (device, precision, tolerance) in arithmetics() {
+        for (actual, expected) in run(model, &device, precision, &samples).iter().zip(&expected) {
+            let error = relative_error(actual, expected);
+            assert!(error < tolerance, "{name} in {precision:?} on {} is off by {error}", device.numerics());
         }
     }
 }
 
 #[test]
+fn tuned_kernels_match_candle_on_random_networks() {
+    for seed in 0..300 {
+        assert_matches_candle(
+            &format!("network {seed}"),
+            &random_weights(random_network(seed), seed),
+            1 + seed as usize % 3,
+        );
+    }
+}
+
+#[test]
+fn tuned_kernels_match_candle_on_deep_networks() {
+    assert_matches_candle("a transformer", &random_weights(transformer(), 0), 2);
+    assert_matches_candle("FaceNet", &random_weights(Backbone::FaceNet.network(75, &["B1"]).unwrap(), 0), 2);
+}
+
+#[test]
 fn a_result_depends_on_neither_batch_nor_threads_nor_other_taps() {
-    let model = |layers: &[&str]| random_weights(Backbone::FaceNet.network(96, layers).unwrap(), 1);
+    let model = |layers: &[&str]| random_weights(Backbone::FaceNet.network(80, layers).unwrap(), 1);
     let (one_tap, three_taps) = (model(&["B2"]), model(&["B2", "A3", "B3"]));
     let samples = random_samples(one_tap.network.input, 7);
-    for device in tuned_devices() {
+    for (device, precision, _) in arithmetics() {
         let with_threads = |threads| rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let together = with_threads(1).install(|| run(&three_taps, &device, Precision::Bf16, &samples)).remove(0);
-        let runner = Runner::new(&one_tap, &device, Precision::Bf16).unwrap();
+        let together = with_threads(1).install(|| run(&three_taps, &device, precision, &samples)).remove(0);
+        let runner = Runner::new(&one_tap, &device, precision).unwrap();
         for (threads, batch) in [(2, 1), (3, 2), (8, 5)] {
             let batches = samples.chunks(batch * one_tap.network.input.elements());
             let apart: Vec<_> = with_threads(threads)

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::lanes::{Lanes, Plain};
 use super::memory::{Map, with_scratch};
 use super::pixels::exp;
-use super::product::{Lookahead, Panel, Product, Row, Run, Target};
+use super::product::{Lookahead, Panel, Product, Row, Run};
 use super::team::Team;
 
 pub fn attend<L: Lanes>(lanes: L, heads: usize, input: Map<L>, output: Map<L>, team: Team) {
@@ -88,14 +88,12 @@ fn multiply<S: Simd>(
     assert!(
         depth <= pitch && left.len() >= rows * pitch && right.len() >= depth * columns && sums.len() >= rows * columns
     );
-    let rows: Vec<_> = (0..rows).map(|row| Row { input: row * pitch, output: row * columns }).collect();
+    let rows = Row::evenly_spaced(rows, pitch * size_of::<f32>(), columns);
     let runs = [Run { input: 0, depth: 0, words: depth }];
     for &panel in panels {
-        let (weights, target) =
-            (right[panel.channel * depth..].as_ptr(), Target::Sums(sums[panel.channel..].as_mut_ptr()));
-        let product = Product { input: left.as_ptr(), runs: &runs, panel, weights, target };
+        let product = Product::of_sums(left, &runs, panel, &right[panel.channel * depth..], &mut sums[panel.channel..]);
         // SAFETY: the sizes of all three matrices are asserted.
-        unsafe { product.compute(lanes, &rows, &mut Lookahead::new::<Plain<S>>(weights, usize::MAX)) }
+        unsafe { product.compute(lanes, &rows, &mut Lookahead::new::<Plain<S>>(product.weights, usize::MAX)) }
     }
 }
 

@@ -4,18 +4,19 @@ use std::arch::x86_64::*;
 use std::mem::transmute;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Avx512, Level, f32x16};
+use fearless_simd::{Avx512, f32x16};
 use half::bf16;
 
 use super::lanes::Lanes;
+use crate::simd::Isa;
 
 /// Proof that the processor has AVX-512 with its BF16 extension.
 #[derive(Clone, Copy)]
 pub struct Bf16(Avx512);
 
 impl Bf16 {
-    pub fn new(level: Level) -> Option<Self> {
-        level.as_avx512().filter(|_| is_x86_feature_detected!("avx512bf16")).map(Self)
+    pub fn new(isa: Isa) -> Option<Self> {
+        isa.level.as_avx512().filter(|_| isa.has_bf16() && is_x86_feature_detected!("avx512bf16")).map(Self)
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::lanes::Lanes;
+use super::int8;
+use super::lanes::{Lanes, WORD};
 use super::memory::Map;
 use super::product::{Lookahead, Panel, Product, Row, Run, Target};
 use super::sink::Sink;
@@ -21,6 +22,39 @@ pub struct Direct {
     panels: Vec<(Panel, usize)>,
     /// Input channels that a panel reads at each tap, in whole words. Fewer than all only with groups.
     depth: usize,
+    /// Bytes in an element of the input and of the weights.
+    element: usize,
+    /// If those are quantised, what one step of each output channel's weights stands for.
+    weight_scales: Option<Vec<f32>>,
+}
+
+/// A convolution's input: a map, or its quantised copy.
+pub struct Operand<'a> {
+    start: *const u8,
+    shape: Shape,
+    samples: usize,
+    /// Bytes in an element, and from one pixel to the next.
+    element: usize,
+    pitch: usize,
+    /// What one step stands for in each sample. Empty unless quantised.
+    scales: &'a [f32],
+}
+
+// SAFETY: an operand is only read, and nothing writes a step's input while the step runs.
+unsafe impl Sync for Operand<'_> {}
+
+impl<'a> Operand<'a> {
+    pub fn map<L: Lanes>(map: &'a Map<L>) -> Self {
+        let (start, element) = (map.address(0, 0).cast_const().cast(), size_of::<L::Element>());
+        Self { start, shape: map.shape, samples: map.samples, element, pitch: map.pitch * element, scales: &[] }
+    }
+
+    pub fn bytes(bytes: &'a [u8], shape: Shape, pitch: usize, scales: &'a [f32]) -> Self {
+        assert!(
+            pitch >= shape.channels.next_multiple_of(WORD) && bytes.len() >= scales.len() * shape.positions() * pitch
+        );
+        Self { start: bytes.as_ptr(), shape, samples: scales.len(), element: 1, pitch, scales }
+    }
 }
 
 /// Output rows or columns whose windows meet the input with the same taps.
@@ -30,68 +64,93 @@ struct Band {
 }
 
 impl Direct {
-    pub fn new<L: Lanes>(conv: Conv, inputs: usize, outputs: usize) -> Self {
+    /// With `weight_scales`, it runs on bytes.
+    pub fn new<L: Lanes>(conv: Conv, [inputs, outputs]: [usize; 2], weight_scales: Option<Vec<f32>>) -> Self {
+        let element = if weight_scales.is_some() { 1 } else { size_of::<L::Element>() };
         let (group_inputs, group_outputs) = (inputs / conv.groups, outputs / conv.groups);
         let panels = Panel::cover::<L>(outputs, (group_outputs.div_ceil(L::WIDTH)).min(L::TILE_VECTORS));
         let reads = |panel: &Panel| {
             let end = outputs.min(panel.channel + panel.columns::<L>());
             panel.channel / group_outputs * group_inputs..end.div_ceil(group_outputs) * group_inputs
         };
-        let depth = panels.iter().map(|panel| reads(panel).len()).max().unwrap_or(0).next_multiple_of(L::PER_WORD);
-        let last_start = inputs.next_multiple_of(L::PER_WORD) - depth;
+        let depth = panels.iter().map(|panel| reads(panel).len()).max().unwrap_or(0).next_multiple_of(WORD / element);
+        let last_start = inputs.next_multiple_of(WORD / element) - depth;
         let panels = panels.iter().map(|panel| (*panel, reads(panel).start.min(last_start))).collect();
-        Self { conv, channels: [inputs, outputs], panels, depth }
+        Self { conv, channels: [inputs, outputs], panels, depth, element, weight_scales }
     }
 
-    /// Elements of packed weights before output `channel`.
+    pub fn is_quantized(&self) -> bool {
+        self.weight_scales.is_some()
+    }
+
+    /// Words of packed weights before output `channel`.
     fn offset(&self, channel: usize) -> usize {
-        self.conv.window.taps() * self.depth * channel
+        self.conv.window.taps() * self.depth * self.element / WORD * channel
     }
 
-    pub fn packed_elements<L: Lanes>(&self) -> usize {
+    pub fn packed_words<L: Lanes>(&self) -> usize {
         self.offset(L::padded(self.channels[1]))
     }
 
     /// Fills `packed`, which holds zeros. Weights between different groups stay zero.
-    pub fn pack<L: Lanes>(&self, weight: &[f32], packed: &mut [L::Element]) {
+    pub fn pack<L: Lanes>(&self, weight: &[f32], packed: &mut [u32]) {
+        match &self.weight_scales {
+            Some(scales) => {
+                self.pack_as::<L, i8>(&int8::round_weights(weight, self.channels, scales), packed, |steps| steps as i8)
+            }
+            None => self.pack_as::<L, L::Element>(weight, packed, L::round),
+        }
+    }
+
+    fn pack_as<L: Lanes, E: bytemuck::Pod>(&self, weight: &[f32], packed: &mut [u32], round: impl Fn(f32) -> E + Copy) {
         let [group_inputs, group_outputs] = self.channels.map(|channels| channels / self.conv.groups);
         let outputs = self.channels[1];
         for &(panel, first_input) in &self.panels {
             let end = outputs.min(panel.channel + panel.columns::<L>());
             for group in panel.channel / group_outputs..end.div_ceil(group_outputs) {
                 let columns = panel.channel.max(group * group_outputs)..end.min((group + 1) * group_outputs);
-                let packed = &mut packed[self.offset(panel.channel) + (columns.start - panel.channel) * L::PER_WORD..];
+                let packed =
+                    bytemuck::cast_slice_mut(&mut packed[self.offset(panel.channel) + columns.start - panel.channel..]);
                 for (tap, rows) in weight.chunks_exact(group_inputs * outputs).enumerate() {
                     let first_depth = tap * self.depth + group * group_inputs - first_input;
                     for (depth, row) in (first_depth..).zip(rows.chunks_exact(outputs)) {
-                        panel.pack::<L>(packed, depth, &row[columns.clone()]);
+                        panel.pack::<L, E>(packed, depth, &row[columns.clone()], round);
                     }
                 }
             }
         }
     }
 
-    pub fn run<L: Lanes>(&self, lanes: L, weights: &[L::Element], input: Map<L>, sink: &Sink<L>, team: Team) {
+    pub fn run<L: Lanes>(&self, lanes: L, weights: &[u32], input: &Operand, sink: &Sink<L>, team: Team) {
         let (window, output) = (self.conv.window, sink.output);
-        assert!(weights.len() == self.packed_elements::<L>() && input.samples == output.samples);
+        assert!(
+            weights.len() == self.packed_words::<L>()
+                && input.element == self.element
+                && input.samples == output.samples
+        );
         assert!([input.shape.channels, output.shape.channels] == self.channels);
         assert!([output.shape.height, output.shape.width] == window.output_sides(input.shape));
         let bands = [0, 1].map(|axis| bands(window, input.shape, axis));
-        let panel_bytes = self.offset(self.panels[0].0.columns::<L>()) * size_of::<L::Element>();
-        team.share(output.pixels() * weights.len() / (L::WIDTH * L::PER_WORD), &|share| {
-            let (panels, rows) = share.grid(self.panels.len(), weights.len() > input.pixels() * self.channels[0]);
+        let panel_bytes = self.offset(self.panels[0].0.columns::<L>()) * WORD;
+        team.share(output.pixels() * weights.len() / L::WIDTH, &|share| {
+            let (panels, rows) = share
+                .grid(self.panels.len(), size_of_val(weights) > input.samples * input.shape.elements() * self.element);
             for block in self.panels[panels].chunks((BLOCK_BYTES / panel_bytes).max(1)) {
                 let (last, _) = block[block.len() - 1];
                 let block_end = weights[self.offset(last.channel + last.columns::<L>())..].as_ptr();
                 let mut ahead = Lookahead::new::<L>(block_end, rows.of(output.pixels()).len());
                 for region in bands[0].iter().flat_map(|rows| bands[1].iter().map(move |columns| [rows, columns])) {
-                    let runs = self.runs(&input, region);
-                    for_each_chunk(window, &input, &output, region, rows, |rows| {
+                    let runs = self.runs(input, region);
+                    for_each_chunk(window, input, &output, region, rows, |rows| {
                         for &(panel, first_input) in block {
-                            let (input, weights) =
-                                (input.address(0, first_input), &weights[self.offset(panel.channel)..]);
-                            let target = Target::Sink(sink);
-                            let product = Product { input, runs: &runs, panel, weights: weights.as_ptr(), target };
+                            let product = Product {
+                                input: input.start.wrapping_add(first_input * self.element),
+                                runs: &runs,
+                                panel,
+                                weights: weights[self.offset(panel.channel)..].as_ptr(),
+                                weight_scales: self.weight_scales.as_deref(),
+                                target: Target::Sink(sink),
+                            };
                             // SAFETY: rows and runs name live taps only, in maps and weights of the sizes asserted.
                             unsafe { product.compute(lanes, rows, &mut ahead) }
                         }
@@ -102,16 +161,14 @@ impl Direct {
     }
 
     /// The live taps of a window in `region`, from the first of them. Neighbours in memory are one run.
-    fn runs<L: Lanes>(&self, input: &Map<L>, [rows, columns]: [&Band; 2]) -> Vec<Run> {
-        let (mut runs, words) = (Vec::<Run>::new(), self.depth / L::PER_WORD);
+    fn runs(&self, input: &Operand, [rows, columns]: [&Band; 2]) -> Vec<Run> {
+        let (mut runs, words) = (Vec::<Run>::new(), self.depth * self.element / WORD);
         for (down, row) in rows.taps.clone().enumerate() {
             for (across, column) in columns.taps.clone().enumerate() {
                 let start = (down * input.shape.width + across) * input.pitch;
                 let depth = (row * self.conv.window.kernel[1] + column) * words;
                 match runs.last_mut() {
-                    Some(last)
-                        if last.input + last.words * L::PER_WORD == start && last.depth + last.words == depth =>
-                    {
+                    Some(last) if last.input + last.words * WORD == start && last.depth + last.words == depth => {
                         last.words += words;
                     }
                     _ => runs.push(Run { input: start, depth, words }),
@@ -137,7 +194,7 @@ fn bands(window: Window, input: Shape, axis: usize) -> Vec<Band> {
 /// Calls `compute` on a share of the pixels of `region` in all samples, a chunk at a time.
 fn for_each_chunk<L: Lanes>(
     window: Window,
-    input: &Map<L>,
+    input: &Operand,
     output: &Map<L>,
     region: [&Band; 2],
     share: Share,
@@ -156,10 +213,15 @@ fn for_each_chunk<L: Lanes>(
             let [y, x] = [0, 1].map(|axis| {
                 (at[axis] * window.stride[axis] + region[axis].taps.start).saturating_sub(window.pad_before[axis])
             });
-            let first =
-                Row { input: input.pixel(sample, y, x) * input.pitch, output: output.pixel(sample, at[0], at[1]) };
+            let first_input = ((sample * input.shape.height + y) * input.shape.width + x) * input.pitch;
+            let (first_output, scale) =
+                (output.pixel(sample, at[0], at[1]), input.scales.get(sample).copied().unwrap_or(1.0));
             for (step, row) in stretch.iter_mut().enumerate() {
-                *row = Row { input: first.input + step * window.stride[1] * input.pitch, output: first.output + step };
+                *row = Row {
+                    input: first_input + step * window.stride[1] * input.pitch,
+                    output: first_output + step,
+                    scale,
+                };
             }
             (sample, down, across) = if down + 1 == height { (sample + 1, 0, 0) } else { (sample, down + 1, 0) };
         }

@@ -6,8 +6,8 @@ use fearless_simd::prelude::*;
 /// One register of f32 values.
 pub type Vector<L> = <<L as Lanes>::Simd as Simd>::f32s;
 
-/// The most vectors across a tile of sums, on any instruction set.
-pub const MAX_TILE_VECTORS: usize = 4;
+/// The bytes that one lane multiplies at once: one f32, two bfloat16 or four quantised values.
+pub const WORD: usize = 4;
 
 pub trait Lanes: Copy + Send + Sync + 'static {
     type Simd: Simd;
@@ -15,11 +15,10 @@ pub trait Lanes: Copy + Send + Sync + 'static {
     type Element: Pod + Send + Sync;
 
     const WIDTH: usize = <Vector<Self>>::LEN;
-    /// Elements in the 32-bit word that one lane of [`Lanes::dot`] multiplies.
-    const PER_WORD: usize = 4 / size_of::<Self::Element>();
+    const PER_WORD: usize = WORD / size_of::<Self::Element>();
     /// AVX-512 and NEON have 32 registers, and the others 16.
     const HAS_32_REGISTERS: bool = Self::WIDTH == 16 || cfg!(target_arch = "aarch64");
-    const TILE_VECTORS: usize = if Self::HAS_32_REGISTERS { MAX_TILE_VECTORS } else { 2 };
+    const TILE_VECTORS: usize = if Self::HAS_32_REGISTERS { 4 } else { 2 };
 
     fn simd(self) -> Self::Simd;
 

@@ -91,6 +91,17 @@ impl<L: Lanes> Map<L> {
         unsafe { self.lanes.store(self.address(pixel, channel), vector) }
     }
 
+    /// The vectors of one pixel.
+    #[inline(always)]
+    pub fn vectors_of(self, pixel: usize) -> impl Iterator<Item = Vector<L>> {
+        self.check(pixel, 0);
+        // SAFETY: the pixel is checked, and the channels are its own.
+        self.vectors().map(
+            #[inline(always)]
+            move |channel| unsafe { self.lanes.load(self.address(pixel, channel)) },
+        )
+    }
+
     /// Copies the channels of `pixel` in `part` to the same pixel here, from `channel` on.
     pub fn copy_from(&self, part: &Self, pixel: usize, channel: usize) {
         part.check(pixel, part.shape.channels);

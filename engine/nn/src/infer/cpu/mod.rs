@@ -5,6 +5,7 @@ mod attention;
 mod bf16;
 mod direct;
 mod fuse;
+mod int8;
 mod lanes;
 mod layout;
 mod memory;
@@ -29,14 +30,15 @@ use super::{Backend, Precision};
 use crate::network::{Network, Value};
 use crate::simd::Isa;
 use crate::weights::Model;
-use lanes::{Lanes, Plain};
+use int8::Quantized;
+use lanes::{Lanes, Plain, WORD};
 use layout::Layout;
 use memory::{Map, allocate};
 use step::Step;
 use team::Team;
 
 /// A group has enough samples for each weight to be used about this often, which hides the time to fetch it.
-const USES_OF_A_WEIGHT: usize = 400;
+const USES_OF_A_WEIGHT: usize = 300;
 /// Or for this much arithmetic, which hides the time to set each step up.
 const GROUP_FLOPS: usize = 100_000_000;
 const MAX_GROUP: usize = 64;
@@ -45,17 +47,21 @@ const MAX_GROUP_BYTES: usize = 32 << 20;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 pub(super) fn compile(model: &Model, isa: Isa, precision: Precision) -> Result<Box<dyn Backend>> {
-    match (isa.level, precision) {
+    match isa.level {
         #[cfg(target_arch = "x86_64")]
-        (level, Precision::Bf16) if let Some(lanes) = bf16::Bf16::new(level) => Program::compile(lanes, model),
+        _ if precision != Precision::F32
+            && let Some(lanes) = bf16::Bf16::new(isa) =>
+        {
+            Program::compile(lanes, model, precision)
+        }
         #[cfg(target_arch = "x86_64")]
-        (Level::Avx512(simd), _) => Program::compile(Plain(simd), model),
+        Level::Avx512(simd) => Program::compile(Plain(simd), model, precision),
         #[cfg(target_arch = "x86_64")]
-        (Level::Avx2(simd), _) => Program::compile(Plain(simd), model),
+        Level::Avx2(simd) => Program::compile(Plain(simd), model, precision),
         #[cfg(target_arch = "x86_64")]
-        (level, _) if let Some(simd) = level.as_sse2() => Program::compile(Plain(simd), model),
+        level if let Some(simd) = level.as_sse2() => Program::compile(Plain(simd), model, precision),
         #[cfg(target_arch = "aarch64")]
-        (Level::Neon(simd), _) => Program::compile(Plain(simd), model),
+        Level::Neon(simd) => Program::compile(Plain(simd), model, precision),
         _ => bail!("there are no tuned kernels for this processor\nhint: use `--device candle`"),
     }
 }
@@ -70,19 +76,27 @@ struct Program<L> {
     idle_memory: Mutex<Vec<MmapMut>>,
 }
 
+/// For each sample: all the maps, then room for a quantised one.
+struct MemoryPlan {
+    offsets: Vec<usize>,
+    map_bytes: usize,
+    total_bytes: usize,
+}
+
 impl<L: Lanes> Program<L> {
-    fn compile(lanes: L, model: &Model) -> Result<Box<dyn Backend>> {
+    fn compile(lanes: L, model: &Model, precision: Precision) -> Result<Box<dyn Backend>> {
         let (network, fused) = (&model.network, fuse::fuse(&model.network));
-        let (mut steps, mut elements) = (Vec::new(), 0);
+        let is_eligible = int8::eligible_nodes::<L>(network);
+        let (mut steps, mut words) = (Vec::new(), 0);
         for &fused in &fused {
-            let step = Step::new::<L>(model, fused)?;
-            let range = elements..elements + step.packed_elements::<L>();
-            elements = range.end;
+            let step = Step::new::<L>(model, fused, precision == Precision::Int8 && is_eligible[fused.node])?;
+            let range = words..words + step.packed_words::<L>();
+            words = range.end;
             steps.push((step, range));
         }
 
-        let mut weights = allocate((elements + 1) * size_of::<L::Element>())?;
-        let mut rest = bytemuck::cast_slice_mut::<_, L::Element>(&mut weights);
+        let mut weights = allocate((words + 1) * WORD)?;
+        let mut rest = bytemuck::cast_slice_mut::<_, u32>(&mut weights);
         let places: Vec<_> = steps.iter().filter_map(|(_, range)| rest.split_off_mut(..range.len())).collect();
         steps.par_iter().zip(places).with_max_len(1).try_for_each(|((step, _), place)| step.pack::<L>(model, place))?;
 
@@ -93,6 +107,13 @@ impl<L: Lanes> Program<L> {
         Ok(Box::new(Self { lanes, steps, weights, layout, idle_memory: Mutex::default() }))
     }
 
+    fn plan_memory(&self, network: &Network) -> MemoryPlan {
+        let (offsets, elements) = self.layout.offsets(network);
+        let quantized_bytes = self.steps.iter().map(|(step, _)| step.quantized_bytes::<L>(network)).max().unwrap_or(0);
+        let map_bytes = elements * size_of::<L::Element>();
+        MemoryPlan { offsets, map_bytes, total_bytes: map_bytes + quantized_bytes }
+    }
+
     fn idle_memory(&self) -> MutexGuard<'_, Vec<MmapMut>> {
         self.idle_memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -100,23 +121,25 @@ impl<L: Lanes> Program<L> {
     fn run_in(
         &self,
         memory: &mut [u8],
-        offsets: &[usize],
+        plan: &MemoryPlan,
         network: &Network,
         samples: &[f32],
         team: Team,
     ) -> Vec<Vec<f32>> {
-        let (start, count) = (memory.as_mut_ptr().cast::<L::Element>(), samples.len() / network.input.elements());
+        let count = samples.len() / network.input.elements();
+        let (maps, bytes) = memory.split_at_mut(count * plan.map_bytes);
+        let (start, mut quantized) = (maps.as_mut_ptr().cast::<L::Element>(), Quantized::new(bytes));
         let map = |value: Value| {
             let slot = self.layout.slots[value.0];
-            let first = start.wrapping_add(offsets[slot.buffer.0] * count + slot.channel);
+            let first = start.wrapping_add(plan.offsets[slot.buffer.0] * count + slot.channel);
             // SAFETY: the layout keeps each value inside the memory and apart from those in use at the same time, and
             // the threads of a step write separate outputs.
             unsafe { Map::new(self.lanes, first, slot.pitch, network.shape(value), count) }
         };
         pixels::import(self.lanes, samples, map(Value::INPUT));
-        let weights = bytemuck::cast_slice::<_, L::Element>(&self.weights);
+        let weights = bytemuck::cast_slice::<_, u32>(&self.weights);
         for (step, range) in &self.steps {
-            step.run(self.lanes, network, &weights[range.clone()], map, team);
+            step.run(self.lanes, network, &weights[range.clone()], &mut quantized, map, team);
         }
         network.outputs.iter().map(|&output| pixels::export(self.lanes, map(output))).collect()
     }
@@ -124,18 +147,18 @@ impl<L: Lanes> Program<L> {
 
 impl<L: Lanes> Backend for Program<L> {
     fn group_size(&self, network: &Network) -> usize {
-        let weights = self.steps.last().map_or(0, |(_, range)| range.end);
+        let weights = self.steps.last().map_or(0, |(_, range)| range.end) * L::PER_WORD;
         let wanted = (2 * weights * USES_OF_A_WEIGHT).max(GROUP_FLOPS).div_ceil(network.flops().max(1) as usize);
-        let sample_bytes = self.layout.offsets(network).1 * size_of::<L::Element>();
+        let sample_bytes = self.plan_memory(network).total_bytes;
         wanted.min(MAX_GROUP_BYTES / sample_bytes).clamp(1, MAX_GROUP)
     }
 
     fn run(&self, network: &Network, samples: &[f32], threads: usize) -> Result<Vec<Vec<f32>>> {
-        let (offsets, sample_elements) = self.layout.offsets(network);
-        let bytes = samples.len() / network.input.elements() * sample_elements * size_of::<L::Element>();
+        let plan = self.plan_memory(network);
+        let bytes = samples.len() / network.input.elements() * plan.total_bytes;
         let idle = self.idle_memory().pop().filter(|memory| memory.len() >= bytes);
         let mut memory = idle.map_or_else(|| allocate(bytes), Ok)?;
-        let mut pass = || self.run_in(&mut memory, &offsets, network, samples, Team(threads));
+        let mut pass = || self.run_in(&mut memory, &plan, network, samples, Team(threads));
         // Entering the pool once is far cheaper than once for each step.
         let outputs = if threads > 1 { rayon::scope(|_| pass()) } else { pass() };
         if memory.len() <= MAX_KEPT_BYTES {

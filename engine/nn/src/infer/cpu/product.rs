@@ -3,7 +3,11 @@
 //! Each word of a row is broadcast and multiplied with a few vectors of weights, into a tile of sums that stays in
 //! registers. Every sum adds its terms in the same order whatever the tile, so results do not depend on the batch.
 
-use super::lanes::Lanes;
+use fearless_simd::prelude::*;
+
+use super::int8;
+use super::lanes::{Lanes, WORD};
+use super::memory::CACHE_LINE;
 use super::sink::Sink;
 use super::team::even_pieces;
 
@@ -26,26 +30,36 @@ impl Panel {
     }
 
     /// Puts `values`, the weights of the first columns at `depth`, in their places in this panel's `packed` weights.
-    pub fn pack<L: Lanes>(&self, packed: &mut [L::Element], depth: usize, values: &[f32]) {
-        let words = &mut packed[(depth - depth % L::PER_WORD) * self.columns::<L>()..];
-        for (word, &value) in words.chunks_exact_mut(L::PER_WORD).zip(values) {
-            word[depth % L::PER_WORD] = L::round(value);
+    pub fn pack<L: Lanes, E>(&self, packed: &mut [E], depth: usize, values: &[f32], round: impl Fn(f32) -> E) {
+        let per_word = WORD / size_of::<E>();
+        let words = &mut packed[(depth - depth % per_word) * self.columns::<L>()..];
+        for (word, &value) in words.chunks_exact_mut(per_word).zip(values) {
+            word[depth % per_word] = round(value);
         }
     }
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct Row {
-    /// Elements from [`Product::input`] to the row.
+    /// Bytes from [`Product::input`] to the row.
     pub input: usize,
     /// Where the row's sums go: see [`Target`].
     pub output: usize,
+    /// What one step of the input stands for, if it is quantised.
+    pub scale: f32,
+}
+
+impl Row {
+    /// The rows of two plain matrices, whose own are `input_bytes` and `output_values` apart.
+    pub fn evenly_spaced(count: usize, input_bytes: usize, output_values: usize) -> Vec<Self> {
+        (0..count).map(|row| Self { input: row * input_bytes, output: row * output_values, scale: 1.0 }).collect()
+    }
 }
 
 /// A stretch of each row that is contiguous, and so are its weights.
 #[derive(Clone, Copy)]
 pub struct Run {
-    /// Elements from the start of the row.
+    /// Bytes from the start of the row.
     pub input: usize,
     /// Words of depth from the start of the panel.
     pub depth: usize,
@@ -69,9 +83,9 @@ pub struct Lookahead {
 
 impl Lookahead {
     /// Moves from `start` about as fast as products of this many `rows` use up their weights.
-    pub fn new<L: Lanes>(start: *const L::Element, rows: usize) -> Self {
-        let tile_bytes = tile_rows::<L>(L::TILE_VECTORS) * L::TILE_VECTORS * L::WIDTH * size_of::<f32>();
-        Self { next: start.cast(), step: (tile_bytes * 4 / 3 / rows.max(1)).min(super::memory::CACHE_LINE) }
+    pub fn new<L: Lanes>(start: *const u32, rows: usize) -> Self {
+        let tile_bytes = tile_rows::<L>(L::TILE_VECTORS) * L::TILE_VECTORS * L::WIDTH * WORD;
+        Self { next: start.cast(), step: (tile_bytes * 4 / 3 / rows.max(1)).min(CACHE_LINE) }
     }
 
     #[inline(always)]
@@ -87,10 +101,12 @@ impl Lookahead {
 }
 
 pub struct Product<'a, L: Lanes> {
-    pub input: *const L::Element,
+    pub input: *const u8,
     pub runs: &'a [Run],
     pub panel: Panel,
-    pub weights: *const L::Element,
+    pub weights: *const u32,
+    /// For a product of bytes, what one step of each output channel's weights stands for.
+    pub weight_scales: Option<&'a [f32]>,
     pub target: Target<'a, L>,
 }
 
@@ -99,16 +115,21 @@ const fn tile_rows<L: Lanes>(vectors: usize) -> usize {
     if vectors == L::TILE_VECTORS { 6 } else { 8 }
 }
 
-impl<L: Lanes> Product<'_, L> {
+impl<'a, L: Lanes> Product<'a, L> {
+    /// A product of unquantised matrices into bare sums.
+    pub fn of_sums<W>(input: &[L::Element], runs: &'a [Run], panel: Panel, weights: &[W], sums: &mut [f32]) -> Self {
+        let (input, weights, target) =
+            (input.as_ptr().cast(), weights.as_ptr().cast(), Target::Sums(sums.as_mut_ptr()));
+        Self { input, runs, panel, weights, weight_scales: None, target }
+    }
+
     /// # Safety
     /// Each run must be readable in each row and in the weights, and each row's output must be writable.
     pub unsafe fn compute(&self, lanes: L, rows: &[Row], ahead: &mut Lookahead) {
-        let kernels = match self.panel.vectors {
-            1 => Self::kernels::<1>(),
-            2 => Self::kernels::<2>(),
-            3 if L::HAS_32_REGISTERS => Self::kernels::<3>(),
-            4 if L::HAS_32_REGISTERS => Self::kernels::<4>(),
-            _ => unreachable!("panels are cut to fit a tile"),
+        let kernels = if const { int8::is_available::<L>() } && self.weight_scales.is_some() {
+            self.kernels::<true>()
+        } else {
+            self.kernels::<false>()
         };
         // Tiles of two heights that differ by one, since a last tile of a row or two would run at a third of the speed.
         let tiles = rows.len().div_ceil(tile_rows::<L>(self.panel.vectors)).max(1);
@@ -122,24 +143,40 @@ impl<L: Lanes> Product<'_, L> {
         }
     }
 
-    /// By the height of their tile, from one.
-    fn kernels<const V: usize>() -> [unsafe fn(&Self, L, &[Row], &mut Lookahead); 8] {
-        macro_rules! heights {
-            ($($rows:literal)*) => {
-                [$(if const { $rows <= tile_rows::<L>(V) } { Self::tiles::<$rows, V> } else { Self::tiles::<1, V> }),*]
+    /// The kernels for the panel's width, by the height of their tile, from one.
+    fn kernels<const INT8: bool>(&self) -> [unsafe fn(&Self, L, &[Row], &mut Lookahead); 8] {
+        macro_rules! by_height {
+            ($vectors:literal) => { by_height!($vectors, 1 2 3 4 5 6 7 8) };
+            ($vectors:literal, $($rows:literal)*) => {
+                // Shapes that cannot occur are not compiled.
+                [$(if const { $vectors <= L::TILE_VECTORS && $rows <= tile_rows::<L>($vectors) } {
+                    Self::tiles::<$rows, $vectors, INT8>
+                } else {
+                    |_, _, _, _| unreachable!("panels and rows are cut to fit a tile")
+                }),*]
             };
         }
-        heights!(1 2 3 4 5 6 7 8)
+        match self.panel.vectors {
+            1 => by_height!(1),
+            2 => by_height!(2),
+            3 => by_height!(3),
+            _ => by_height!(4),
+        }
     }
 
-    unsafe fn tiles<const R: usize, const V: usize>(&self, lanes: L, rows: &[Row], ahead: &mut Lookahead) {
+    unsafe fn tiles<const R: usize, const V: usize, const INT8: bool>(
+        &self,
+        lanes: L,
+        rows: &[Row],
+        ahead: &mut Lookahead,
+    ) {
         lanes.vectorize(
             #[inline(always)]
             || {
                 let mut in_registers = *ahead;
                 for tile in rows.as_chunks::<R>().0 {
                     // SAFETY: passed on from the caller of `compute`.
-                    unsafe { self.tile::<R, V>(lanes, tile, &mut in_registers) }
+                    unsafe { self.tile::<R, V, INT8>(lanes, tile, &mut in_registers) }
                 }
                 *ahead = in_registers;
             },
@@ -148,19 +185,24 @@ impl<L: Lanes> Product<'_, L> {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain loops over constants are sure to be unrolled")]
-    unsafe fn tile<const R: usize, const V: usize>(&self, lanes: L, rows: &[Row; R], ahead: &mut Lookahead) {
-        let mut start = [lanes.splat(0.0); V];
+    unsafe fn tile<const R: usize, const V: usize, const INT8: bool>(
+        &self,
+        lanes: L,
+        rows: &[Row; R],
+        ahead: &mut Lookahead,
+    ) {
+        let mut bias = [lanes.splat(0.0); V];
         if let Target::Sink(sink) = self.target {
             for vector in 0..V {
-                start[vector] = lanes.read(sink.bias, self.panel.channel + vector * L::WIDTH);
+                bias[vector] = lanes.read(sink.bias, self.panel.channel + vector * L::WIDTH);
             }
         }
-        let mut sums = [start; R];
+        let mut sums = [if INT8 { [lanes.splat(0.0); V] } else { bias }; R];
         for run in self.runs {
             let inputs = rows.map(|row| self.input.wrapping_add(row.input).wrapping_add(run.input).cast::<f32>());
             let mut weights = self.weights.cast::<f32>().wrapping_add(run.depth * V * L::WIDTH);
             for word in 0..run.words {
-                let mut columns = start;
+                let mut columns = [lanes.splat(0.0); V];
                 for vector in 0..V {
                     // SAFETY: the run lies in the weights.
                     columns[vector] = unsafe { lanes.plain().load(weights.add(vector * L::WIDTH)) };
@@ -169,11 +211,22 @@ impl<L: Lanes> Product<'_, L> {
                     // SAFETY: the run lies in the row.
                     let input = lanes.splat(unsafe { inputs[row].add(word).read_unaligned() });
                     for vector in 0..V {
-                        sums[row][vector] = lanes.dot(sums[row][vector], input, columns[vector]);
+                        let (sum, column) = (&mut sums[row][vector], columns[vector]);
+                        *sum =
+                            if INT8 { int8::dot(lanes, *sum, input, column) } else { lanes.dot(*sum, input, column) };
                     }
                 }
                 weights = weights.wrapping_add(V * L::WIDTH);
                 ahead.advance();
+            }
+        }
+        if INT8 {
+            for vector in 0..V {
+                let scales = lanes.read(self.weight_scales.unwrap_or_default(), self.panel.channel + vector * L::WIDTH);
+                for row in 0..R {
+                    sums[row][vector] =
+                        int8::to_floats::<L>(sums[row][vector]).mul_add(scales * rows[row].scale, bias[vector]);
+                }
             }
         }
         match self.target {

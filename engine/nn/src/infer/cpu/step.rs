@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::direct::Direct;
+use super::direct::{Direct, Operand};
 use super::fuse::{Fused, is_weighted_sum};
-use super::lanes::Lanes;
+use super::int8::{self, Quantized};
+use super::lanes::{Lanes, WORD};
 use super::memory::Map;
 use super::sink::{Rectifier, Sink};
 use super::team::Team;
@@ -30,7 +31,7 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new<L: Lanes>(model: &Model, fused: Fused) -> Result<Self> {
+    pub fn new<L: Lanes>(model: &Model, fused: Fused, may_quantize: bool) -> Result<Self> {
         let (network, node) = (&model.network, &model.network.nodes[fused.node]);
         let (input, channels, own) = (network.input_shape(node), node.shape.channels, model.node_values(node)?);
         let padded = |rows: &[f32]| -> Vec<f32> {
@@ -44,10 +45,13 @@ impl Step {
             }
             if conv.groups == input.channels && conv.groups == channels {
                 Kernel::Depthwise(conv.window, padded(own[0]))
-            } else if let Some(winograd) = Winograd::if_faster::<L>(conv, input, node.shape) {
+            } else if let Some(winograd) =
+                Winograd::if_faster::<L>(conv, input, node.shape, if may_quantize { WORD } else { L::PER_WORD })
+            {
                 Kernel::Winograd(winograd)
             } else {
-                Kernel::Direct(Direct::new::<L>(conv, input.channels, channels))
+                let scales = may_quantize.then(|| int8::weight_scales::<L>(own[0], channels));
+                Kernel::Direct(Direct::new::<L>(conv, [input.channels, channels], scales))
             }
         } else if is_weighted_sum(node) {
             let affine = Affine::of(node, &own).unwrap_or(Affine { factors: vec![1.0; channels], offsets: bias });
@@ -73,15 +77,24 @@ impl Step {
         self.fused.residual == Some(value) || !reads_words && self.fused.operands(network).contains(&value)
     }
 
-    pub fn packed_elements<L: Lanes>(&self) -> usize {
+    /// The size of one sample's quantised input, if the step needs that.
+    pub fn quantized_bytes<L: Lanes>(&self, network: &Network) -> usize {
+        let input = network.input_shape(&network.nodes[self.fused.node]);
         match &self.kernel {
-            Kernel::Direct(direct) => direct.packed_elements::<L>(),
-            Kernel::Winograd(winograd) => winograd.packed_elements::<L>(),
+            Kernel::Direct(direct) if direct.is_quantized() => input.positions() * L::padded(input.channels),
+            _ => 0,
+        }
+    }
+
+    pub fn packed_words<L: Lanes>(&self) -> usize {
+        match &self.kernel {
+            Kernel::Direct(direct) => direct.packed_words::<L>(),
+            Kernel::Winograd(winograd) => winograd.packed_words::<L>(),
             Kernel::Depthwise(..) | Kernel::Other(_) => 0,
         }
     }
 
-    pub fn pack<L: Lanes>(&self, model: &Model, packed: &mut [L::Element]) -> Result<()> {
+    pub fn pack<L: Lanes>(&self, model: &Model, packed: &mut [u32]) -> Result<()> {
         let own = model.node_values(&model.network.nodes[self.fused.node])?;
         match &self.kernel {
             Kernel::Direct(direct) => direct.pack::<L>(own[0], packed),
@@ -95,7 +108,8 @@ impl Step {
         &self,
         lanes: L,
         network: &Network,
-        packed: &[L::Element],
+        packed: &[u32],
+        quantized: &mut Quantized,
         map: impl Fn(Value) -> Map<L>,
         team: Team,
     ) {
@@ -104,7 +118,10 @@ impl Step {
         let sink =
             Sink { bias: &self.bias, residual: self.fused.residual.map(&map), rectifier: &self.rectifier, output };
         match &self.kernel {
-            Kernel::Direct(direct) => direct.run(lanes, packed, input, &sink, team),
+            Kernel::Direct(direct) if direct.is_quantized() => {
+                direct.run(lanes, packed, &quantized.of(lanes, node.inputs[0], input, team), &sink, team)
+            }
+            Kernel::Direct(direct) => direct.run(lanes, packed, &Operand::map(&input), &sink, team),
             Kernel::Winograd(winograd) => winograd.run(lanes, packed, input, &sink, team),
             Kernel::Depthwise(window, weights) => windows::depthwise(lanes, *window, weights, input, &sink, team),
             Kernel::Other(own) => match node.op {

@@ -26,6 +26,17 @@ impl Team {
             count => (0..count).into_par_iter().for_each(|index| work(Share { index, count })),
         }
     }
+
+    /// Runs `work` on each share of the rows of `bytes`, with the number of its first row.
+    pub fn share_rows(self, bytes: &mut [u8], pitch: usize, work: &(dyn Fn(usize, &mut [u8]) + Sync)) {
+        match (bytes.len() / 4 / MIN_SHARE).min(self.0) {
+            0 | 1 => work(0, bytes),
+            count => {
+                let rows = (bytes.len() / pitch).div_ceil(count);
+                bytes.par_chunks_mut(rows * pitch).enumerate().for_each(|(index, bytes)| work(index * rows, bytes));
+            }
+        }
+    }
 }
 
 impl Share {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::lanes::Lanes;
 use super::memory::{CACHE_LINE, Map, with_scratch};
-use super::product::{Lookahead, Panel, Product, Row, Run, Target};
+use super::product::{Lookahead, Panel, Product, Row, Run};
 use super::sink::Sink;
 use super::team::{Team, even_pieces};
 use super::tiles::{self, Corner, Lavin, Transform};
@@ -25,8 +25,8 @@ pub struct Winograd {
 }
 
 impl Winograd {
-    /// The form that beats direct convolution on maps of these shapes, if one does.
-    pub fn if_faster<L: Lanes>(conv: Conv, input: Shape, output: Shape) -> Option<Self> {
+    /// The form that beats direct convolution, with `direct_per_word` values in a word, on maps of these shapes.
+    pub fn if_faster<L: Lanes>(conv: Conv, input: Shape, output: Shape, direct_per_word: usize) -> Option<Self> {
         let window = conv.window;
         if window.kernel != [3, 3] || window.stride != [1, 1] || conv.groups != 1 || input.channels < L::WIDTH {
             return None;
@@ -39,11 +39,13 @@ impl Winograd {
             side * side * (tiles * (tap_cost + 5 * (input_vectors + output_vectors)) + 5 * tap_cost)
         };
         let live = |axis, outputs| (0..outputs).map(|at| window.live_taps(input, axis, at).len()).sum::<usize>();
-        let direct_cost = (live(0, output.height) * live(1, output.width) + 5 * 9) * tap_cost;
+        let direct_cost =
+            (live(0, output.height) * live(1, output.width) + 5 * 9) * tap_cost * L::PER_WORD / direct_per_word;
+        // Against a convolution on bytes a tie is enough, since that rounds more.
+        let limit = if direct_per_word > L::PER_WORD { direct_cost * 11 / 10 } else { direct_cost * 4 / 5 };
         // The larger tile magnifies rounding errors too much for bfloat16.
         let sides: &[usize] = if L::PER_WORD == 1 { &[4, 6] } else { &[4] };
-        let side =
-            sides.iter().copied().filter(|&side| cost(side) < direct_cost * 4 / 5).min_by_key(|&side| cost(side))?;
+        let side = sides.iter().copied().filter(|&side| cost(side) < limit).min_by_key(|&side| cost(side))?;
         let panels = Panel::cover::<L>(output.channels, L::TILE_VECTORS);
         Some(Self { window, channels: [input.channels, output.channels], side, panels })
     }
@@ -57,11 +59,12 @@ impl Winograd {
         self.depth::<L>() * (self.side * self.side * panel.channel + point * panel.columns::<L>())
     }
 
-    pub fn packed_elements<L: Lanes>(&self) -> usize {
-        self.side * self.side * self.depth::<L>() * L::padded(self.channels[1])
+    pub fn packed_words<L: Lanes>(&self) -> usize {
+        self.side * self.side * self.depth::<L>() / L::PER_WORD * L::padded(self.channels[1])
     }
 
-    pub fn pack<L: Lanes>(&self, weight: &[f32], packed: &mut [L::Element]) {
+    pub fn pack<L: Lanes>(&self, weight: &[f32], packed: &mut [u32]) {
+        let packed = bytemuck::cast_slice_mut::<_, L::Element>(packed);
         let kernel: &[_] =
             if self.side == 4 { &<Lavin as Transform<4, 2>>::KERNEL } else { &<Lavin as Transform<6, 4>>::KERNEL };
         let [inputs, outputs] = self.channels;
@@ -81,26 +84,23 @@ impl Winograd {
                     combine(&mut done, across, half_done.each_ref().map(Vec::as_slice));
                     for &panel in &self.panels {
                         let values = &done[panel.channel..outputs.min(panel.channel + panel.columns::<L>())];
-                        panel.pack::<L>(
-                            &mut packed[self.offset::<L>(panel, row * self.side + column)..],
-                            input,
-                            values,
-                        );
+                        let packed = &mut packed[self.offset::<L>(panel, row * self.side + column)..];
+                        panel.pack::<L, _>(packed, input, values, L::round);
                     }
                 }
             }
         }
     }
 
-    pub fn run<L: Lanes>(&self, lanes: L, weights: &[L::Element], input: Map<L>, sink: &Sink<L>, team: Team) {
+    pub fn run<L: Lanes>(&self, lanes: L, weights: &[u32], input: Map<L>, sink: &Sink<L>, team: Team) {
         let output = sink.output;
-        assert!(weights.len() == self.packed_elements::<L>() && input.samples == output.samples);
+        assert!(weights.len() == self.packed_words::<L>() && input.samples == output.samples);
         assert!([input.shape.channels, output.shape.channels] == self.channels);
         let [down, across] = [output.shape.height, output.shape.width].map(|side| side.div_ceil(self.side - 2));
         let tiles = output.samples * down * across;
         let is_resident = size_of_val(weights) <= RESIDENT_WEIGHT_BYTES;
         let chunk = if is_resident { TILES_ON_RESIDENT_WEIGHTS } else { TILES_ON_STREAMED_WEIGHTS };
-        team.share(tiles * weights.len() / (L::WIDTH * L::PER_WORD), &|share| {
+        team.share(tiles * weights.len() / L::WIDTH, &|share| {
             let (panels, share) = share.grid(self.panels.len(), !is_resident && tiles <= chunk);
             let mut corners = Vec::with_capacity(chunk);
             for piece in even_pieces(share.of(tiles), chunk) {
@@ -119,7 +119,7 @@ impl Winograd {
     fn run_tiles<L: Lanes, const N: usize, const M: usize>(
         &self,
         lanes: L,
-        weights: &[L::Element],
+        weights: &[u32],
         input: &Map<L>,
         sink: &Sink<L>,
         corners: &[Corner],
@@ -127,13 +127,13 @@ impl Winograd {
     ) where
         Lavin: Transform<N, M>,
     {
+        let weights = bytemuck::cast_slice::<_, L::Element>(weights);
         // A cache line more for each tile keeps the rows of a product from competing for one cache set.
         let (depth, columns) = (L::padded(self.channels[0]), L::TILE_VECTORS * L::WIDTH);
         let spread_pitch = (N * N * depth + 1).next_multiple_of(CACHE_LINE / size_of::<L::Element>());
         let sums_pitch = N * N * columns + CACHE_LINE / size_of::<f32>();
         let spread_bytes = corners.len() * spread_pitch * size_of::<L::Element>();
-        let rows: Vec<_> =
-            (0..corners.len()).map(|at| Row { input: at * spread_pitch, output: at * sums_pitch }).collect();
+        let rows = Row::evenly_spaced(corners.len(), spread_pitch * size_of::<L::Element>(), sums_pitch);
         let runs = [Run { input: 0, depth: 0, words: self.depth::<L>() / L::PER_WORD }];
         with_scratch(spread_bytes + corners.len() * sums_pitch * size_of::<f32>(), |scratch| {
             let (spread, sums) = scratch.split_at_mut(spread_bytes);
@@ -142,11 +142,9 @@ impl Winograd {
             tiles::spread::<L, N, M>(lanes, *input, self.window.pad_before, corners, spread);
             for &panel in &self.panels[panels] {
                 for point in 0..N * N {
-                    let weights = weights[self.offset::<L>(panel, point)..].as_ptr();
-                    let mut ahead = Lookahead::new::<L>(weights.wrapping_byte_add(LOOKAHEAD_BYTES), rows.len());
-                    let target = Target::Sums(sums[point * columns..].as_mut_ptr());
-                    let product =
-                        Product { input: spread[point * depth..].as_ptr(), runs: &runs, panel, weights, target };
+                    let (input, weights) = (&spread[point * depth..], &weights[self.offset::<L>(panel, point)..]);
+                    let product = Product::of_sums(input, &runs, panel, weights, &mut sums[point * columns..]);
+                    let mut ahead = Lookahead::new::<L>(product.weights.wrapping_byte_add(LOOKAHEAD_BYTES), rows.len());
                     // SAFETY: both scratch areas hold all N x N points of each row, and the weights' size is asserted.
                     unsafe { product.compute(lanes, &rows, &mut ahead) }
                 }
