@@ -2,19 +2,25 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use engine_faces::Normalize;
 use engine_nn::backbone::{Backbone, Normalization};
 use engine_nn::infer::Precision;
 use engine_nn::network::Network;
+use engine_nn::onnx::{Import, Tensors};
 use engine_nn::weights::Model;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::hub;
 use crate::key::Key;
+use crate::memo::Memo;
 use crate::store::Store;
+
+/// The input's side for an ONNX model that takes any.
+const FREE_ONNX_SIZE: usize = 128;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -30,30 +36,29 @@ pub enum Kind {
     /// A vision transformer. Layers block1 to block12.
     #[serde(rename = "dinov2-small")]
     DinoV2Small,
+    /// Your own convolutional network, from the ONNX file in `weights`. `engine plan` lists its layers.
+    Onnx,
 }
 
 impl Kind {
-    fn builtin(self) -> Backbone {
+    fn builtin(self) -> Option<Backbone> {
         match self {
-            Self::FaceNet => Backbone::FaceNet,
-            Self::ResNet18 => Backbone::ResNet18,
-            Self::ResNet50 => Backbone::ResNet50,
-            Self::DinoV2Small => Backbone::DinoV2Small,
+            Self::FaceNet => Some(Backbone::FaceNet),
+            Self::ResNet18 => Some(Backbone::ResNet18),
+            Self::ResNet50 => Some(Backbone::ResNet50),
+            Self::DinoV2Small => Some(Backbone::DinoV2Small),
+            Self::Onnx => None,
         }
     }
 
     pub fn has_layer(self, layer: &str) -> bool {
-        self.layer_named(layer).is_some()
-    }
-
-    fn layer_named(self, layer: &str) -> Option<String> {
-        self.builtin().layers().into_iter().find(|name| name.eq_ignore_ascii_case(layer))
+        self.builtin().is_some_and(|builtin| builtin.layer_named(layer).is_ok())
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.builtin().fmt(f)
+        f.pad(self.builtin().map_or("onnx", Backbone::name))
     }
 }
 
@@ -64,19 +69,20 @@ impl fmt::Display for Kind {
 pub struct Settings {
     /// The architecture.
     pub model: Kind,
-    /// Where the features are taken. Default: B10 of FaceNet, layer3 of a ResNet.
+    /// Where the features are taken. Default: B10 of FaceNet, layer3 of a ResNet, block9 of DINOv2.
     pub layer: Option<String>,
-    /// A safetensors or PyTorch file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's weights on the hub.
+    /// A safetensors, PyTorch or ONNX file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's on the hub.
     pub weights: Option<String>,
 }
 
 impl Settings {
     pub fn resolve(self) -> Result<Choice> {
-        let builtin = self.model.builtin();
-        let layer = self.layer.as_deref().unwrap_or(builtin.default_layer());
-        let Some(layer) = self.model.layer_named(layer) else {
-            anyhow::bail!("{builtin} has no layer `{layer}`\nhint: use one of {}", builtin.layers().join(", "));
+        let Some(builtin) = self.model.builtin() else {
+            let weights = self.weights.context("an ONNX backbone needs its file\nhint: set `backbone.weights`")?;
+            // A missing layer is reported with the list of layers, which depends on the input size.
+            return Ok(Choice { model: self.model, layer: self.layer.unwrap_or_default(), weights });
         };
+        let layer = builtin.layer_named(self.layer.as_deref().unwrap_or(builtin.default_layer()))?;
         Ok(Choice { model: self.model, layer, weights: self.weights.unwrap_or(builtin.default_weights().into()) })
     }
 }
@@ -92,7 +98,13 @@ pub struct Choice {
 impl Choice {
     /// The size and the scaling of the input that the backbone was made for.
     pub fn default_input(&self) -> Result<(u32, Normalize)> {
-        let builtin = self.model.builtin();
+        let Some(builtin) = self.model.builtin() else {
+            // Each run of a sweep asks, and the file is large.
+            static SIZES: LazyLock<Memo<String, usize>> = LazyLock::new(Memo::default);
+            let size =
+                SIZES.get(self.weights.clone(), || Ok(self.import()?.default_size().unwrap_or(FREE_ONNX_SIZE)))?;
+            return Ok((size.try_into()?, Normalize::Imagenet));
+        };
         let normalize = match builtin.normalization() {
             Normalization::PerImage => Normalize::PerImage,
             Normalization::Imagenet => Normalize::Imagenet,
@@ -102,7 +114,30 @@ impl Choice {
 
     /// The backbone up to the layer, without weights.
     pub fn network(&self, size: u32) -> Result<Network> {
-        self.model.builtin().network(size as usize, &[&self.layer])
+        if let Some(builtin) = self.model.builtin() {
+            return builtin.network(size as usize, &[&self.layer]);
+        }
+        let import = self.import()?;
+        let model = match self.layer.as_str() {
+            "" => Err(anyhow!("an ONNX backbone has no default layer")),
+            layer => import.model(size as usize, &[layer]),
+        };
+        match model {
+            Ok(model) => Ok(model.network),
+            Err(error) => bail!(
+                "{error:#}\n\n{}\nhint: set `backbone.layer` to a tensor that can be tapped",
+                import.tensors(size as usize)?
+            ),
+        }
+    }
+
+    /// What can be tapped in a backbone that the documentation cannot know.
+    pub fn onnx_tensors(&self, size: u32) -> Result<Option<Tensors>> {
+        (self.model == Kind::Onnx).then(|| self.import()?.tensors(size as usize)).transpose()
+    }
+
+    fn import(&self) -> Result<Import> {
+        Import::open(&hub::locate(&self.weights)?)
     }
 }
 
@@ -111,7 +146,7 @@ impl Choice {
 pub struct Frozen {
     pub model: Kind,
     pub file: PathBuf,
-    /// The hash of the file.
+    /// The hash of the file, and of those beside it that hold an ONNX model's weights.
     pub weights: Key,
     pub size: u32,
     pub precision: Precision,
@@ -121,7 +156,11 @@ impl Frozen {
     /// Finds the weights, downloading them if need be.
     pub fn locate(choice: &Choice, size: u32, precision: Precision, store: &Store) -> Result<Self> {
         let file = std::path::absolute(hub::locate(&choice.weights)?)?;
-        Ok(Self { model: choice.model, weights: store.hash_file(&file)?, file, size, precision })
+        let weights = match choice.model {
+            Kind::Onnx => hash_files(&Import::open(&file)?, store)?,
+            _ => store.hash_file(&file)?,
+        };
+        Ok(Self { model: choice.model, weights, file, size, precision })
     }
 
     /// Does not depend on where the file is.
@@ -131,10 +170,20 @@ impl Frozen {
 
     /// The network with its weights, and an output for each of `layers`.
     pub fn load(&self, layers: &[String], store: &Store) -> Result<Model> {
-        let model = self.model.builtin().load(&self.file, self.size as usize, layers)?;
-        ensure_unchanged(&self.file, store.hash_file(&self.file)? == self.weights)?;
+        let (model, hash) = match self.model.builtin() {
+            Some(builtin) => (builtin.load(&self.file, self.size as usize, layers)?, store.hash_file(&self.file)?),
+            None => {
+                let import = Import::open(&self.file)?;
+                (import.model(self.size as usize, layers)?, hash_files(&import, store)?)
+            }
+        };
+        ensure_unchanged(&self.file, hash == self.weights)?;
         Ok(model)
     }
+}
+
+fn hash_files(import: &Import, store: &Store) -> Result<Key> {
+    Ok(Key::of(&import.files().iter().map(|file| store.hash_file(file)).collect::<Result<Vec<_>>>()?))
 }
 
 /// A file that changes after it was hashed must not leave its results under the old hash.

@@ -23,7 +23,7 @@ const FORMAT: u32 = 1;
 /// The one entry of the file's metadata. It holds JSON.
 const METADATA_KEY: &str = "engine";
 const MAX_FILE_BYTES: u64 = 2 << 30;
-const ANGLES: &str = "yaw, pitch, roll in degrees. Positive yaw turns the nose to the image's left, positive pitch is \
+pub const ANGLES: &str = "yaw, pitch, roll in degrees. Positive yaw turns the nose to the image's left, positive pitch is \
                       up, positive roll is clockwise. With y down, R = Rx(-pitch) Ry(yaw) Rz(roll).";
 
 /// A pose model: crops go through `backbone` and then `head`, which puts out yaw, pitch and roll in degrees.

@@ -1,5 +1,6 @@
 //! `engine plan`
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use super::session::{Options, Session};
 use super::{Global, output};
 use crate::plan::{StageForecast, Status};
 use crate::results::Manifest;
+use crate::spec::Spec;
 use crate::units;
 
 #[derive(Debug, clap::Args)]
@@ -35,6 +37,14 @@ pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
     if global.json {
         output::json(&forecast)?;
     } else {
+        let mut listed = HashSet::new();
+        for Spec { backbone, input, .. } in plan.experiment.runs.iter().map(|run| &run.spec) {
+            if listed.insert((&backbone.weights, input.size))
+                && let Some(tensors) = backbone.onnx_tensors(input.size)?
+            {
+                output::line(format!("{}, at {} pixels. {tensors}\n", backbone.weights, input.size))?;
+            }
+        }
         output::table(["stage", "work", "status", "time", "disk", "why"], forecast.stages.iter().map(cells))?;
         let free =
             forecast.free_bytes.map(|free| format!(", which has {} free", units::bytes(free))).unwrap_or_default();

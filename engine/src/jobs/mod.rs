@@ -26,17 +26,19 @@ pub use training::{Curve, Design, Epoch, TrainingJob};
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub numerics: String,
-    has_bf16: bool,
+    /// Those that the device has, beside f32.
+    precisions: Vec<Precision>,
 }
 
 impl Profile {
     pub fn of(device: &Device) -> Self {
-        Self { numerics: device.numerics(), has_bf16: Precision::Bf16.on(device) == Precision::Bf16 }
+        let precisions = [Precision::Bf16, Precision::Int8].into_iter().filter(|asked| asked.on(device) == *asked);
+        Self { numerics: device.numerics(), precisions: precisions.collect() }
     }
 
     /// The precision that is in effect when `asked` is asked for.
     pub fn precision(&self, asked: Precision) -> Precision {
-        if self.has_bf16 { asked } else { Precision::F32 }
+        if self.precisions.contains(&asked) { asked } else { Precision::F32 }
     }
 }
 

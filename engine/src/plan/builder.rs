@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{DataFolders, Node};
 use crate::architecture::Tap;
-use crate::backbone::Frozen;
+use crate::backbone::{Frozen, Kind};
 use crate::data::{self, Data, HeldOut, Part, Split};
 use crate::fitness::Fitness;
 use crate::jobs::{Extraction, FeatureSet, Profile, Workshop};
@@ -209,8 +209,7 @@ impl<'a> Builder<'a> {
         let backbone = self.backbone(spec)?;
         let frozen = &backbone.frozen;
         let numerics = self.profile.numerics.clone();
-        let facts = json!({
-            "images and labels": part.key,
+        let mut facts = json!({ "images and labels": part.key,
             "backbone": { "model": frozen.model, "weights": frozen.weights },
             "precision": frozen.precision,
             "input": json_of(&spec.input),
@@ -218,6 +217,10 @@ impl<'a> Builder<'a> {
             "numerics": numerics,
             "code": code::FEATURES,
         });
+        if frozen.model == Kind::Onnx {
+            // Tapping a tensor can keep two operators from being fused, which changes the rounding of later ones.
+            facts["backbone"]["layer"] = json!(spec.backbone.layer);
+        }
         let extraction = Extraction { backbone: frozen.clone(), input: spec.input, augment, numerics };
         let stage = || Ok(Stage::Features(Features { part: part.clone(), extraction, sets: Vec::new(), flops: 0 }));
         let node = self.node(format!("features {} {role}", part.data.name()), facts, &[source], stage)?;

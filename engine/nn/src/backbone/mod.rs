@@ -5,10 +5,11 @@ mod facenet;
 mod random;
 mod resnet;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -92,15 +93,20 @@ impl Backbone {
         self.layout(self.default_size()).taps.into_iter().map(|(name, _)| name).collect()
     }
 
+    /// The proper spelling of `layer`, in whatever letter case it was written.
+    pub fn layer_named(self, layer: &str) -> Result<String> {
+        let layers = self.layers();
+        let found = layers.iter().find(|name| name.eq_ignore_ascii_case(layer.trim())).cloned();
+        found.with_context(|| format!("{self} has no layer `{layer}`\nhint: use one of {}", layers.join(", ")))
+    }
+
     /// The network on RGB images of `size` x `size`, with one output for each of `layers`, in their order.
     pub fn network(self, size: usize, layers: &[impl AsRef<str>]) -> Result<Network> {
         ensure!((1..=MAX_INPUT_SIZE).contains(&size), "the input size must be 1 to {MAX_INPUT_SIZE}, not {size}");
         let Layout { builder, taps } = self.layout(size);
-        let find = |layer: &str| match taps.iter().find(|(name, _)| name.eq_ignore_ascii_case(layer.trim())) {
-            Some((_, value)) => Ok(*value),
-            None => bail!("{self} has no layer `{layer}`\nhint: use one of {}", self.layers().join(", ")),
-        };
-        let outputs: Vec<_> = layers.iter().map(|layer| find(layer.as_ref())).collect::<Result<_>>()?;
+        let taps = HashMap::<_, _>::from_iter(taps);
+        let outputs =
+            layers.iter().map(|layer| Ok(taps[&self.layer_named(layer.as_ref())?])).collect::<Result<Vec<_>>>()?;
         let network = builder.finish(&[]).up_to(&outputs);
         network.validate().with_context(|| format!("{self} cannot run on images of {size} x {size}"))?;
         Ok(network)

@@ -86,9 +86,8 @@ impl Window {
     }
 
     pub(super) fn without_dead_taps(mut self, input: Shape) -> Self {
-        let outputs = self.output_sides(input);
-        for axis in 0..2 {
-            let is_live = |tap: &usize| (0..outputs[axis]).any(|at| self.source(input, axis, at, *tap).is_some());
+        for (axis, outputs) in self.output_sides(input).into_iter().enumerate() {
+            let is_live = |tap: &usize| (0..outputs).any(|at| self.source(input, axis, at, *tap).is_some());
             let leading = (0..self.kernel[axis]).take_while(|tap| !is_live(tap)).count();
             let trailing = (0..self.kernel[axis]).rev().take_while(|tap| !is_live(tap)).count();
             if leading < self.kernel[axis] {

@@ -31,7 +31,7 @@ pub fn decode(tensor: &proto::Tensor) -> Result<Tensor> {
             unpacked.chain(tensor.int64_data.iter().copied()).map(|value| value as f32).collect()
         }
         other => {
-            bail!("constant `{name}` has data type {other}, which is not supported\nhint: export without quantising")
+            bail!("constant `{name}` has data type {other}, which is not supported")
         }
     };
     let dims: Vec<_> = tensor.dims.iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();

@@ -1,6 +1,7 @@
 //! Translates a convolutional ONNX model into a network, as far as its operators are supported.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -40,6 +41,21 @@ pub struct Tensors {
     pub usable: Vec<(String, Shape)>,
     /// Why the others cannot.
     pub obstacles: Vec<String>,
+}
+
+impl fmt::Display for Tensors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensors that can be tapped:")?;
+        for (name, shape) in &self.usable {
+            write!(f, "\n  {shape:<18}{}", printable(name))?;
+        }
+        self.obstacles.iter().try_for_each(|obstacle| write!(f, "\nNothing can be tapped after {obstacle}"))
+    }
+}
+
+/// Text from the file, without what would steer a terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "?")
 }
 
 impl Import {
@@ -87,11 +103,8 @@ impl Import {
         let file = self.files[0].display();
         let tap = |layer: &str| match items.get(layer) {
             Some(Item::Map(map)) => Ok(map.value),
-            Some(Item::Blocked(obstacle)) => bail!(
-                "tensor `{layer}` of {file} cannot be tapped: {}\nhint: `engine plan` lists the tensors that can",
-                obstacles[*obstacle]
-            ),
-            _ => bail!("{file} has no feature map `{layer}`\nhint: `engine plan` lists the tensors that can be tapped"),
+            Some(Item::Blocked(at)) => bail!("tensor `{layer}` of {file} cannot be tapped: {}", obstacles[*at]),
+            _ => bail!("{file} has no feature map `{layer}`"),
         };
         let outputs: Vec<_> = layers.iter().map(|layer| tap(layer.as_ref())).collect::<Result<_>>()?;
         let model = Model { network: builder.finish(&[]).up_to(&outputs), weights }.without_unused_weights();
@@ -183,7 +196,7 @@ impl<'a> Translation<'a> {
         let item = node.input.iter().find_map(blocked).cloned().unwrap_or_else(|| {
             let translated = if is_standard(&node.domain) { self.operator(node) } else { Err(anyhow!("it is custom")) };
             translated.unwrap_or_else(|error| {
-                self.obstacles.push(format!("operator {} at `{name}`: {error:#}", node.op_type));
+                self.obstacles.push(printable(&format!("operator {} at `{name}`: {error:#}", node.op_type)));
                 Item::Blocked(self.obstacles.len() - 1)
             })
         });

@@ -60,7 +60,7 @@ pub fn random_network(seed: u64) -> Network {
                     Op::Scale(0.7),
                     Op::MaxPool(window),
                     Op::AveragePool { window, counts_padding: index % 2 == 0 },
-                    Op::Activation(Activation::Clip { min: -0.5, max: 2.0 }),
+                    Op::Activation(Activation::Clip { min: -0.5, max: 6.0 }),
                     Op::Activation(Activation::HardSigmoid { slope: 0.2, offset: 0.5 }),
                     Op::Activation(Activation::HardSwish),
                     Op::Activation(Activation::Gelu),

@@ -110,6 +110,8 @@ pub struct Product<'a, L: Lanes> {
     pub target: Target<'a, L>,
 }
 
+type Kernel<'a, L> = unsafe fn(&Product<'a, L>, L, &[Row], &mut Lookahead);
+
 /// As many rows as leave registers for the weights and one broadcast word.
 const fn tile_rows<L: Lanes>(vectors: usize) -> usize {
     if vectors == L::TILE_VECTORS { 6 } else { 8 }
@@ -144,7 +146,7 @@ impl<'a, L: Lanes> Product<'a, L> {
     }
 
     /// The kernels for the panel's width, by the height of their tile, from one.
-    fn kernels<const INT8: bool>(&self) -> [unsafe fn(&Self, L, &[Row], &mut Lookahead); 8] {
+    fn kernels<const INT8: bool>(&self) -> [Kernel<'a, L>; 8] {
         macro_rules! by_height {
             ($vectors:literal) => { by_height!($vectors, 1 2 3 4 5 6 7 8) };
             ($vectors:literal, $($rows:literal)*) => {

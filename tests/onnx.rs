@@ -1,0 +1,98 @@
+//! ONNX backbones and `engine export`, through the binary.
+
+mod common;
+
+use std::process::Command;
+
+use common::{Project, assert_mentions, computed, succeeded};
+use engine::model::Model;
+use engine_faces::Normalize;
+use engine_nn::backbone::{Backbone, random_weights};
+use engine_nn::infer::{Precision, Runner};
+use engine_nn::onnx::{self, Scaling};
+use engine_nn::weights::{Tensor, Weights};
+use engine_nn::{Device, checkpoint};
+
+/// The network that `Project::write_weights` writes, with the output `map`.
+fn write_onnx_backbone(project: &Project, seed: u64) {
+    let model = random_weights(Backbone::ResNet18.network(32, &["layer2"]).unwrap(), seed);
+    project.write("own.onnx", onnx::export(&model, Scaling::None, ["image", "map"], &[]).unwrap());
+}
+
+#[test]
+fn an_onnx_backbone_is_listed_tapped_and_tracked() {
+    let project = Project::tiny();
+    write_onnx_backbone(&project, 0);
+    let own = "tiny.toml --set backbone.model=onnx --set backbone.weights=own.onnx";
+    assert_mentions(&project.fails("plan tiny.toml --set backbone.model=onnx"), &["backbone.weights"]);
+    assert_mentions(&project.fails(&format!("plan {own}")), &["no default layer", "4 x 4 x 128", "map", "hint:"]);
+    assert_mentions(&project.fails(&format!("plan {own} --set backbone.layer=mop")), &["`mop`", "4 x 4 x 128"]);
+
+    let own = format!("{own} --set backbone.layer=map");
+    assert_mentions(&project.ok(&format!("plan {own}")), &["can be tapped", "16 x 16 x 64"]);
+    let errors = |arguments: &str| Vec::from_iter(project.run(arguments).tables.tests.iter().map(|test| test.mae));
+    assert_eq!(errors(&own), errors("tiny.toml"));
+    write_onnx_backbone(&project, 1);
+    assert!(computed(&project.run(&own)).contains("features"));
+
+    project.write("own.onnx", "not a model");
+    assert_mentions(&project.fails(&format!("plan {own}")), &["own.onnx", "not ONNX"]);
+}
+
+#[test]
+fn export_describes_its_file_and_spares_the_model() {
+    let project = Project::tiny();
+    project.run("tiny.toml");
+    let whole = project.json("export out/best.safetensors --onnx whole.onnx");
+    assert_eq!(whole["input"]["shape"].to_string(), "[null,3,32,32]");
+    assert_eq!(whole["bytes"], std::fs::metadata(project.path("whole.onnx")).unwrap().len());
+    assert_mentions(&project.ok("export out/best.safetensors --onnx head.onnx --head-only"), &["[batch, 128, 4, 4]"]);
+    assert_mentions(&project.fails("export out/best.safetensors --onnx out/../out/best.safetensors"), &["overwrite"]);
+    assert_mentions(&project.fails("export weights.safetensors --onnx x.onnx"), &["not a pose model"]);
+}
+
+#[test]
+#[ignore = "needs ENGINE_TEST_PYTHON"]
+fn onnx_runtime_gives_the_engines_angles() {
+    let (project, device) = (Project::tiny(), Device::open("cpu").unwrap().remove(0));
+    let picture =
+        image::RgbImage::from_fn(50, 50, |x, y| [5 * x, 3 * y + x, x * y / 10].map(|value| value as u8).into());
+    let pictures = [picture, image::RgbImage::from_pixel(50, 50, [90; 3].into())];
+    let mut expected = Vec::new();
+    for normalize in ["per-image", "imagenet"] {
+        project.run(&format!("tiny.toml --set input.normalize={normalize}"));
+        let model = Model::load(&project.path("out/best.safetensors")).unwrap();
+        let crops = |normalize| {
+            let input = engine_faces::Input { normalize, ..model.info.input };
+            let mut crops = vec![0.0; pictures.len() * input.values()];
+            for (picture, crop) in pictures.iter().zip(crops.chunks_mut(input.values())) {
+                input.crop(picture, &engine_faces::Region::WholeImage, crop).unwrap();
+            }
+            crops
+        };
+        let run =
+            |part, samples: &[f32]| Runner::new(part, &device, Precision::F32).unwrap().run(samples).unwrap().remove(0);
+        let features = run(&model.backbone, &crops(model.info.input.normalize));
+        let angles = run(&model.head, &features);
+        for (option, side, data) in [("", 32, crops(Normalize::None)), ("--head-only", 4, features)] {
+            let name = format!("exports/{}", expected.len());
+            project.ok(&format!("export out/best.safetensors --onnx {name}.onnx {option}"));
+            let input = Tensor { dims: vec![2, side, side, data.len() / (2 * side * side)], data };
+            checkpoint::write(&project.path(&format!("{name}.safetensors")), &Weights::from([("input".into(), input)]))
+                .unwrap();
+            expected.push((name, angles.clone()));
+        }
+    }
+
+    let mut peer = Command::new(std::env::var("ENGINE_TEST_PYTHON").unwrap());
+    peer.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/onnx_reference.py"), "export"]);
+    succeeded(peer.arg(project.path("exports")).output().unwrap());
+    for (name, angles) in expected {
+        let theirs = &checkpoint::read(&project.path(&format!("{name}.out.safetensors"))).unwrap()["output"].data;
+        assert_eq!(theirs.len(), angles.len());
+        assert!(
+            theirs.iter().zip(&angles).all(|(theirs, ours)| (theirs - ours).abs() < 0.01),
+            "{name}: {theirs:?} {angles:?}"
+        );
+    }
+}
