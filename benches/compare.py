@@ -1,0 +1,110 @@
+"""Times the engine and its peers one after the other, and prints the ratios as Markdown. See docs/performance.md."""
+
+import argparse
+import json
+import random
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import polars
+from harness import Engine, output_of, peer, print_header, print_ratio, random_genomes
+
+SMALL_HEADS = ["1111001121002", "3000111212102", "2003102200002", "1111110111101"]
+
+
+def torch_rates(genomes: list[str], steps: int, *options: str) -> dict[str, float]:
+    arguments = ["speed", *genomes, "--steps", str(steps), *options]
+    forms = {"f32": [], "bf16": ["--bf16"]}
+    return {form: peer("torch_head.py", *arguments, *flags)[0]["samples_per_s"] for form, flags in forms.items()}
+
+
+def training(engine: Engine, options: argparse.Namespace) -> None:
+    print_header("Training, samples a second", "Engine", "PyTorch", "Ratio")
+    for work, genomes in [("24 random genomes", random_genomes(24, options.seed)), ("Four small heads", SMALL_HEADS)]:
+        print_ratio(work, engine.training_rate(genomes, {}), torch_rates(genomes, 30))
+
+
+def shapes(engine: Engine, options: argparse.Namespace) -> None:
+    genomes = random_genomes(8, options.seed + 1)
+    resnet = {"backbone.model": "resnet18", "backbone.layer": "layer3", "input.size": 128}
+    cases: list[tuple[str, list[str], dict[str, Any], str]] = [
+        ("FaceNet A5, 17 x 17 x 256", genomes, {"backbone.layer": "A5"}, "--grid 17 --channels 256"),
+        ("FaceNet C5, 3 x 3 x 1792", genomes, {"backbone.layer": "C5"}, "--grid 3 --channels 1792"),
+        ("ResNet-18 layer3, 8 x 8 x 256", genomes, resnet, "--channels 256"),
+        ("Depth 2", [f"{genome},depth=2" for genome in genomes], {}, ""),
+        ("Batch size 16", genomes, {"train.batch_size": 16}, "--batch 16"),
+        ("Batch size 256", genomes, {"train.batch_size": 256}, "--batch 256"),
+        ("Width 11", [f"{genome[:12]}1" for genome in genomes], {}, ""),
+        ("Width 22", [f"{genome[:12]}3" for genome in genomes], {}, ""),
+    ]
+    print_header("Training 8 random genomes, samples a second", "Engine", "PyTorch", "Ratio")
+    for work, heads, settings, flags in cases:
+        ours = engine.training_rate(heads, settings | {"train.epochs": 3, "data.limit": 1500})
+        print_ratio(work, ours, torch_rates(heads, 4 if "--batch 256" in flags else 10, *flags.split()))
+
+
+def jobs(engine: Engine, options: argparse.Namespace) -> None:
+    search = {"optimizer.budget": 25, "optimizer.seed": options.seed, "data.limit": 1500}
+    single = {"optimizer.kind": "list", "optimizer.genomes": SMALL_HEADS[:1], "train.epochs": 20}
+    print_header("Samples a second", "`--jobs 2`", "`--jobs 1`", "Ratio")
+    for work, settings in [("A GA search", search), ("One training", single)]:
+        timed = [engine.time_training(settings, "--jobs", count) for count in "21"]
+        two, one = (samples / seconds for seconds, samples in timed)
+        print(f"| {work} | {two:,.0f} | {one:,.0f} | {two / one:.2f}x |", flush=True)
+
+
+def features(engine: Engine, options: argparse.Namespace) -> None:
+    if options.data_dir is None:
+        print("\nFeature extraction is left out: it reads the JPEG files of 300W-LP, and needs --data-dir.")
+        return
+    backbones = [("facenet", "B10", 160, 600), ("resnet18", "layer3", 128, 1500), ("resnet50", "pooled", 224, 160)]
+    print_header("From JPEG files to the cache, views a second", "Engine", "Peer's bare pass", "Ratio")
+    for model, layer, size, images in backbones:
+        peers = peer("torch_features.py", model)[0]
+        for views in (8, 1):
+            settings = {"backbone.model": model, "backbone.layer": layer, "input.size": size, "augment.views": views}
+            settings |= {"data.train": str(engine.folder / "datasets" / "300w-lp.toml")}
+            settings |= {"data.limit": images * (3 if views == 1 else 1)}
+            settings |= {"optimizer.kind": "list", "optimizer.genomes": SMALL_HEADS[-1:], "train.epochs": 1}
+            run = engine.run(settings | {"final.top": 0}, "--data-dir", str(options.data_dir), cache="cold")
+            shutil.rmtree(engine.folder / "cold")
+            stages = polars.read_parquet(run.folder / "timings.parquet")
+            extracted = int(stages.filter(stage="features")["samples"].sum())
+            print_ratio(f"{model} to {layer}, {size} px, views = {views}", extracted / run.seconds, peers)
+
+
+def few_shot(_engine: Engine, options: argparse.Namespace) -> None:
+    lines = output_of([str(options.engine.parent / "examples" / "few_shot_speed")]).splitlines()
+    print_header("Meta-training, tasks a second", "Engine", "PyTorch", "Ratio")
+    for ours, theirs in zip(map(json.loads, lines), peer("torch_maml.py", "speed"), strict=True):
+        print_ratio(
+            f"{ours['size']}, {ours['method']}", ours["tasks_per_second"], {"batched": theirs["tasks_per_second"]}
+        )
+
+
+PARTS: dict[str, Callable[[Engine, argparse.Namespace], None]] = {
+    part.__name__: part for part in (training, shapes, jobs, features, few_shot)
+}
+
+
+def main() -> None:
+    cli = argparse.ArgumentParser(description=__doc__)
+    cli.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    cli.add_argument("--engine", type=Path, default=Path("target/release/engine"))
+    cli.add_argument("--data-dir", type=Path)
+    cli.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="of the genomes; by default fresh")
+    options = cli.parse_args()
+    if unknown := set(options.parts) - set(PARTS):
+        cli.error(f"unknown parts: {', '.join(sorted(unknown))}")
+    print(f"Genomes from --seed {options.seed}")
+    with tempfile.TemporaryDirectory() as folder:
+        engine = Engine(options.engine.resolve(), Path(folder))
+        for part in options.parts or PARTS:
+            PARTS[part](engine, options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,66 @@
+"""Checks and times a GPU, from prebuilt binaries and with no network. See docs/gpu.md."""
+
+import argparse
+import filecmp
+import os
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import Engine, output_of, peer, print_header, print_ratio, random_genomes
+
+TESTS = ["training", "inference"]
+CANDIDATES = 24
+
+
+def check_operations(binaries: Path) -> None:
+    """These tests run on every device that the build can open, against candle on the CPU."""
+    for name in TESTS:
+        print(f"{name}: {output_of([str(binaries / name)]).strip().splitlines()[-1]}", flush=True)
+
+
+def check_repeatability(engine: Engine) -> None:
+    """A search with fine-tuning, twice from nothing: the second time with one job, and the features streamed."""
+    settings = {"data.limit": 300, "augment.views": 2, "optimizer.budget": 15, "train.epochs": 2, "final.epochs": 2}
+    tuned = settings | {"final.tune_from": "layer2"}
+    first = engine.run(tuned, cache="first").folder
+    os.environ["ENGINE_GPU_FEATURE_MB"] = "0"
+    second = engine.run(tuned, "--jobs", "1", cache="second").folder
+    del os.environ["ENGINE_GPU_FEATURE_MB"]
+    files = [path.name for path in first.glob("*.parquet") if path.stem != "timings"] + ["best.safetensors"]
+    _, different, missing = filecmp.cmpfiles(first, second, files, shallow=False)
+    if different or missing:
+        sys.exit(f"two equal searches differ in {', '.join(different + missing)}")
+    print(f"two searches: {len(files)} files equal byte for byte", flush=True)
+
+
+def compare_speed(engine: Engine, seed: int) -> None:
+    genomes, on_gpu = random_genomes(CANDIDATES, seed), engine.device != "cpu"
+    ours = engine.training_rate(genomes, {"train.epochs": 100} if on_gpu else {"train.epochs": 1, "data.limit": 500})
+    graphs = ["--device", "cuda", "--steps", "100", "--graphs", str(CANDIDATES)]
+    forms = {"tf32": graphs, "bf16": [*graphs, "--bf16"]} if on_gpu else {"f32": ["--steps", "3"]}
+    peers = {form: peer("torch_head.py", "speed", *genomes, *flags)[0] for form, flags in forms.items()}
+    print_header(f"Training on {engine.device}, samples a second", "Engine", "PyTorch", "Ratio")
+    rows = {"one_at_a_time": "one graph at a time", "samples_per_s": "best set-up"}
+    for key, label in rows.items():
+        if rates := {form: result[key] for form, result in peers.items() if key in result}:
+            print_ratio(f"{CANDIDATES} genomes of seed {seed}, PyTorch's {label}", ours, rates)
+
+
+def main() -> None:
+    cli = argparse.ArgumentParser(description=__doc__)
+    cli.add_argument("binaries", type=Path, help="the folder that `just gpu-pack` fills")
+    cli.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="cpu tries this check without a GPU")
+    cli.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="of the genomes; by default fresh")
+    options = cli.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        engine = Engine(options.binaries.resolve() / "engine", Path(folder), options.device)
+        # First, because it fails without the device, whereas the tests would pass on the CPU alone.
+        check_repeatability(engine)
+        check_operations(options.binaries.resolve())
+        compare_speed(engine, options.seed)
+
+
+if __name__ == "__main__":
+    main()
