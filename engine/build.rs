@@ -32,7 +32,14 @@ const STAGES: &[Stage] = &[
     Stage {
         name: "FEATURES",
         sources: &["faces/src", "nn/src", "src/backbone.rs", "src/jobs/features.rs"],
-        except: &["faces/src/dataset", "faces/src/draw.rs", "nn/src/head", "nn/src/train", "nn/src/few_shot"],
+        except: &[
+            "faces/src/dataset",
+            "faces/src/draw.rs",
+            "nn/src/head",
+            "nn/src/train",
+            "nn/src/few_shot",
+            "nn/src/onnx/export.rs",
+        ],
         libraries: &["candle", "fearless_simd", "gemm", "half", "image", "nalgebra", "png", "rand", "zune"],
     },
     Stage {

@@ -32,6 +32,9 @@ pub struct Args {
     /// Run the backbone in f32, even if it was trained in bf16
     #[arg(long)]
     f32: bool,
+    /// Average each answer with that for the mirror image, at twice the cost
+    #[arg(long)]
+    mirror: bool,
 }
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
@@ -55,9 +58,18 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
             let image = data.source.load(sample)?;
             input.crop(&image, &sample.region, crop).with_context(|| format!("cannot crop {}", sample.name))?;
         }
-        poser.poses(&crops).inspect(|poses| progress.advance(poses.len() as u64))
+        let mut angles: Vec<_> = poser.poses(&crops)?.into_iter().map(Pose::to_array).collect();
+        if args.mirror {
+            crops.chunks_mut(input.values()).for_each(|crop| input.mirror(crop));
+            for (angles, other) in angles.iter_mut().zip(poser.poses(&crops)?) {
+                let other = other.mirrored().to_array();
+                *angles = std::array::from_fn(|angle| angles[angle].midpoint(other[angle]));
+            }
+        }
+        progress.advance(batch.len() as u64);
+        Ok(angles)
     });
-    let angles: Vec<_> = batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().map(Pose::to_array).collect();
+    let angles = batches.collect::<Result<Vec<_>>>()?.concat();
     drop(progress);
 
     let weights = [&model.head, &model.backbone].map(|part| stored_weights(&part.network));

@@ -240,7 +240,7 @@ impl<'a> History<'a> {
 }
 
 fn differences(old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>) -> Vec<String> {
-    /// Hashes, of code too, and long lists say nothing when they are printed.
+    /// Hashes and long lists say nothing when they are printed.
     const MAX_SHOWN: usize = 32;
     let names: BTreeSet<&String> = old.keys().chain(new.keys()).collect();
     let changed = names.into_iter().filter(|name| old.get(*name) != new.get(*name));
@@ -249,7 +249,9 @@ fn differences(old: &BTreeMap<String, Value>, new: &BTreeMap<String, Value>) -> 
             None | Some(Value::Null) => "unset".to_owned(),
             Some(value) => text_of(value),
         });
-        if name == "code" || before.len().max(after.len()) > MAX_SHOWN {
+        if name == "code" {
+            "the engine's code changed".to_owned()
+        } else if before.len().max(after.len()) > MAX_SHOWN {
             format!("{name} changed")
         } else {
             format!("{name}: {before} -> {after}")

@@ -102,7 +102,8 @@ impl Builder<'_> {
             search.fitness.rehearse(&search.tap.architecture(&genomes[0]), spec.train.epochs, has_roll)?;
             Ok(Stage::Search(search.clone()))
         })?;
-        let stage = || Ok(Stage::Rank(Rank { search, rerank: spec.rerank.clone() }));
+        let (leaders, seeds) = (spec.rerank.leaders.unwrap_or_default(), spec.rerank.seeds);
+        let stage = || Ok(Stage::Rank(Rank { search, leaders, seeds }));
         self.node(format!("rank {}", run.info.name), json!({ "rerank": spec.rerank }), &[searched], stage)
     }
 

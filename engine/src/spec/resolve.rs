@@ -17,6 +17,8 @@ use crate::{backbone, few_shot, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
+/// The default optimiser prunes against its third fittest, so that many have had a fair chance.
+const DEFAULT_LEADERS: usize = 3;
 
 /// The settings of one run, with no default left open and each path leading from the current folder.
 #[derive(Debug, Clone, Serialize)]
@@ -96,7 +98,7 @@ impl Spec {
 
 fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
     let check = Checker(tree);
-    let Settings { seed, space, mut train, mut optimizer, constraints, fitness, rerank, slurm, .. } = settings;
+    let Settings { seed, space, mut train, mut optimizer, constraints, fitness, mut rerank, slurm, .. } = settings;
     let backbone = check.table("backbone", settings.backbone.resolve())?;
     let (default_size, default_normalize) = check.table("backbone", backbone.default_input())?;
 
@@ -114,9 +116,10 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         *genome = space.parse(genome).map_err(|error| check.error(&["optimizer", "genomes"], error))?.to_string();
     }
 
+    let default_leaders = if optimizer.kind == engine_search::Kind::Bayes { DEFAULT_LEADERS } else { 0 };
+    let leaders = *rerank.leaders.get_or_insert(default_leaders);
     let top = settings.final_training.top;
-    let counts =
-        [(["final", "top"], top), (["rerank", "leaders"], rerank.leaders), (["rerank", "seeds"], rerank.seeds)];
+    let counts = [(["final", "top"], top), (["rerank", "leaders"], leaders), (["rerank", "seeds"], rerank.seeds)];
     for (path, count) in counts {
         check.that(&path, count <= MAX_RETRAININGS, format!("`{}` is at most {MAX_RETRAININGS}", path.join(".")))?;
     }

@@ -119,14 +119,15 @@ impl Default for Validation {
 #[serde(default, deny_unknown_fields)]
 pub struct Rerank {
     /// How many of the fittest candidates train again. They are then ranked by the mean of all their trainings.
-    pub leaders: usize,
+    /// Default: 3 with the `bayes` optimiser, and else 0.
+    pub leaders: Option<usize>,
     /// Further trainings of each leader, each with a fresh seed.
     pub seeds: usize,
 }
 
 impl Default for Rerank {
     fn default() -> Self {
-        Self { leaders: 0, seeds: 2 }
+        Self { leaders: None, seeds: 2 }
     }
 }
 

@@ -115,7 +115,8 @@ fn cell(
     for (axis, value) in chosen {
         let (key, value) = (axis.path.join("."), value.to_json());
         labels.push(format!("{key}={}", text_of(&value)));
-        swept.push((key, Some(value)));
+        // The name of a whole table, such as `fitness`, may be that of a column too.
+        swept.push((if value.is_object() { format!("{key}.*") } else { key }, Some(value)));
     }
     Cell { name: name_of(&labels), tree, swept }
 }

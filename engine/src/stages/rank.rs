@@ -7,16 +7,17 @@ use anyhow::{Context as _, Result};
 use super::{Candidate, Context, Output, Product, Search, record_training};
 use crate::key::Key;
 use crate::results::{LayerRow, SummaryRow, Tables};
-use crate::spec::Rerank;
 
 pub struct Rank {
     pub search: Arc<Search>,
-    pub rerank: Rerank,
+    /// How many of the fittest candidates train again, and how often.
+    pub leaders: usize,
+    pub seeds: usize,
 }
 
 impl Rank {
     pub fn max_trainings(&self) -> usize {
-        self.rerank.leaders.min(self.search.max_trainings()) * self.rerank.seeds
+        self.leaders.min(self.search.max_trainings()) * self.seeds
     }
 
     pub(super) fn run(&self, context: &Context) -> Result<Output> {
@@ -24,10 +25,10 @@ impl Rank {
         let mut summary = searched.tables.summary[0].clone();
         let mut tables = Tables::default();
 
-        let (leaders, others) = candidates.split_at(self.rerank.leaders.min(candidates.len()));
+        let (leaders, others) = candidates.split_at(self.leaders.min(candidates.len()));
         let (mut jobs, mut genomes) = (Vec::new(), Vec::new());
         for (leader, round) in
-            leaders.iter().flat_map(|leader| (0..self.rerank.seeds).map(move |round| (leader, round)))
+            leaders.iter().flat_map(|leader| (0..self.seeds).map(move |round| (leader, round)))
         {
             let mut job = self.search.trial(leader.genome);
             job.settings.seed = fresh_seed(job.settings.seed, round);
@@ -43,7 +44,7 @@ impl Rank {
         // A leader that diverges with another seed is out.
         let mut again = again.into_iter().map(|judged| judged.map(|(candidate, _)| candidate));
         let averaged = leaders.iter().filter_map(|leader| {
-            let own: Vec<_> = again.by_ref().take(self.rerank.seeds).collect();
+            let own: Vec<_> = again.by_ref().take(self.seeds).collect();
             Some(mean(leader, &own.into_iter().collect::<Option<Vec<_>>>()?))
         });
         let mut ranked: Vec<_> = averaged.collect();
