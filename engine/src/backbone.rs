@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use engine_faces::Normalize;
-use engine_nn::backbone::{Backbone, Normalization};
+use engine_nn::backbone::{Backbone, Normalization, random_weights};
 use engine_nn::infer::Precision;
 use engine_nn::network::Network;
 use engine_nn::onnx::{Import, Tensors};
@@ -19,6 +19,8 @@ use crate::key::Key;
 use crate::memo::Memo;
 use crate::store::Store;
 
+/// Stands for seeded, untrained weights.
+pub const RANDOM_WEIGHTS: &str = "random";
 /// The input's side for an ONNX model that takes any.
 const FREE_ONNX_SIZE: usize = 128;
 
@@ -51,6 +53,16 @@ impl Kind {
         }
     }
 
+    /// The layer's name in its proper letter case. Only its file knows an ONNX model's layers.
+    pub fn layer_named(self, layer: &str) -> Result<String> {
+        self.builtin().map_or(Ok(layer.to_owned()), |builtin| builtin.layer_named(layer))
+    }
+
+    /// Bytes cost FaceNet no accuracy, but they distort the ResNets' features.
+    pub fn default_precision(self) -> Precision {
+        if self == Self::FaceNet { Precision::Int8 } else { Precision::Bf16 }
+    }
+
     pub fn has_layer(self, layer: &str) -> bool {
         self.builtin().is_some_and(|builtin| builtin.layer_named(layer).is_ok())
     }
@@ -72,18 +84,25 @@ pub struct Settings {
     /// Where the features are taken. Default: B10 of FaceNet, layer3 of a ResNet, block9 of DINOv2.
     pub layer: Option<String>,
     /// A safetensors, PyTorch or ONNX file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's on the hub.
+    /// `random` leaves the backbone untrained, as a baseline.
     pub weights: Option<String>,
+    /// An earlier layer, after which the backbone trains together with the head, in every training. Features are then
+    /// cached there. `final.tune_from` does this in the final training alone.
+    pub tune_from: Option<String>,
 }
 
 impl Settings {
     pub fn resolve(self) -> Result<Choice> {
-        let Some(builtin) = self.model.builtin() else {
-            let weights = self.weights.context("an ONNX backbone needs its file\nhint: set `backbone.weights`")?;
-            // A missing layer is reported with the list of layers, which depends on the input size.
-            return Ok(Choice { model: self.model, layer: self.layer.unwrap_or_default(), weights });
-        };
-        let layer = builtin.layer_named(self.layer.as_deref().unwrap_or(builtin.default_layer()))?;
-        Ok(Choice { model: self.model, layer, weights: self.weights.unwrap_or(builtin.default_weights().into()) })
+        let Self { model, layer, weights, tune_from } = self;
+        let builtin = model.builtin();
+        let weights = weights.or(builtin.map(|builtin| builtin.default_weights().into()));
+        Ok(Choice {
+            model,
+            // An ONNX model's missing layer is reported with the list of layers, which depends on the input size.
+            layer: model.layer_named(layer.as_deref().or(builtin.map(Backbone::default_layer)).unwrap_or_default())?,
+            weights: weights.context("an ONNX backbone needs its file\nhint: set `backbone.weights`")?,
+            tune_from: tune_from.map(|layer| model.layer_named(&layer)).transpose()?,
+        })
     }
 }
 
@@ -93,6 +112,7 @@ pub struct Choice {
     pub model: Kind,
     pub layer: String,
     pub weights: String,
+    pub tune_from: Option<String>,
 }
 
 impl Choice {
@@ -145,7 +165,8 @@ impl Choice {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frozen {
     pub model: Kind,
-    pub file: PathBuf,
+    /// `None` for random weights.
+    pub file: Option<PathBuf>,
     /// The hash of the file, and of those beside it that hold an ONNX model's weights.
     pub weights: Key,
     pub size: u32,
@@ -155,12 +176,15 @@ pub struct Frozen {
 impl Frozen {
     /// Finds the weights, downloading them if need be.
     pub fn locate(choice: &Choice, size: u32, precision: Precision, store: &Store) -> Result<Self> {
+        if choice.weights == RANDOM_WEIGHTS {
+            return Ok(Self { model: choice.model, weights: Key::of(&RANDOM_WEIGHTS), file: None, size, precision });
+        }
         let file = std::path::absolute(hub::locate(&choice.weights)?)?;
         let weights = match choice.model {
             Kind::Onnx => hash_files(&Import::open(&file)?, store)?,
             _ => store.hash_file(&file)?,
         };
-        Ok(Self { model: choice.model, weights, file, size, precision })
+        Ok(Self { model: choice.model, weights, file: Some(file), size, precision })
     }
 
     /// Does not depend on where the file is.
@@ -170,14 +194,19 @@ impl Frozen {
 
     /// The network with its weights, and an output for each of `layers`.
     pub fn load(&self, layers: &[String], store: &Store) -> Result<Model> {
+        let size = self.size as usize;
+        let Some(file) = &self.file else {
+            let builtin = self.model.builtin().context("an ONNX backbone cannot have random weights")?;
+            return Ok(random_weights(builtin.network(size, layers)?, 0));
+        };
         let (model, hash) = match self.model.builtin() {
-            Some(builtin) => (builtin.load(&self.file, self.size as usize, layers)?, store.hash_file(&self.file)?),
+            Some(builtin) => (builtin.load(file, size, layers)?, store.hash_file(file)?),
             None => {
-                let import = Import::open(&self.file)?;
-                (import.model(self.size as usize, layers)?, hash_files(&import, store)?)
+                let import = Import::open(file)?;
+                (import.model(size, layers)?, hash_files(&import, store)?)
             }
         };
-        ensure_unchanged(&self.file, hash == self.weights)?;
+        ensure_unchanged(file, hash == self.weights)?;
         Ok(model)
     }
 }

@@ -148,6 +148,25 @@ pub fn stored_weights(network: &Network) -> u64 {
     network.all_parameters().map(|parameter| parameter.elements() as u64).sum()
 }
 
+/// How many numbers a trained head stores.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Stored {
+    pub own: u64,
+    /// In the fine-tuned layers of the backbone that it starts with.
+    pub tuned: u64,
+}
+
+impl Stored {
+    /// After fine-tuned layers, the head's own have names that start with `head.`.
+    pub fn of(head: &Network) -> Self {
+        let own = head.all_parameters().filter(|parameter| parameter.name.starts_with("head."));
+        match (own.map(|parameter| parameter.elements() as u64).sum(), stored_weights(head)) {
+            (0, all) => Self { own: all, tuned: 0 },
+            (own, all) => Self { own, tuned: all - own },
+        }
+    }
+}
+
 /// A head by itself, as the cache keeps it.
 pub fn encode_head(head: &weights::Model) -> Result<Vec<u8>> {
     encode(&head.network, &[("", &head.weights)])

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use engine::model::Model;
+use engine::results::TestRow;
 
 use crate::common::{Project, assert_mentions, computed};
 
@@ -142,4 +143,63 @@ fn constraints_are_checked_before_training() {
     }
     let error = project.fails("run tiny.toml --set constraints.max_mb=0.001 --set optimizer.iterations=3");
     assert_mentions(&error, &["no candidate meets the constraints", "constraints.max_mb"]);
+}
+
+/// `eval` runs the saved model on images, and so shows that its backbone and head belong together.
+fn assert_saved_model_gives(project: &Project, test: &TestRow) {
+    let again = project.json(&format!("eval out/models/{}.safetensors test.toml", test.model));
+    assert!((again["mae"].as_f64().unwrap() - test.mae).abs() < 0.02, "{again} and {test:?}");
+    assert_eq!([&again["head_mb"], &again["total_mb"]], [test.head_mb, test.total_mb]);
+}
+
+#[test]
+fn a_candidate_trains_on_its_own_layer_and_at_its_own_rate() {
+    let project = Project::tiny();
+    let listed = |genomes: &str| format!("tiny.toml --set optimizer.kind=list --set optimizer.genomes=[{genomes}]");
+    let genes = "'1111110000000,layer=LAYER1,learning_rate=0.01','1111110000000'";
+    let both = project.run(&format!("{} --set final.top=2", listed(genes))).tables;
+    both.tests.iter().for_each(|test| assert_saved_model_gives(&project, test));
+    assert!(both.trials[0].total_mflops < both.trials[1].total_mflops);
+    let keys = "--set backbone.layer=layer1 --set train.learning_rate=0.01";
+    let alone = project.run(&format!("{} {keys}", listed("'1111110000000'"))).tables;
+    assert_eq!(both.trials[0].val_mae, alone.trials[0].val_mae);
+
+    let searched = project.run("tiny.toml --set space.layers=['layer1','Layer2'] --set optimizer.budget=8").tables;
+    let layers: BTreeSet<_> = searched.trials.iter().filter_map(|row| row.extra["gene.layer"].as_str()).collect();
+    assert_eq!(layers, BTreeSet::from(["layer1", "layer2"]));
+}
+
+#[test]
+fn the_last_layers_of_the_backbone_can_train_too() {
+    let project = Project::tiny();
+    let experiment = "tiny.toml --set optimizer.kind=list --set optimizer.genomes=['1111110000000']";
+    let frozen = project.run(experiment).tables.tests.remove(0);
+    let in_final = project.run(&format!("{experiment} --set final.tune_from=layer1"));
+    assert_eq!(computed(&in_final), BTreeSet::from(["features", "final", "test"]));
+    let tuned = &in_final.tables.tests[0];
+    assert!(tuned.mae != frozen.mae && tuned.head_mb == frozen.head_mb);
+    assert!((tuned.total_mb / frozen.total_mb - 1.0).abs() < 0.01, "only folded batch norms are missing");
+    assert_saved_model_gives(&project, tuned);
+
+    let everywhere = project.run(&format!("{experiment} --set backbone.tune_from=layer1"));
+    assert_eq!(computed(&everywhere), BTreeSet::from(["features", "trial"]));
+    assert_mentions(&project.fails("plan tiny.toml --set final.tune_from=layer2"), &["must come before"]);
+}
+
+#[test]
+fn a_random_backbone_needs_no_file() {
+    let project = Project::tiny();
+    let from_file = project.run("tiny.toml").tables;
+    // The test's file holds the same seeded weights.
+    assert_eq!(project.run("tiny.toml --set backbone.weights=random").tables.trials, from_file.trials);
+    assert_eq!(project.json("reproduce out --cached")["verdict"], "identical");
+}
+
+#[test]
+fn mirror_averaging_changes_the_answers() {
+    let project = Project::tiny();
+    project.run("tiny.toml");
+    let [plain, mirrored] =
+        ["", "--mirror"].map(|flag| project.json(&format!("eval out/best.safetensors test.toml {flag}")));
+    assert!(plain["n"] == mirrored["n"] && plain["yaw"] != mirrored["yaw"]);
 }

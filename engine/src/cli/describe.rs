@@ -34,12 +34,15 @@ struct Settings {
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let Settings { backbone, input, space } = spec::settings_from_options(&args.sets)?;
-    let backbone = backbone.resolve()?;
+    let mut backbone = backbone.resolve()?;
     let (default_size, default_normalize) = backbone.default_input()?;
     let input = input.resolve(default_size, default_normalize)?;
-    let tap = Tap::of(&backbone.network(input.size)?);
     space.check()?;
-    let genome = space.parse(&args.genome)?;
+    let genome = spec::parse_genome(&args.genome, &space, backbone.model)?;
+    if let Some(layer) = genome.layer {
+        backbone.layer = layer.to_string();
+    }
+    let tap = Tap::of(&backbone.network(input.size)?);
     let stored_weights = model::stored_weights(&genome.network(tap.shape).without_dead_taps());
     let Architecture { genome, size, layers } = tap.architecture(&genome);
 

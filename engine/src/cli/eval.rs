@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::Global;
 use super::output::{self, degrees};
 use crate::data::{Data, Part};
-use crate::model::{Model, stored_weights};
+use crate::model::{Model, Stored, stored_weights};
 use crate::progress::Progress;
 use crate::results::TestRow;
 use crate::spec::load_dataset;
@@ -29,7 +29,7 @@ pub struct Args {
     /// Override a key of the dataset file; repeatable
     #[arg(long = "set", value_name = "KEY=VALUE")]
     sets: Vec<String>,
-    /// Run the backbone in f32, even if it was trained in bf16
+    /// Run the backbone in f32, even if it was trained in reduced precision
     #[arg(long)]
     f32: bool,
     /// Average each answer with that for the mirror image, at twice the cost
@@ -72,8 +72,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let angles = batches.collect::<Result<Vec<_>>>()?.concat();
     drop(progress);
 
-    let weights = [&model.head, &model.backbone].map(|part| stored_weights(&part.network));
-    let (test, _) = test_rows(&Part::whole(&data), &angles, weights[0], weights[1]);
+    let (head, backbone) = (Stored::of(&model.head.network), stored_weights(&model.backbone.network));
+    let (test, _) = test_rows(&Part::whole(&data), &angles, head, backbone);
     ensure!(test.mae.is_finite(), "{} gives angles that are not numbers", args.model.display());
     print(TestRow { model: args.model.display().to_string(), genome: model.info.genome, ..test }, global)
 }

@@ -11,6 +11,7 @@ use anyhow::Result;
 use engine_faces::Source;
 use engine_nn::Device;
 use engine_nn::infer::{Precision, Runner};
+use engine_nn::train::Trunk;
 use serde::{Deserialize, Serialize};
 
 use crate::executor::Lane;
@@ -20,7 +21,7 @@ use crate::memo::Memo;
 use crate::store::Store;
 pub use features::{Extraction, FeatureSet, ShardJob};
 pub use prediction::PredictionJob;
-pub use training::{Curve, Design, Epoch, TrainingJob};
+pub use training::{Curve, Design, Epoch, TrainingJob, Tuning};
 
 /// All that decides a device's rounding. Equal profiles give equal results, bit for bit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -117,11 +118,18 @@ pub struct Workshop {
     pub sources: Memo<Key, Arc<Source>>,
     /// By backbone, layers and device.
     runners: Memo<Key, Arc<Runner>>,
+    trunks: Memo<Key, Arc<Trunk>>,
     shards: features::OpenShards,
 }
 
 impl Workshop {
     pub fn new(store: Store) -> Self {
-        Self { store, sources: Memo::default(), runners: Memo::default(), shards: Default::default() }
+        Self {
+            store,
+            sources: Memo::default(),
+            runners: Memo::default(),
+            trunks: Memo::default(),
+            shards: Default::default(),
+        }
     }
 }

@@ -3,15 +3,20 @@
 use std::fmt;
 use std::ops::ControlFlow;
 
-use anyhow::Result;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Shape};
+use engine_nn::train::Trunk;
 use engine_nn::{few_shot, train};
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, FeatureSet, Job, Outline, Work, Workshop};
+use crate::backbone::Frozen;
 use crate::executor::Lane;
 use crate::key::Key;
+use crate::model::Stored;
 use crate::store::Kind;
 use crate::{code, model};
 
@@ -22,6 +27,8 @@ const UPDATE_COST: f64 = 60.0;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Design {
     Genome(Genome),
+    /// On layers of the backbone that train with it.
+    Tuned(Genome, Box<Tuning>),
     /// The widths of a few-shot run's layers.
     FewShot {
         convolutions: Vec<usize>,
@@ -29,10 +36,53 @@ pub enum Design {
     },
 }
 
+/// The layers of a backbone that lie between cached features and the head.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tuning {
+    backbone: Frozen,
+    /// That of the features, and that of the head.
+    layers: [String; 2],
+    /// Of the head's input.
+    shape: Shape,
+    flops: u64,
+    params: usize,
+}
+
+impl Tuning {
+    pub fn new(backbone: &Frozen, layers: [String; 2], workshop: &Workshop) -> Result<Self> {
+        let trunk = workshop.trunk(backbone, &layers)?;
+        let network = trunk.network();
+        let (shape, flops, params) = (network.shape(network.outputs[0]), network.flops(), network.params());
+        Ok(Self { backbone: backbone.clone(), layers, shape, flops, params })
+    }
+}
+
+impl Workshop {
+    fn trunk(&self, backbone: &Frozen, layers: &[String; 2]) -> Result<Arc<Trunk>> {
+        self.trunks.get(Key::of(&(backbone.key(), layers)), || {
+            let trunk = Trunk::cut(&backbone.load(layers, &self.store)?);
+            Ok(Arc::new(trunk.with_context(|| format!("cannot fine-tune from {} to {}", layers[0], layers[1]))?))
+        })
+    }
+}
+
 impl Design {
+    fn tuning(&self) -> Option<&Tuning> {
+        if let Self::Tuned(_, tuning) = self { Some(tuning) } else { None }
+    }
+
+    fn key(&self) -> Key {
+        match self {
+            // The path of the weights has no place in a key.
+            Self::Tuned(genome, tuning) => Key::of(&(genome, tuning.backbone.key(), &tuning.layers)),
+            _ => Key::of(self),
+        }
+    }
+
     pub fn network(&self, features: Shape) -> Network {
         match self {
             Self::Genome(genome) => genome.network(features),
+            Self::Tuned(genome, tuning) => genome.network(tuning.shape),
             Self::FewShot { convolutions, dense } => few_shot::network(features, convolutions, dense),
         }
     }
@@ -41,7 +91,7 @@ impl Design {
 impl fmt::Display for Design {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Genome(genome) => genome.fmt(f),
+            Self::Genome(genome) | Self::Tuned(genome, _) => genome.fmt(f),
             Self::FewShot { convolutions, dense } => write!(f, "convolutions {convolutions:?}, dense {dense:?}"),
         }
     }
@@ -66,8 +116,7 @@ pub struct Curve {
     pub diverged: bool,
     /// Whether a cutoff stopped it.
     pub pruned: bool,
-    /// The numbers that the trained head holds.
-    pub stored_weights: u64,
+    pub stored: Stored,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -120,7 +169,7 @@ impl TrainingJob {
     /// Also the key of a final training's weights. The features' keys bring in the numerics profile.
     pub fn key(&self) -> Key {
         let keys = |sets: &[FeatureSet]| sets.iter().map(|set| set.key).collect::<Vec<_>>();
-        Key::of(&(code::TRAINING, &self.design, &self.settings, keys(&self.training), keys(&self.validation)))
+        Key::of(&(code::TRAINING, self.design.key(), &self.settings, keys(&self.training), keys(&self.validation)))
     }
 
     pub fn images(&self) -> u64 {
@@ -129,8 +178,10 @@ impl TrainingJob {
 
     pub fn outline(&self) -> Outline {
         let head = self.design.network(self.training[0].shape).without_dead_taps();
-        let forward = head.executed_flops() as f64;
-        let step = 3.0 * forward + UPDATE_COST * head.params() as f64 / self.settings.batch_size as f64;
+        let (trunk_flops, trunk_params) = self.design.tuning().map_or((0, 0), |tuning| (tuning.flops, tuning.params));
+        let forward = (head.executed_flops() + trunk_flops) as f64;
+        let step =
+            3.0 * forward + UPDATE_COST * (head.params() + trunk_params) as f64 / self.settings.batch_size as f64;
         let validated: usize = self.validation.iter().map(|set| set.images).sum();
         let cost = self.settings.epochs as f64 * (self.images() as f64 * step + validated as f64 * forward);
         let (activity, steps) = self.steps();
@@ -150,12 +201,16 @@ impl TrainingJob {
         let validation = (!self.is_final()).then(|| workshop.examples(&self.validation)).transpose()?;
         let head = self.design.network(self.training[0].shape);
         let mut pruned = false;
-        let trained = lane.compute(|| {
-            train::train(&lane.device, &head, &self.settings, &training, validation.as_ref(), |epoch| {
-                advance(self.is_final().into());
-                pruned = self.is_cut(epoch.number - 1, epoch.validation.map(|errors| errors.mae));
-                if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-            })
+        let after_epoch = |epoch: &train::Epoch| {
+            advance(self.is_final().into());
+            pruned = self.is_cut(epoch.number - 1, epoch.validation.map(|errors| errors.mae));
+            if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let (device, settings, validation) = (&lane.device, &self.settings, validation.as_ref());
+        let trunk = self.design.tuning().map(|tuning| workshop.trunk(&tuning.backbone, &tuning.layers)).transpose()?;
+        let trained = lane.compute(|| match &trunk {
+            Some(trunk) => train::fine_tune(device, trunk, &head, settings, &training, validation, after_epoch),
+            None => train::train(device, &head, settings, &training, validation, after_epoch),
         })?;
 
         let epochs = trained.epochs.iter().map(|epoch| Epoch {
@@ -163,8 +218,8 @@ impl TrainingJob {
             val_mae: epoch.validation.map(|errors| errors.mae),
             val_angles: epoch.validation.map_or([None; 3], |errors| errors.angles),
         });
-        let stored_weights = model::stored_weights(&trained.model.network);
-        let curve = Curve { epochs: epochs.collect(), diverged: trained.diverged, pruned, stored_weights };
+        let stored = Stored::of(&trained.model.network);
+        let curve = Curve { epochs: epochs.collect(), diverged: trained.diverged, pruned, stored };
         let key = self.key();
         if self.is_final() && !curve.diverged {
             workshop.store.write(Kind::Models, key, &model::encode_head(&trained.model)?)?;

@@ -25,7 +25,7 @@ use crate::{code, model};
 pub struct Builder<'a> {
     folders: &'a DataFolders<'a>,
     profile: &'a Profile,
-    workshop: &'a Workshop,
+    pub workshop: &'a Workshop,
     pub graph: DiGraph<Node, ()>,
     nodes: HashMap<Key, NodeIndex>,
     /// The stages that the run being added has asked for.

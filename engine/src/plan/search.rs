@@ -3,30 +3,28 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use engine_faces::Augment;
 use petgraph::graph::NodeIndex;
 use serde_json::json;
 
 use super::PlannedRun;
 use super::builder::{Builder, Made};
 use crate::code;
-use crate::data::Part;
-use crate::jobs::FeatureSet;
+use crate::data::{Part, Split};
+use crate::jobs::{FeatureSet, Tuning};
 use crate::key::Key;
 use crate::spec::{Run, Spec};
-use crate::stages::{Final, Rank, Search, Stage, Test};
+use crate::stages::{Final, Footing, Footings, Rank, Search, Stage, Test};
 
-/// The features of several parts, and the stages that make them.
-#[derive(Default, Clone)]
-struct Sets {
-    nodes: Vec<NodeIndex>,
-    sets: Vec<FeatureSet>,
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Search,
+    Final,
 }
 
-impl Sets {
-    fn key(&self) -> Key {
-        Key::of(&self.sets.iter().map(|set| set.key).collect::<Vec<_>>())
-    }
+/// Footings, and the stages that make their features.
+struct Prepared {
+    footings: Footings,
+    inputs: Vec<NodeIndex>,
 }
 
 impl Builder<'_> {
@@ -37,43 +35,54 @@ impl Builder<'_> {
         let tests = spec.data.test.iter().filter(|_| spec.final_training.top > 0);
         let tests = tests.map(|path| self.test_set(path, &split)).collect::<Result<Vec<_>>>()?;
 
-        let training = self.sets(spec, split.node, &split.value.train, "train", Some(spec.augment))?;
-        let validation = self.sets(spec, split.node, &split.value.validation, "validation", None)?;
+        let prepared = self.footings(spec, &split, Phase::Search)?;
+        let first = &prepared.footings.all[0];
+        let (backbone, validation) = (self.backbone(&spec.at_layer(&first.layer))?, first.validation.first().cloned());
         let has_roll = split.value.validation.iter().any(|part| part.has_roll());
-        let ranking = self.ranking(run, &training, &validation, has_roll)?;
+        let ranking = self.ranking(run, prepared, has_roll)?;
 
         if spec.final_training.top > 0 {
-            let role = "validation, for the final training";
-            let mut all = self.sets(spec, split.node, &split.value.validation, role, Some(spec.augment))?;
-            all.nodes.splice(..0, training.nodes);
-            all.sets.splice(..0, training.sets);
+            let mut prepared = self.footings(spec, &split, Phase::Final)?;
+            prepared.inputs.push(ranking);
             for rank in 1..=spec.final_training.top.min(spec.optimizer.max_trainings()) {
-                self.final_and_tests(run, rank, ranking, &all, &tests)?;
+                self.final_and_tests(run, rank, &prepared, &tests)?;
             }
         }
         Ok(PlannedRun {
             nodes: self.take_used(),
             split: split.value,
             tests: tests.into_iter().map(|test| test.value).collect(),
-            backbone: self.backbone(spec)?.frozen.clone(),
-            validation: validation.sets.first().cloned(),
+            backbone: backbone.frozen.clone(),
+            validation,
         })
     }
 
-    fn sets(
-        &mut self,
-        spec: &Spec,
-        source: NodeIndex,
-        parts: &[Arc<Part>],
-        role: &str,
-        augment: Option<Augment>,
-    ) -> Result<Sets> {
-        let made = parts.iter().map(|part| self.features(spec, source, part, role, augment));
-        let (nodes, sets) = made.map(|made| made.map(|made| (made.node, made.value))).collect::<Result<_>>()?;
-        Ok(Sets { nodes, sets })
+    fn footings(&mut self, spec: &Spec, split: &Made<Arc<Split>>, phase: Phase) -> Result<Prepared> {
+        let tune_from = if phase == Phase::Final { &spec.final_training.tune_from } else { &spec.backbone.tune_from };
+        let (mut all, mut inputs) = (Vec::new(), Vec::new());
+        for layer in spec.layers()? {
+            let backbone = self.backbone(&spec.at_layer(&layer))?;
+            let tuning =
+                tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], self.workshop));
+            let tuning = tuning.transpose()?;
+
+            let cached = spec.at_layer(tune_from.as_ref().unwrap_or(&layer));
+            let mut sets = |parts: &[Arc<Part>], role, augment| -> Result<Vec<FeatureSet>> {
+                let made = parts.iter().map(|part| self.features(&cached, split.node, part, role, augment));
+                made.map(|made| made.inspect(|made| inputs.push(made.node)).map(|made| made.value)).collect()
+            };
+            let Split { train, validation: held_out } = &*split.value;
+            let (mut training, mut validation) = (sets(train, "train", Some(spec.augment))?, Vec::new());
+            match phase {
+                Phase::Search => validation = sets(held_out, "validation", None)?,
+                Phase::Final => training.extend(sets(held_out, "validation, to train on", Some(spec.augment))?),
+            }
+            all.push(Footing { layer, tap: backbone.tap, tuning, training, validation });
+        }
+        Ok(Prepared { footings: Footings { all, usual_layer: spec.backbone.layer.clone() }, inputs })
     }
 
-    fn ranking(&mut self, run: &Run, training: &Sets, validation: &Sets, has_roll: bool) -> Result<NodeIndex> {
+    fn ranking(&mut self, run: &Run, Prepared { footings, inputs }: Prepared, has_roll: bool) -> Result<NodeIndex> {
         let spec = &run.spec;
         let search = Arc::new(Search {
             space: spec.space.clone(),
@@ -82,12 +91,11 @@ impl Builder<'_> {
             constraints: spec.constraints.clone(),
             fitness_settings: spec.fitness.clone(),
             fitness: self.fitness(spec)?,
-            tap: self.backbone(spec)?.tap,
-            training: training.sets.clone(),
-            validation: validation.sets.clone(),
+            footings,
         });
         let facts = json!({
-            "features": Key::of(&(training.key(), validation.key())),
+            "features": search.footings.key(),
+            "backbone": { "layer": spec.backbone.layer, "tune_from": spec.backbone.tune_from },
             "space": spec.space,
             "train": spec.train,
             "optimizer": spec.optimizer,
@@ -95,11 +103,10 @@ impl Builder<'_> {
             "fitness": { "w": spec.fitness.w, "formula": Key::from(search.fitness.digest()) },
             "code": [code::TRAINING, code::SEARCH],
         });
-        let inputs = [&training.nodes[..], &validation.nodes].concat();
         let searched = self.node(format!("search {}", run.info.name), facts, &inputs, || {
             let genomes = search.typical_genomes();
             ensure!(!genomes.is_empty(), "there is no candidate to search");
-            search.fitness.rehearse(&search.tap.architecture(&genomes[0]), spec.train.epochs, has_roll)?;
+            search.fitness.rehearse(&search.architecture(&genomes[0]), spec.train.epochs, has_roll)?;
             Ok(Stage::Search(search.clone()))
         })?;
         let (leaders, seeds) = (spec.rerank.leaders.unwrap_or_default(), spec.rerank.seeds);
@@ -111,23 +118,28 @@ impl Builder<'_> {
         &mut self,
         run: &Run,
         rank: usize,
-        ranking: NodeIndex,
-        all: &Sets,
+        prepared: &Prepared,
         tests: &[Made<Arc<Part>>],
     ) -> Result<()> {
-        let spec = &run.spec;
-        let train = &spec.final_training.train;
+        let (spec, footings) = (&run.spec, &prepared.footings);
+        let (train, tune_from) = (&spec.final_training.train, &spec.final_training.tune_from);
         let name = if rank == 1 { run.info.name.clone() } else { format!("{}, rank {rank}", run.info.name) };
-        let facts = json!({ "rank": rank, "features": all.key(), "final": train });
-        let stage = || Ok(Stage::Final(Final { rank, train: train.clone(), training: all.sets.clone() }));
-        let trained = self.node(format!("final {name}"), facts, &[&all.nodes[..], &[ranking]].concat(), stage)?;
+        let mut facts = json!({ "rank": rank, "features": footings.key(), "final": train });
+        facts["final"]["tune_from"] = json!(tune_from);
+        let stage = || Ok(Stage::Final(Final { rank, train: train.clone(), footings: footings.clone() }));
+        let trained = self.node(format!("final {name}"), facts, &prepared.inputs, stage)?;
 
-        let backbone_weights = self.backbone(spec)?.stored_weights;
-        for Made { node, value: part } in tests {
-            let Made { node, value: features } = self.features(spec, *node, part, "test", None)?;
-            let facts = json!({ "features": features.key });
-            let stage = || Ok(Stage::Test(Test { part: part.clone(), features, backbone_weights }));
-            self.node(format!("test {name} on {}", part.data.name()), facts, &[trained, node], stage)?;
+        for Made { node: dataset, value: part } in tests {
+            let (mut layers, mut inputs) = (Vec::new(), vec![trained]);
+            for footing in &footings.all {
+                let cached = spec.at_layer(&footing.training[0].layer);
+                let Made { node, value: features } = self.features(&cached, *dataset, part, "test", None)?;
+                inputs.push(node);
+                layers.push((features, self.backbone(&cached)?.stored_weights));
+            }
+            let facts = json!({ "features": Key::of(&layers.iter().map(|(set, _)| set.key).collect::<Vec<_>>()) });
+            let stage = || Ok(Stage::Test(Test { part: part.clone(), layers }));
+            self.node(format!("test {name} on {}", part.data.name()), facts, &inputs, stage)?;
         }
         Ok(())
     }

@@ -33,6 +33,8 @@ struct FinalModel {
     name: String,
     /// Of its weights in the store.
     head: Key,
+    /// Where the head takes over from the frozen backbone, unless that is simply `backbone.layer`.
+    layer: Option<String>,
     genome: String,
     calibration: Option<Calibration>,
     /// The first run that trained it.
@@ -73,14 +75,14 @@ impl Collected {
 
     /// Adds a stage's rows to those of the run being collected. To any later run, the stage's work was cached.
     fn take(&mut self, output: &mut Output, tables: &mut Tables) {
-        if let Product::Head(head) = output.product {
-            let name = self.model(head.key, head.genome.to_string(), None);
+        if let Product::Head(head) = &output.product {
+            let name = self.model(head.key, Some(head.layer.clone()), head.genome.to_string(), None);
             output.tables.tests.iter_mut().for_each(|row| row.model.clone_from(name));
             output.tables.predictions.iter_mut().for_each(|row| row.model.clone_from(name));
         }
         if let Product::Tested(tested) = &output.product {
             self.tested.push((self.runs.len(), tested.clone()));
-            let name = self.model(tested.head, tested.design.clone(), tested.calibration.clone());
+            let name = self.model(tested.head, None, tested.design.clone(), tested.calibration.clone());
             let rows = &mut output.tables.few_shot;
             let fewest_ways = rows.iter().map(|row| row.ways).min();
             let deciding = rows.iter_mut().filter(|row| row.chosen && Some(row.ways) == fewest_ways);
@@ -91,12 +93,12 @@ impl Collected {
     }
 
     /// The name of a model, which is new unless an earlier stage gave the same.
-    fn model(&mut self, head: Key, genome: String, calibration: Option<Calibration>) -> &String {
+    fn model(&mut self, head: Key, layer: Option<String>, genome: String, calibration: Option<Calibration>) -> &String {
         let identity = calibration.as_ref().map_or(head, |calibration| Key::of(&(head, calibration)));
         let number = *self.model_numbers.entry(identity).or_insert(self.models.len());
         if number == self.models.len() {
             let name = format!("model-{:03}", number + 1);
-            self.models.push(FinalModel { name, head, genome, calibration, run: self.runs.len() });
+            self.models.push(FinalModel { name, head, layer, genome, calibration, run: self.runs.len() });
         }
         &self.models[number].name
     }
@@ -136,9 +138,9 @@ impl Collected {
 
     pub fn write_models(&self, plan: &Plan, workshop: &Workshop, folder: &Path) -> Result<()> {
         let (backbones, best) = (Memo::default(), self.best_model());
-        for FinalModel { name, head, genome, calibration, run } in &self.models {
+        for FinalModel { name, head, layer, genome, calibration, run } in &self.models {
             let (spec, planned) = (&plan.experiment.runs[*run].spec, &plan.runs[*run]);
-            let layer = &spec.backbone.layer;
+            let layer = layer.as_ref().unwrap_or(&spec.backbone.layer);
             let backbone = backbones.get((planned.backbone.key(), layer), || {
                 Ok(Arc::new(planned.backbone.load(std::slice::from_ref(layer), &workshop.store)?))
             })?;

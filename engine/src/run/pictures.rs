@@ -29,7 +29,7 @@ pub fn draw(plan: &Plan, collected: &Collected, workshop: &Workshop) -> Result<V
     let mut layers = HashSet::new();
     for ((run, planned), info) in plan.experiment.runs.iter().zip(&plan.runs).zip(&collected.runs) {
         let (backbone, Some(set)) = (&run.spec.backbone, &planned.validation) else { continue };
-        let layer = format!("{} {}", backbone.model, backbone.layer);
+        let layer = format!("{} {}", backbone.model, set.layer);
         if info.failure.is_none()
             && set.shape.positions() > 1
             && layers.len() < MAX_LAYERS

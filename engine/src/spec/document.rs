@@ -7,7 +7,8 @@ use serde::de::DeserializeOwned;
 
 use super::tree::{Content, Node};
 use super::{sweep, typed};
-use crate::{backbone, hub};
+use crate::backbone::{self, RANDOM_WEIGHTS};
+use crate::hub;
 
 /// The longest chain of files that extend one another.
 const MAX_EXTENDS: usize = 16;
@@ -81,8 +82,11 @@ pub fn overlay(base: &mut Node, over: Node) {
     if let Some(model) = replaced::<backbone::Kind>(base, &over, ["backbone", "model"])
         && let Some(backbone) = base.get_mut(&["backbone"]).and_then(Node::as_table_mut)
     {
-        backbone.remove("weights");
-        backbone.retain(|key, node| key != "layer" || node.as_str().is_none_or(|layer| model.has_layer(layer)));
+        backbone.retain(|key, node| match (key.as_str(), node.as_str()) {
+            ("weights", weights) => weights == Some(RANDOM_WEIGHTS),
+            ("layer" | "tune_from", Some(layer)) => model.has_layer(layer),
+            _ => true,
+        });
     }
     base.merge(over);
 }
@@ -115,7 +119,8 @@ pub fn rewrite_paths(tree: &mut Node, rewrite: &mut impl FnMut(&str, &Path) -> R
             }),
             Content::Array(items) => items.iter_mut().try_for_each(|item| visit(item, key, rewrite)),
             Content::Scalar(_) => {
-                let is_local = is_path_key(key) && !node.as_str().is_some_and(hub::is_hub_address);
+                let is_local =
+                    is_path_key(key) && !(key == ["backbone", "weights"] && node.as_str().is_some_and(is_no_file));
                 if let Some(path) = path_in(node).filter(|_| is_local) {
                     let rewritten =
                         rewrite(&key.join("."), &path).map_err(|error| node.origin.error(format!("{error:#}")));
@@ -126,6 +131,10 @@ pub fn rewrite_paths(tree: &mut Node, rewrite: &mut impl FnMut(&str, &Path) -> R
         }
     }
     visit(tree, &[], rewrite)
+}
+
+fn is_no_file(weights: &str) -> bool {
+    weights == RANDOM_WEIGHTS || hub::is_hub_address(weights)
 }
 
 fn is_path_key(key: &[&str]) -> bool {

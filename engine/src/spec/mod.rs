@@ -17,7 +17,7 @@ use serde_json::Value;
 use crate::results;
 pub use dataset::{DatasetFile, load_dataset};
 pub use document::settings_from_options;
-pub use resolve::{Data, Final, Spec};
+pub use resolve::{Data, Final, Spec, parse_genome};
 pub use settings::{Rerank, Validation};
 use tree::Node;
 

@@ -1,5 +1,6 @@
 //! Filling in every default of one cell, and checking what its types cannot.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
@@ -54,6 +55,7 @@ pub struct Data {
 #[derive(Debug, Clone, Serialize)]
 pub struct Final {
     pub top: usize,
+    pub tune_from: Option<String>,
     #[serde(flatten)]
     pub train: train::Settings,
 }
@@ -88,6 +90,22 @@ fn missing_file(path: &Path) -> String {
 }
 
 impl Spec {
+    /// The layers that the candidates can be on.
+    pub fn layers(&self) -> Result<Vec<String>> {
+        let Some(genomes) = &self.optimizer.genomes else {
+            let searched = &self.space.layers;
+            return Ok(if searched.is_empty() { vec![self.backbone.layer.clone()] } else { searched.clone() });
+        };
+        let layer =
+            |text: &String| Ok(self.space.parse(text)?.layer.as_deref().unwrap_or(&self.backbone.layer).to_owned());
+        Ok(genomes.iter().map(layer).collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
+    }
+
+    /// These settings, with the features taken at another layer.
+    pub fn at_layer(&self, layer: &str) -> Self {
+        Self { backbone: backbone::Choice { layer: layer.to_owned(), ..self.backbone.clone() }, ..self.clone() }
+    }
+
     fn repeated(&self, repeat: u64) -> Self {
         let mut spec = self.clone();
         let seeds = [&mut spec.train.seed, &mut spec.final_training.train.seed];
@@ -98,7 +116,7 @@ impl Spec {
 
 fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
     let check = Checker(tree);
-    let Settings { seed, space, mut train, mut optimizer, constraints, fitness, mut rerank, slurm, .. } = settings;
+    let Settings { seed, mut space, mut train, mut optimizer, constraints, fitness, mut rerank, slurm, .. } = settings;
     let backbone = check.table("backbone", settings.backbone.resolve())?;
     let (default_size, default_normalize) = check.table("backbone", backbone.default_input())?;
 
@@ -106,6 +124,9 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         train.seed = seed;
     }
     optimizer.seed.get_or_insert(seed);
+    for layer in &mut space.layers {
+        *layer = backbone.model.layer_named(layer).map_err(|error| check.error(&["space", "layers"], error))?;
+    }
     check.table("space", space.check())?;
     check.table("train", train.check())?;
     check.table("optimizer", optimizer.validate())?;
@@ -113,7 +134,9 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
     check.table("fitness", fitness.validate())?;
     check.table("slurm", slurm.check())?;
     for genome in optimizer.genomes.iter_mut().flatten() {
-        *genome = space.parse(genome).map_err(|error| check.error(&["optimizer", "genomes"], error))?.to_string();
+        *genome = parse_genome(genome, &space, backbone.model)
+            .map_err(|error| check.error(&["optimizer", "genomes"], error))?
+            .to_string();
     }
 
     let default_leaders = if optimizer.kind == engine_search::Kind::Bayes { DEFAULT_LEADERS } else { 0 };
@@ -129,13 +152,16 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         final_train.seed = train.seed;
     }
     check.table("final", final_train.check())?;
+    let tune_from = settings.final_training.tune_from.map(|layer| backbone.model.layer_named(&layer)).transpose();
+    let tune_from =
+        tune_from.map_err(|error| check.error(&["final", "tune_from"], error))?.or(backbone.tune_from.clone());
     if let Some(few_shot) = &settings.few_shot {
         check_few_shot(few_shot, &settings.data, check)?;
     }
 
     Ok(Spec {
         seed,
-        precision: settings.precision,
+        precision: settings.precision.unwrap_or(backbone.model.default_precision()),
         data: data(&settings.data, seed, check)?,
         input: check.table("input", settings.input.resolve(default_size, default_normalize))?,
         augment: check.table("augment", settings.augment.resolve(seed))?,
@@ -146,10 +172,18 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         constraints,
         fitness,
         rerank,
-        final_training: Final { top, train: final_train },
+        final_training: Final { top, tune_from, train: final_train },
         few_shot: settings.few_shot,
         slurm,
     })
+}
+
+/// Reads a genome, and spells its layer as the backbone does.
+pub fn parse_genome(text: &str, space: &head::Space, model: backbone::Kind) -> Result<head::Genome> {
+    match space.parse(text)? {
+        head::Genome { layer: Some(layer), .. } => space.parse(&format!("{text},layer={}", model.layer_named(&layer)?)),
+        genome => Ok(genome),
+    }
 }
 
 fn check_few_shot(settings: &few_shot::Settings, data: &DataSettings, check: Checker) -> Result<()> {
@@ -163,6 +197,8 @@ fn check_few_shot(settings: &few_shot::Settings, data: &DataSettings, check: Che
         check.that(&path, check.0.get(&path).is_none(), problem)?;
     }
     check.that(&["data", "train"], data.train.to_vec().len() <= 1, "a few-shot experiment takes one dataset")?;
+    let is_frozen = check.0.get(&["backbone", "tune_from"]).is_none();
+    check.that(&["backbone", "tune_from"], is_frozen, "a few-shot experiment cannot fine-tune the backbone")?;
     check.table("few_shot", settings.check())
 }
 
@@ -177,6 +213,7 @@ fn final_train(tree: &Node) -> Result<train::Settings> {
     let tables = ["train", "final"].into_iter().filter_map(|table| tree.get(&[table]).cloned());
     let Some(mut merged) = Node::merged(tables) else { return Ok(train::Settings::default()) };
     merged.remove(&["top"]);
+    merged.remove(&["tune_from"]);
     Ok(typed::deserialize::<Merged>(&merged.nested_in(&["final"]))?.r#final)
 }
 

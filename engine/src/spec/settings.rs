@@ -24,9 +24,9 @@ pub struct Settings {
     /// Runs of each cell of the sweep. Each adds one to the train and optimiser seeds, on the same split and features.
     #[serde(default = "one")]
     pub repeats: usize,
-    /// The arithmetic of the backbone. `bf16` applies only where the processor has it. Training is always `f32`.
-    #[serde(default = "bf16")]
-    pub precision: Precision,
+    /// The arithmetic of the backbone, where the processor has it. Default: `int8` for FaceNet, and else `bf16`.
+    /// Training is always `f32`.
+    pub precision: Option<Precision>,
     pub data: DataSettings,
     #[serde(default)]
     pub input: InputSettings,
@@ -55,10 +55,6 @@ pub struct Settings {
 
 fn one() -> usize {
     1
-}
-
-fn bf16() -> Precision {
-    Precision::Bf16
 }
 
 /// The datasets, each named by a dataset file or by a CSV table.
@@ -140,6 +136,8 @@ pub struct FinalSettings {
     pub top: usize,
     /// Epochs of the final training.
     pub epochs: usize,
+    /// An earlier layer, after which the backbone trains together with the head. Default: `backbone.tune_from`.
+    pub tune_from: Option<String>,
     #[serde(flatten)]
     #[schemars(skip)]
     pub train: BTreeMap<String, Value>,
@@ -147,6 +145,6 @@ pub struct FinalSettings {
 
 impl Default for FinalSettings {
     fn default() -> Self {
-        Self { top: 1, epochs: 30, train: BTreeMap::new() }
+        Self { top: 1, epochs: 30, tune_from: None, train: BTreeMap::new() }
     }
 }

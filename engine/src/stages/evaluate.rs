@@ -4,13 +4,14 @@ use engine_faces::Pose;
 
 use crate::architecture::megabytes;
 use crate::data::Part;
+use crate::model::Stored;
 use crate::results::{PredictionRow, TestRow};
 
 /// The rows for the yaw, pitch and roll that a model gave for each sample of `part`. They do not name the model yet.
 pub fn test_rows(
     part: &Part,
     angles: &[[f32; 3]],
-    head_weights: u64,
+    head: Stored,
     backbone_weights: u64,
 ) -> (TestRow, Vec<PredictionRow>) {
     let truths: Vec<Pose> = part.samples().map(|sample| sample.pose).collect();
@@ -27,9 +28,9 @@ pub fn test_rows(
         mae: mean(errors.into_iter().flatten()).unwrap_or(f64::NAN),
         geodesic: mean(geodesics.map(f64::from)),
         zero_mae: mean(mean_errors(&truths, std::iter::repeat([0.0; 3])).into_iter().flatten()).unwrap_or(f64::NAN),
-        head_weights,
-        head_mb: megabytes(head_weights),
-        total_mb: megabytes(head_weights + backbone_weights),
+        head_weights: head.own,
+        head_mb: megabytes(head.own),
+        total_mb: megabytes(head.own + head.tuned + backbone_weights),
         ..TestRow::default()
     };
     let predictions = part.samples().zip(angles).map(|(sample, &[yaw, pitch, roll])| PredictionRow {

@@ -3,6 +3,7 @@
 mod evaluate;
 mod features;
 mod finish;
+mod footing;
 mod rank;
 mod search;
 
@@ -17,10 +18,12 @@ use crate::few_shot;
 use crate::fitness::Training;
 use crate::jobs::{Curve, TrainingJob, Work};
 use crate::key::Key;
+use crate::model::Stored;
 use crate::results::{EpochRow, Tables, TimingRow};
 pub use evaluate::test_rows;
 pub use features::Features;
 pub use finish::{Final, Test};
+pub use footing::{Footing, Footings};
 pub use rank::Rank;
 pub use search::Search;
 
@@ -66,14 +69,16 @@ pub struct Candidate {
 }
 
 /// The result of a final training.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Head {
     /// Of its weights in the store.
     pub key: Key,
     pub genome: Genome,
     /// 1 for the winner.
     pub rank: usize,
-    pub stored_weights: u64,
+    /// The layer of the features that it takes.
+    pub layer: String,
+    pub stored: Stored,
 }
 
 /// What a running stage has to work with.

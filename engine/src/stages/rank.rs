@@ -27,9 +27,7 @@ impl Rank {
 
         let (leaders, others) = candidates.split_at(self.leaders.min(candidates.len()));
         let (mut jobs, mut genomes) = (Vec::new(), Vec::new());
-        for (leader, round) in
-            leaders.iter().flat_map(|leader| (0..self.seeds).map(move |round| (leader, round)))
-        {
+        for (leader, round) in leaders.iter().flat_map(|leader| (0..self.seeds).map(move |round| (leader, round))) {
             let mut job = self.search.trial(leader.genome);
             job.settings.seed = fresh_seed(job.settings.seed, round);
             jobs.push(job);
@@ -56,7 +54,7 @@ impl Rank {
     }
 
     fn describe(&self, winner: &Candidate, summary: SummaryRow, tables: &mut Tables) {
-        let architecture = self.search.tap.architecture(&winner.genome);
+        let architecture = self.search.architecture(&winner.genome);
         let (size, training) = (architecture.size, &winner.training);
         tables.layers.extend(architecture.layers.into_iter().map(|layer| LayerRow {
             genome: architecture.genome.clone(),

@@ -8,10 +8,9 @@ use engine_nn::head::{self, Genome};
 use engine_nn::train;
 use engine_search::{Objective, Outcome, Preview, Request};
 
-use super::{Candidate, Context, Output, Product, record_training};
-use crate::architecture::Tap;
-use crate::fitness::{self, Constraints, Fitness, Score, Training};
-use crate::jobs::{Activity, Curve, Design, FeatureSet, TrainingJob};
+use super::{Candidate, Context, Footings, Output, Product, record_training};
+use crate::fitness::{self, Architecture, Constraints, Fitness, Score, Size, Training};
+use crate::jobs::{Activity, Curve, TrainingJob};
 use crate::results::{GENE_PREFIX, SummaryRow, Tables, TrialRow};
 
 pub struct Search {
@@ -21,22 +20,21 @@ pub struct Search {
     pub constraints: Constraints,
     pub fitness_settings: fitness::Settings,
     pub fitness: Arc<Fitness>,
-    pub tap: Tap,
-    pub training: Vec<FeatureSet>,
-    pub validation: Vec<FeatureSet>,
+    pub footings: Footings,
 }
 
 impl Search {
     /// The training of one candidate, to the end.
     pub fn trial(&self, genome: Genome) -> TrainingJob {
-        let (training, validation) = (self.training.clone(), self.validation.clone());
-        TrainingJob {
-            design: Design::Genome(genome),
-            settings: self.train.clone(),
-            training,
-            validation,
-            cutoffs: Vec::new(),
-        }
+        self.footings.job(genome, &self.train)
+    }
+
+    pub fn architecture(&self, genome: &Genome) -> Architecture {
+        self.footings.of(genome).tap.architecture(genome)
+    }
+
+    fn size(&self, genome: &Genome) -> Size {
+        self.footings.of(genome).tap.size(genome)
     }
 
     /// The most trainings that the search can ask for.
@@ -74,7 +72,7 @@ impl Search {
             curve: val_maes,
             train_loss: curve.epochs.iter().map(|epoch| epoch.train_loss).collect(),
         };
-        let score = self.fitness.score(&self.tap.architecture(&genome), &training)?;
+        let score = self.fitness.score(&self.architecture(&genome), &training)?;
         Ok((Candidate { genome, fitness: score.fitness, training }, score))
     }
 
@@ -99,7 +97,7 @@ impl Search {
         let genes = self.space.genes();
         for (number, trial) in result.trials.iter().enumerate() {
             let genome = self.genome(&trial.candidate)?;
-            let size = self.tap.size(&genome);
+            let size = self.size(&genome);
             let mut row = TrialRow {
                 trial: number,
                 iteration: trial.iteration,
@@ -134,7 +132,7 @@ impl Search {
         Ok(match nearest.filter(|trial| trial.preview.violation > 0.0) {
             Some(trial) => {
                 let genome = self.genome(&trial.candidate)?;
-                let passed = self.constraints.explain(&self.tap.size(&genome));
+                let passed = self.constraints.explain(&self.size(&genome));
                 format!("no candidate meets the constraints; of the nearest, {genome}, {passed}")
             }
             None => "every candidate's training diverged\nhint: lower `train.learning_rate`".to_owned(),
@@ -162,7 +160,7 @@ impl Objective for Trainer<'_> {
 
     fn preview(&mut self, candidate: &engine_search::Candidate) -> Result<Preview> {
         let search = self.search;
-        let size = search.tap.size(&search.genome(candidate)?);
+        let size = search.size(&search.genome(candidate)?);
         let cost_factor = search.fitness_settings.cost_factor(size.mflops);
         Ok(Preview { violation: search.constraints.violation(&size), cost: size.mflops, cost_factor })
     }

@@ -64,7 +64,7 @@ pub(super) fn read<T: DeserializeOwned>(path: &Path) -> Result<T> {
 }
 
 fn code() -> String {
-    [code::DATASET, code::FEATURES, code::TRAINING].join(" ")
+    [code::DATASET, code::FEATURES, code::TRAINING, code::FEW_SHOT].join(" ")
 }
 
 /// Runs the pack of `task` in `folder`.
