@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use engine_nn::few_shot::Order;
@@ -12,6 +13,7 @@ use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::jobs::Design;
+use crate::key::Key;
 
 const DEFAULT_CONVOLUTIONS: [usize; 3] = [48, 64, 96];
 const MAX_LAYERS: usize = 8;
@@ -101,6 +103,26 @@ fn methods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Method>, D:
     names.into_iter().map(|name| Method::deserialize(name.to_lowercase().into_deserializer())).collect()
 }
 
+/// Trains the layers on another dataset first, such as 300W-LP with its many faces. It takes `[train]` and `[augment]`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Pretraining {
+    /// A dataset file. Without it there is no pretraining.
+    pub data: Option<PathBuf>,
+    /// Takes a seeded subset of this many images. 0 turns pretraining off.
+    pub limit: usize,
+    /// In place of `augment.views`.
+    pub views: u32,
+    /// In place of `train.epochs`.
+    pub epochs: usize,
+}
+
+impl Default for Pretraining {
+    fn default() -> Self {
+        Self { data: None, limit: 6000, views: 4, epochs: 20 }
+    }
+}
+
 /// Adapts to unseen persons from a few labelled images, in place of a search. `[train]` trains the layers beforehand.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -108,7 +130,7 @@ fn methods<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Method>, D:
 pub struct Settings {
     /// The groups of `data.train` that are only tested on. Default: the last quarter, by name.
     pub test_persons: Option<Vec<Name>>,
-    /// The other persons are dealt into this many folds, each of which validates a model trained on the rest.
+    /// The training persons are dealt into this many folds, each of which validates a model trained on the rest.
     pub folds: usize,
     /// Persons in a task.
     pub ways: Choices,
@@ -120,7 +142,7 @@ pub struct Settings {
     pub tasks: usize,
     /// Takes support images only from samples with these values in these columns, as in `{ series = "1" }`.
     pub support: BTreeMap<String, Name>,
-    /// Likewise for query images.
+    /// Takes query images only from samples with these values in these columns.
     pub query: BTreeMap<String, Name>,
     /// The methods to compare. The model keeps the one with the lowest validation error.
     #[serde(deserialize_with = "methods")]
@@ -128,13 +150,13 @@ pub struct Settings {
     pub method: Vec<Method>,
     /// Channels of the convolutions on the features. Default: 48, 64 and 96 on a map, and none on a vector.
     pub convolutions: Option<Vec<usize>>,
-    /// Widths of the dense layers that follow, and give the latent features.
+    /// Widths of the dense layers that give the latent features.
     pub latent: Vec<usize>,
     /// Widths of the hidden layers of the learner, which is the part that gradient steps adapt.
     pub learner: Vec<usize>,
     /// Gradient steps on a support set.
     pub steps: usize,
-    /// Their size in meta-training, as the share of a lone image's error that one step removes.
+    /// The size of a gradient step in meta-training, as the share of a lone image's error that it removes.
     pub inner_rate: f64,
     /// Steps of meta-training.
     pub episodes: usize,
@@ -142,6 +164,7 @@ pub struct Settings {
     pub batch_size: usize,
     /// Adam's learning rate in meta-training.
     pub learning_rate: f64,
+    pub pretrain: Pretraining,
 }
 
 impl Default for Settings {
@@ -164,6 +187,7 @@ impl Default for Settings {
             episodes: 100,
             batch_size: 32,
             learning_rate: 1e-3,
+            pretrain: Pretraining::default(),
         }
     }
 }
@@ -183,6 +207,8 @@ impl Settings {
         within("steps", &[self.steps], 1, 100)?;
         within("episodes", &[self.episodes], 1, 1_000_000)?;
         within("batch_size", &[self.batch_size], 1, 1024)?;
+        within("pretrain.views", &[self.pretrain.views as usize], 1, 1000)?;
+        within("pretrain.epochs", &[self.pretrain.epochs], 1, 10_000)?;
         let convolutions = self.convolutions.as_deref().unwrap_or_default();
         for (key, widths) in [("convolutions", convolutions), ("latent", &self.latent), ("learner", &self.learner)] {
             ensure!(widths.len() <= MAX_LAYERS, "`{key}` has more than {MAX_LAYERS} layers");
@@ -227,10 +253,10 @@ impl Settings {
     }
 
     /// The latent layers and the learner, on features of this shape.
-    pub fn design(&self, features: Shape) -> Result<Design> {
+    pub fn design(&self, features: Shape, pretrained: Option<Key>) -> Result<Design> {
         let default: &[usize] = if features.positions() > 1 { &DEFAULT_CONVOLUTIONS } else { &[] };
         let convolutions = self.convolutions.as_deref().unwrap_or(default).to_vec();
-        let design = Design::FewShot { convolutions, dense: [&self.latent[..], &self.learner].concat() };
+        let design = Design::FewShot { convolutions, dense: [&self.latent[..], &self.learner].concat(), pretrained };
         let params = design.network(features).params();
         ensure!(
             params <= MAX_PARAMS,

@@ -71,7 +71,7 @@ impl Stage {
             Self::Latent { job, .. } => {
                 format!(
                     "{}, {}",
-                    units::count(job.training.len(), "person"),
+                    units::count(job.images() as usize, "image"),
                     units::count(job.settings.epochs, "epoch")
                 )
             }

@@ -33,6 +33,8 @@ pub enum Design {
     FewShot {
         convolutions: Vec<usize>,
         dense: Vec<usize>,
+        /// The key of a training of the same layers, whose weights this one starts from.
+        pretrained: Option<Key>,
     },
 }
 
@@ -83,7 +85,7 @@ impl Design {
         match self {
             Self::Genome(genome) => genome.network(features),
             Self::Tuned(genome, tuning) => genome.network(tuning.shape),
-            Self::FewShot { convolutions, dense } => few_shot::network(features, convolutions, dense),
+            Self::FewShot { convolutions, dense, .. } => few_shot::network(features, convolutions, dense),
         }
     }
 }
@@ -92,7 +94,7 @@ impl fmt::Display for Design {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Genome(genome) | Self::Tuned(genome, _) => genome.fmt(f),
-            Self::FewShot { convolutions, dense } => write!(f, "convolutions {convolutions:?}, dense {dense:?}"),
+            Self::FewShot { convolutions, dense, .. } => write!(f, "convolutions {convolutions:?}, dense {dense:?}"),
         }
     }
 }
@@ -208,9 +210,12 @@ impl TrainingJob {
         };
         let (device, settings, validation) = (&lane.device, &self.settings, validation.as_ref());
         let trunk = self.design.tuning().map(|tuning| workshop.trunk(&tuning.backbone, &tuning.layers)).transpose()?;
-        let trained = lane.compute(|| match &trunk {
-            Some(trunk) => train::fine_tune(device, trunk, &head, settings, &training, validation, after_epoch),
-            None => train::train(device, &head, settings, &training, validation, after_epoch),
+        let trained = lane.compute(|| match (&self.design, &trunk) {
+            (Design::FewShot { pretrained: Some(key), .. }, _) => {
+                train::resume(device, workshop.head(*key)?, settings, &training, validation, after_epoch)
+            }
+            (_, Some(trunk)) => train::fine_tune(device, trunk, &head, settings, &training, validation, after_epoch),
+            (_, None) => train::train(device, &head, settings, &training, validation, after_epoch),
         })?;
 
         let epochs = trained.epochs.iter().map(|epoch| Epoch {

@@ -1,23 +1,31 @@
-//! The stages of a few-shot run: dataset, persons, features, latent, validate, adapt.
+//! The stages of a few-shot run: dataset, features, latent, validate, adapt.
 
+use std::slice;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::Augment;
+use engine_faces::{Augment, subset};
+use engine_nn::train;
 use petgraph::graph::NodeIndex;
 use serde_json::json;
 
 use super::PlannedRun;
 use super::builder::{Builder, Made};
-use crate::data::Split;
+use crate::data::{Part, Split, ensure_apart};
 use crate::few_shot::{self, AdaptationJob, Member, Person, Persons, Settings};
-use crate::jobs::{Design, TrainingJob};
+use crate::jobs::{Design, FeatureSet, TrainingJob};
 use crate::key::Key;
 use crate::spec::{Run, Spec};
 use crate::stages::Stage;
 use crate::{code, units};
 
-/// An adaptation job, and the stages that it needs.
+/// The layers of a run's heads, and the pretraining that they start from.
+struct Start {
+    design: Design,
+    pretraining: Option<Made<Arc<Part>>>,
+}
+
+/// An adaptation job without its candidates, and the stages that it needs.
 struct Prepared {
     job: AdaptationJob,
     inputs: Vec<NodeIndex>,
@@ -30,40 +38,62 @@ impl Builder<'_> {
         let persons = Persons::new(&dataset.value, settings, spec.data.limit, spec.data.seed)
             .with_context(|| format!("cannot make few-shot tasks of {}", dataset.value.file.path.display()))?;
         let ways = possible_ways(settings, persons.test.len())?;
+        let [training, test] = [&persons.training, &persons.test].map(|persons| few_shot::joined(persons));
+        let start = self.start(run, settings)?;
+        if let Some(Made { value: pretraining, .. }) = &start.pretraining {
+            ensure_apart(slice::from_ref(pretraining), &[training.clone(), test.clone()], "few-shot")?;
+        }
 
         // Each person has features of their own, so that all folds share them, and so do other choices of test persons.
         let mut members = |persons: &[Person], augment| self.members(spec, dataset.node, persons, augment);
         let augmented = members(&persons.training, Some(spec.augment))?;
         let (plain, tested) = (members(&persons.training, None)?, members(&persons.test, None)?);
-        let design = settings.design(self.backbone(spec)?.tap.shape)?;
 
         let (count, mut folds, mut inputs) = (settings.folds.min(plain.len()), Vec::new(), Vec::new());
         for fold in 0..count {
-            let training = augmented.iter().enumerate().filter(|(person, _)| person % count != fold);
-            let training: Vec<_> = training.map(|(_, member)| member).collect();
-            let judged: Vec<_> = plain.iter().skip(fold).step_by(count).collect();
-            let mut prepared = self.latent(run, settings, &design, format!("fold {}", fold + 1), &training, &judged)?;
+            let others = augmented.iter().enumerate().filter(|(person, _)| person % count != fold);
+            let sides = [others.map(|(_, member)| member).collect(), plain.iter().skip(fold).step_by(count).collect()];
+            let mut prepared = self.prepare(run, settings, &start, &format!("fold {}", fold + 1), sides)?;
             folds.push(AdaptationJob { candidates: few_shot::candidates(settings, &ways), ..prepared.job });
             inputs.append(&mut prepared.inputs);
         }
-        let facts = json!({ "few_shot": settings, "data": { "seed": spec.data.seed }, "code": code::FEW_SHOT });
+        let facts =
+            json!({ "few_shot": folds[0].settings, "data": { "seed": spec.data.seed }, "code": code::FEW_SHOT });
         let stage = || Ok(Stage::FewShot(few_shot::Stage::Validate(folds)));
         let validation = self.node(format!("validate {name}"), facts, &inputs, stage)?;
 
-        let [training, judged] = [&augmented, &tested].map(Vec::from_iter);
-        let Prepared { job, mut inputs } = self.latent(run, settings, &design, "final".into(), &training, &judged)?;
+        let sides = [&augmented, &tested].map(Vec::from_iter);
+        let Prepared { job, mut inputs } = self.prepare(run, settings, &start, "final", sides)?;
         inputs.push(validation);
         let job = Box::new(AdaptationJob { is_test: true, ..job });
-        let stage = || Ok(Stage::FewShot(few_shot::Stage::Adapt { job, design: design.to_string() }));
+        let stage = || Ok(Stage::FewShot(few_shot::Stage::Adapt { job, design: start.design.to_string() }));
         self.node(format!("adapt {name}"), json!({}), &inputs, stage)?;
 
         Ok(PlannedRun {
             nodes: self.take_used(),
-            split: Arc::new(Split { train: vec![few_shot::joined(&persons.training)], validation: Vec::new() }),
-            tests: vec![few_shot::joined(&persons.test)],
+            split: Arc::new(Split { train: vec![training], validation: Vec::new() }),
+            tests: vec![test],
+            pretraining: start.pretraining.map(|made| made.value),
             backbone: self.backbone(spec)?.frozen.clone(),
             validation: None,
         })
+    }
+
+    fn start(&mut self, run: &Run, settings: &Settings) -> Result<Start> {
+        let (spec, pretrain) = (&run.spec, &settings.pretrain);
+        let shape = self.backbone(spec)?.tap.shape;
+        let design = settings.design(shape, None)?;
+        let Some(path) = pretrain.data.as_ref().filter(|_| pretrain.limit > 0) else {
+            return Ok(Start { design, pretraining: None });
+        };
+        let Made { node, value: data } = self.dataset(path)?;
+        let part = Part::new(&data, subset(&data.dataset.samples, pretrain.limit, spec.data.seed));
+        let augment = Augment { views: pretrain.views, ..spec.augment };
+        let features = self.features(spec, node, &part, "to pretrain on", Some(augment))?;
+        let train = train::Settings { epochs: pretrain.epochs, ..spec.train.clone() };
+        let trained = self.latent(run, "pretraining", design, train, vec![features.value], &[features.node])?;
+        let pretraining = Some(Made { node: trained.node, value: part });
+        Ok(Start { design: settings.design(shape, Some(trained.value))?, pretraining })
     }
 
     fn members(
@@ -81,43 +111,53 @@ impl Builder<'_> {
         persons.iter().map(member).collect()
     }
 
-    /// Adds the training of a head, and prepares the job that tries it on `judged`.
-    fn latent(
+    /// Adds the training of a head on the first persons, and prepares the job that tries it on the second.
+    fn prepare(
         &mut self,
         run: &Run,
         settings: &Settings,
-        design: &Design,
-        phase: String,
-        training: &[&Made<Member>],
-        judged: &[&Made<Member>],
+        start: &Start,
+        phase: &str,
+        [training, judged]: [Vec<&Made<Member>>; 2],
     ) -> Result<Prepared> {
         let spec = &run.spec;
-        let members = |made: &[&Made<Member>]| made.iter().map(|made| made.value.clone()).collect::<Vec<_>>();
-        let nodes = |made: &[&Made<Member>]| made.iter().map(|made| made.node).collect::<Vec<_>>();
-        let job = TrainingJob {
-            design: design.clone(),
-            settings: spec.train.clone(),
-            training: training.iter().map(|made| made.value.features.clone()).collect(),
-            validation: Vec::new(),
-            cutoffs: Vec::new(),
-        };
-        let (head, name) = (job.key(), format!("latent {}, {phase}", run.info.name));
-        let features = Key::of(&job.training.iter().map(|set| set.key).collect::<Vec<_>>());
-        let facts =
-            json!({ "features": features, "layers": design.to_string(), "train": spec.train, "code": code::TRAINING });
-        let stage = || Ok(Stage::FewShot(few_shot::Stage::Latent { job, phase }));
-        let trained = self.node(name, facts, &nodes(training), stage)?;
+        let features = training.iter().map(|made| made.value.features.clone()).collect();
+        let inputs = training.iter().map(|made| made.node).chain(start.pretraining.iter().map(|made| made.node));
+        let inputs: Vec<_> = inputs.collect();
+        let trained = self.latent(run, phase, start.design.clone(), spec.train.clone(), features, &inputs)?;
+        let inputs = judged.iter().map(|made| made.node).chain([trained.node]).collect();
+        let [training, judged] = [training, judged].map(|side| side.iter().map(|made| made.value.clone()).collect());
         let job = AdaptationJob {
-            head,
-            settings: settings.clone(),
+            head: trained.value,
+            // The head's key stands for the pretraining, and a path has no place in a key.
+            settings: Settings { pretrain: Default::default(), ..settings.clone() },
             task_seed: spec.data.seed,
             train_seed: spec.train.seed,
-            training: members(training),
-            judged: members(judged),
+            training,
+            judged,
             candidates: Vec::new(),
             is_test: false,
         };
-        Ok(Prepared { job, inputs: [vec![trained], nodes(judged)].concat() })
+        Ok(Prepared { job, inputs })
+    }
+
+    /// A training, and the key of its weights.
+    fn latent(
+        &mut self,
+        run: &Run,
+        phase: &str,
+        design: Design,
+        settings: train::Settings,
+        training: Vec<FeatureSet>,
+        inputs: &[NodeIndex],
+    ) -> Result<Made<Key>> {
+        let features = Key::of(&training.iter().map(|set| set.key).collect::<Vec<_>>());
+        let facts =
+            json!({ "features": features, "layers": design.to_string(), "train": settings, "code": code::TRAINING });
+        let job = TrainingJob { design, settings, training, validation: Vec::new(), cutoffs: Vec::new() };
+        let (key, name) = (job.key(), format!("latent {}, {phase}", run.info.name));
+        let stage = || Ok(Stage::FewShot(few_shot::Stage::Latent { job, phase: phase.to_owned() }));
+        Ok(Made { node: self.node(name, facts, inputs, stage)?, value: key })
     }
 }
 

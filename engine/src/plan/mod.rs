@@ -53,6 +53,8 @@ pub struct PlannedRun {
     pub nodes: Vec<NodeIndex>,
     pub split: Arc<Split>,
     pub tests: Vec<Arc<Part>>,
+    /// What a few-shot run trains on before its persons.
+    pub pretraining: Option<Arc<Part>>,
     pub backbone: Frozen,
     /// The plain features of the first part of the validation data. A few-shot run has no such part.
     pub validation: Option<FeatureSet>,

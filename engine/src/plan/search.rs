@@ -52,6 +52,7 @@ impl Builder<'_> {
             nodes: self.take_used(),
             split: split.value,
             tests: tests.into_iter().map(|test| test.value).collect(),
+            pretraining: None,
             backbone: backbone.frozen.clone(),
             validation,
         })

@@ -144,13 +144,17 @@ impl Collected {
             let backbone = backbones.get((planned.backbone.key(), layer), || {
                 Ok(Arc::new(planned.backbone.load(std::slice::from_ref(layer), &workshop.store)?))
             })?;
+            let mut trained_on = training_data(planned.split.parts());
+            // What pretraining taught of roll does not outlast a training without roll labels.
+            let earlier = training_data(planned.pretraining.iter()).into_iter();
+            trained_on.extend(earlier.map(|data| TrainingData { has_roll: false, ..data }));
             let info = Info {
                 input: spec.input,
                 precision: planned.backbone.precision,
                 backbone: spec.backbone.model.to_string(),
                 layer: layer.clone(),
                 genome: genome.clone(),
-                trained_on: training_data(planned.split.parts()),
+                trained_on,
                 calibration: calibration.clone(),
                 adapted_to: Vec::new(),
             };

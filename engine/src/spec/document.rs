@@ -14,11 +14,12 @@ use crate::hub;
 const MAX_EXTENDS: usize = 16;
 
 /// The keys whose values are paths. `*` is any name.
-const PATH_KEYS: [&str; 7] = [
+const PATH_KEYS: [&str; 8] = [
     "data.train",
     "data.validation",
     "data.test",
     "backbone.weights",
+    "few_shot.pretrain.data",
     "fitness.script",
     "fitness.component.*.script",
     "fitness.tables.*",
