@@ -140,14 +140,15 @@ fn gradients_match_candle_for_odd_sizes_and_every_loss() {
             genome,
             &head(genome, shape),
             batch,
-            &Settings { loss, huber_delta: 20.0, ..Settings::default() },
+            &Settings { loss, huber_delta: 20.0, geodesic: 0.5, ..Settings::default() },
         );
     }
 }
 
 /// How far the loss' slope along one tensor's gradient is from that gradient's length, relative to it.
 fn finite_difference_error(device: &Device, model: &Model, name: &str, seed: u64) -> f64 {
-    let (mut batch, settings) = (examples(SMALL, 8, seed), Settings { loss: Loss::Mse, ..Settings::default() });
+    let (mut batch, settings) =
+        (examples(SMALL, 8, seed), Settings { loss: Loss::Mse, geodesic: 1.0, ..Settings::default() });
     // Small labels keep the loss small, and so its rounding error.
     batch.rows.iter_mut().for_each(|row| row.angles = row.angles.map(|angle| angle / 40.0));
     let gradient = gradients(device, model, &settings, &batch).unwrap().1.remove(name).unwrap().data;

@@ -86,7 +86,14 @@ pub fn fine_tune(
     validation: Option<&Examples>,
     after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
-    fit(device, Trainee::new(Some(trunk), fresh(head, settings), settings)?, settings, training, validation, after_epoch)
+    fit(
+        device,
+        Trainee::new(Some(trunk), fresh(head, settings), settings)?,
+        settings,
+        training,
+        validation,
+        after_epoch,
+    )
 }
 
 /// Like [`train`], from the weights of a `head` that it returned. Adam and the schedule start afresh.

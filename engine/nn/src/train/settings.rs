@@ -43,6 +43,12 @@ pub struct Settings {
     pub loss: Loss,
     /// Where the Huber loss turns from quadratic to linear, in degrees.
     pub huber_delta: f64,
+    /// Adds this much of the angle between the predicted and the true rotation to the loss, where all three angles
+    /// have labels.
+    pub geodesic: f64,
+    /// Draws each epoch's images so that rare ranges of yaw are seen more often: 0 not at all, and 1 as often as
+    /// the others.
+    pub rebalance: f64,
     /// The highest learning rate of the schedule.
     pub learning_rate: f64,
     /// How the learning rate changes.
@@ -71,6 +77,8 @@ impl Default for Settings {
             batch_size: 32,
             loss: Loss::Huber,
             huber_delta: 1.0,
+            geodesic: 0.0,
+            rebalance: 0.0,
             learning_rate: 3e-3,
             schedule: Schedule::OneCycle,
             gamma: 0.8,
@@ -107,7 +115,9 @@ impl Settings {
             ensure!(value.is_finite() && value > 0.0, "`{key}` is {value}, but must be above 0");
         }
         let steps = self.steps.iter().map(|&factor| ("steps", factor));
-        for (key, value) in [("l2", self.l2), ("weight_decay", self.weight_decay)].into_iter().chain(steps) {
+        for (key, value) in
+            [("l2", self.l2), ("weight_decay", self.weight_decay), ("geodesic", self.geodesic)].into_iter().chain(steps)
+        {
             ensure!(value.is_finite() && value >= 0.0, "`{key}` has {value}, but must be 0 or more");
         }
         ensure!(
@@ -115,6 +125,7 @@ impl Settings {
             "`dropout` is {}, but must be at least 0 and below 1",
             self.dropout
         );
+        ensure!((0.0..=4.0).contains(&self.rebalance), "`rebalance` is {}, but must be from 0 to 4", self.rebalance);
         ensure!(!self.steps.is_empty(), "`steps` is empty");
         Ok(())
     }

@@ -31,6 +31,17 @@ __device__ inline float2 loss_and_slope(const Head& head, float error) {
     return {slope * (error - 0.5f * slope), slope};
 }
 
+// As `geodesic` in loss.rs: a third of the sample's term, and its slope along `angle`. Zeros if a label is missing.
+__device__ inline float2 geodesic_share(const Head& head, const Layer& layer, const Sample& sample, int group, int angle) {
+    const auto error = [&](int of) { return head.output_scale * layer.y[layer.output(group, 0, of)] - sample.angles[of]; };
+    if (isnan(sample.angles[0] + sample.angles[1] + sample.angles[2])) return {};
+    const float yaw = error(0), pitch = error(1), roll = error(2), coupling = sinpif(sample.angles[0] / 180.f);
+    const float of_pitch = pitch - coupling * roll, of_roll = roll - coupling * pitch;
+    const float distance = sqrtf(1.f + fmaxf(yaw * yaw + pitch * of_pitch + roll * of_roll, 0.f));
+    const float half = angle == 0 ? yaw : angle == 1 ? of_pitch : of_roll;
+    return {head.geodesic * (distance - 1.f), 3.f * head.geodesic * half / distance};
+}
+
 // One block, with a warp for each angle. Writes the mean loss over the labelled angles and its gradient, or the angles.
 extern "C" __global__ void finish_forward(const Head head, const Layer layer) {
     const int step = *head.next_step, count = head.steps[step].samples, angle = threadIdx.y;
@@ -44,9 +55,13 @@ extern "C" __global__ void finish_forward(const Head head, const Layer layer) {
         const size_t at = layer.output(sample / LANES, 0, angle);
         const float predicted = head.output_scale * layer.y[at], wanted = label(sample);
         if (head.training) {
-            const float2 result = isnan(wanted) ? float2{} : loss_and_slope(head, predicted - wanted);
-            total += result.x;
-            layer.dy[at] = head.output_scale * weight * result.y;
+            float2 own = {}, shared = {};
+            if (!isnan(wanted)) {
+                own = loss_and_slope(head, predicted - wanted);
+                shared = geodesic_share(head, layer, samples[sample], sample / LANES, angle);
+            }
+            total += own.x + shared.x;
+            layer.dy[at] = head.output_scale * weight * (own.y + shared.y);
         } else {
             head.results[(step * lanes + sample) * 3 + angle] = predicted;
         }

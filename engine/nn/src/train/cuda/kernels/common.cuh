@@ -36,7 +36,8 @@ struct Head {
     int* next_step;         // the forward pass ends by raising it, so a replayed graph moves on by itself
     float* results;         // a loss for each step, or the angles for each sample
     int groups, training, loss;
-    float huber_delta, output_scale, beta1, beta2, norm_momentum;
+    float huber_delta, geodesic, output_scale, beta1, beta2, norm_momentum;
+    int unused;
 };
 
 // Entries starts[key] up to starts[key + 1] are the links of one position or tap.

@@ -39,10 +39,12 @@ pub struct Head {
     pub training: i32,
     pub loss: i32,
     pub huber_delta: f32,
+    pub geodesic: f32,
     pub output_scale: f32,
     pub beta1: f32,
     pub beta2: f32,
     pub norm_momentum: f32,
+    pub unused: i32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

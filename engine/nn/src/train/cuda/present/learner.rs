@@ -128,10 +128,12 @@ impl Buffers {
             training: training.into(),
             loss: criterion.loss as i32,
             huber_delta: criterion.delta,
+            geodesic: criterion.geodesic,
             output_scale: program.output_scale,
             beta1: BETA1,
             beta2: BETA2,
             norm_momentum: NORM_MOMENTUM,
+            unused: 0,
         }
     }
 }
