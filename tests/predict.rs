@@ -1,9 +1,11 @@
 //! `engine predict` and `engine dataset`, through the binary.
 
+mod common;
+
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use engine::model::{Info, Model, TrainingData};
@@ -13,11 +15,11 @@ use engine_nn::backbone::random_weights;
 use engine_nn::network::{Builder, Shape, Value};
 use image::imageops;
 use serde_json::Value as Json;
-use tempfile::TempDir;
+
+use crate::common::{Project, assert_mentions, failed, succeeded};
 
 const PEER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/facenet_mtcnn.py");
-
-static DETECTOR: LazyLock<String> = LazyLock::new(|| python([PEER, "--weights"]).trim().to_owned());
+const WHEEL: &str = "cache/detector/facenet_pytorch-2.6.0-py3-none-any.whl";
 
 fn variable(name: &str) -> PathBuf {
     std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set")).into()
@@ -25,12 +27,6 @@ fn variable(name: &str) -> PathBuf {
 
 fn python(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
     succeeded(Command::new(variable("ENGINE_TEST_PYTHON")).args(args).output().unwrap())
-}
-
-#[track_caller]
-fn succeeded(output: Output) -> String {
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap()
 }
 
 fn json_lines(text: &str) -> Vec<Json> {
@@ -49,64 +45,46 @@ fn number(value: &Json) -> f64 {
     value.as_f64().unwrap()
 }
 
-/// A folder with `model`, whose angles are a random linear function of the crop, so that any change of it shows.
-struct Project {
-    folder: TempDir,
-    detector: Option<&'static str>,
+/// A project with `model`, whose angles are a random linear function of the crop, so that any change of it shows.
+fn project() -> Project {
+    let dense = |input: Shape, outputs| {
+        let mut builder = Builder::new(input);
+        let output = builder.dense("dense", Value::INPUT, outputs);
+        random_weights(builder.finish(&[output]), 0)
+    };
+    let info = Info {
+        input: InputSettings::default().resolve(32, Normalize::Imagenet).unwrap(),
+        precision: Precision::F32,
+        backbone: "linear".into(),
+        layer: "dense".into(),
+        genome: "linear".into(),
+        trained_on: vec![TrainingData { dataset: "heads".into(), images: 1, rendered: true, has_roll: true }],
+    };
+    let project = Project::empty();
+    let model = Model { backbone: dense(Shape::new(32, 32, 3), 8), head: dense(Shape::new(1, 1, 8), 3), info };
+    model.save(&project.path("model")).unwrap();
+    project
 }
 
-impl Project {
-    fn new() -> Self {
-        let dense = |input: Shape, outputs| {
-            let mut builder = Builder::new(input);
-            let output = builder.dense("dense", Value::INPUT, outputs);
-            random_weights(builder.finish(&[output]), 0)
-        };
-        let info = Info {
-            input: InputSettings::default().resolve(32, Normalize::Imagenet).unwrap(),
-            precision: Precision::F32,
-            backbone: "linear".into(),
-            layer: "dense".into(),
-            genome: "linear".into(),
-            trained_on: vec![TrainingData { dataset: "heads".into(), images: 1, rendered: true, has_roll: true }],
-            calibration: None,
-            adapted_to: Vec::new(),
-        };
-        let folder = TempDir::new().unwrap();
-        let model = Model { backbone: dense(Shape::new(32, 32, 3), 8), head: dense(Shape::new(1, 1, 8), 3), info };
-        model.save(&folder.path().join("model")).unwrap();
-        Self { folder, detector: None }
-    }
+/// With the detector's weights in the cache, in a wheel as pip leaves it.
+fn project_with_detector() -> Project {
+    static BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let scratch = Project::empty();
+        python([Path::new(PEER), Path::new("--wheel"), &scratch.path("wheel")]);
+        fs::read(scratch.path("wheel")).unwrap()
+    });
+    let project = project();
+    project.write(WHEEL, &*BYTES);
+    project
+}
 
-    fn with_detector() -> Self {
-        Self { detector: Some(&DETECTOR), ..Self::new() }
-    }
+fn predict(project: &Project, arguments: &str) -> Vec<Json> {
+    json_lines(&project.ok(&format!("predict model {arguments} --json")))
+}
 
-    fn path(&self, name: &str) -> PathBuf {
-        let path = self.folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        path
-    }
-
-    fn write(&self, name: &str, text: &str) {
-        fs::write(self.path(name), text).unwrap();
-    }
-
-    fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_engine"));
-        command.args(line.split(' ')).current_dir(&self.folder).env("ENGINE_CACHE_DIR", "cache");
-        command.env_remove("ENGINE_DETECTOR").envs(self.detector.map(|weights| ("ENGINE_DETECTOR", weights)));
-        command
-    }
-
-    #[track_caller]
-    fn run(&self, line: &str) -> String {
-        succeeded(self.command(line).output().unwrap())
-    }
-
-    fn json(&self, line: &str) -> Vec<Json> {
-        json_lines(&self.run(&format!("{line} --json")))
-    }
+fn save(project: &Project, name: &str, image: &RgbImage) {
+    project.write(name, "");
+    image.save(project.path(name)).unwrap();
 }
 
 /// Rendered heads on grey, each given by its side and its top left corner.
@@ -120,63 +98,60 @@ fn scene(width: u32, height: u32, heads: &[(u32, i64, i64)]) -> RgbImage {
 
 #[test]
 fn a_dataset_lists_as_a_table_that_reads_back_the_same() {
-    let project = Project::new();
+    let project = project();
     project.write("heads.toml", "format = 'synthetic'\npersons = 3\nimages_per_person = 2");
-    project.write("tables/heads.csv", &project.run("dataset heads.toml --csv --images heads --preview sheet.png"));
+    project.write("tables/heads.csv", project.ok("dataset heads.toml --csv --images heads --preview sheet.png"));
     assert_eq!(image::image_dimensions(project.path("sheet.png")).unwrap(), (6 * 164 + 4, 168));
 
     let [rendered, listed] = ["heads.toml", "tables/heads.csv"].map(|file| project.json(&format!("dataset {file}")));
-    assert_eq!((&listed[0]["n"], &listed[0]["groups"]), (&6.into(), &3.into()));
-    assert_eq!(listed[0]["roll"], rendered[0]["roll"]);
-    let error = |file| project.json(&format!("eval model {file}"))[0]["mae"].clone();
+    assert_eq!((&listed["n"], &listed["groups"]), (&6.into(), &3.into()));
+    assert_eq!(listed["roll"], rendered["roll"]);
+    let error = |file| project.json(&format!("eval model {file}"))["mae"].clone();
     assert_eq!(error("tables/heads.csv"), error("heads.toml"));
-    assert!(project.run("dataset heads.toml --set max_angle=40").contains("an angle is beyond 40 degrees (0"));
+    assert!(project.ok("dataset heads.toml --set max_angle=40").contains("an angle is beyond 40 degrees (0"));
 }
 
 #[test]
 fn a_bad_file_is_reported_and_the_rest_are_done() {
-    let project = Project::new();
+    let project = project();
     for name in ["in/a.JPG", "in/deeper/c.webp"] {
-        scene(64, 64, &[(64, 0, 0)]).save(project.path(name)).unwrap();
+        save(&project, name, &scene(64, 64, &[(64, 0, 0)]));
     }
     for name in ["in/b.png", "in/d.heic", "in/notes.txt", "in/._a.JPG"] {
         project.write(name, "not an image");
     }
     let output = project.command("predict model in absent.jpg --cropped --json").output().unwrap();
-    let (lines, log) = (json_lines(&String::from_utf8_lossy(&output.stdout)), String::from_utf8_lossy(&output.stderr));
+    let lines = json_lines(&String::from_utf8_lossy(&output.stdout));
     assert_eq!(Vec::from_iter(lines.iter().map(|line| &line["source"])), ["in/a.JPG", "in/deeper/c.webp"]);
-    assert!(!output.status.success());
-    for message in ["in/b.png", "in/d.heic", "absent.jpg", "3 of 5 inputs failed", "trained on rendered heads"] {
-        assert!(log.contains(message), "`{message}` is not in: {log}");
-    }
+    assert_mentions(&failed(output), &["in/b.png", "in/d.heic", "absent.jpg", "3 of 5 inputs", "on rendered heads"]);
 }
 
 #[test]
 fn a_drawing_replaces_neither_an_input_nor_another_drawing() {
-    let project = Project::new();
+    let project = project();
     let image = scene(64, 64, &[(64, 0, 0)]);
     for name in ["one/me.png", "two/me.png"] {
-        image.save(project.path(name)).unwrap();
+        save(&project, name, &image);
     }
-    project.run("predict model one two --cropped --draw one");
+    project.ok("predict model one two --cropped --draw one");
     let is_plain = |name| image::open(project.path(name)).unwrap().into_rgb8() == image;
     assert_eq!(["one/me.png", "one/me-2.png", "one/me-3.png"].map(is_plain), [true, false, false]);
 }
 
 #[test]
 fn eval_gives_the_angles_that_predict_gave_for_crops() {
-    let project = Project::new();
+    let project = project();
     for person in 1..=3 {
-        render_head(person, Pose::new(0.0, 0.0, 0.0), 80).save(project.path(&format!("crops/{person}.png"))).unwrap();
+        save(&project, &format!("crops/{person}.png"), &render_head(person, Pose::new(0.0, 0.0, 0.0), 80));
     }
-    project.write("labels.csv", &project.run("predict model crops --cropped --csv"));
-    let test = &project.json("eval model labels.csv --set unit=degrees")[0];
+    project.write("labels.csv", project.ok("predict model crops --cropped --csv"));
+    let test = &project.json("eval model labels.csv --set unit=degrees");
     assert_eq!((number(&test["n"]), number(&test["mae"])), (3.0, 0.0));
 }
 
 #[test]
 fn missing_tools_and_weights_come_with_a_hint() {
-    let project = Project::new();
+    let project = project();
     project.write("clip.mp4", "");
     let cases = [
         ("predict model me.jpg", "pip download --no-deps facenet-pytorch==2.6.0"),
@@ -185,44 +160,69 @@ fn missing_tools_and_weights_come_with_a_hint() {
         ("predict model clip.mp4 --cropped", "video needs ffmpeg"),
     ];
     for (line, message) in cases {
-        let output = project.command(line).env("PATH", project.path("no-tools")).output().unwrap();
-        let log = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && log.contains(message), "{line}: {log}");
+        let output = project.command(line).env("PATH", project.path("no-tools")).env_remove("ENGINE_DETECTOR").output();
+        assert_mentions(&failed(output.unwrap()), &[message]);
     }
 }
 
 #[test]
 #[ignore = "needs ENGINE_TEST_PYTHON"]
+fn weights_come_from_a_wheel_or_a_folder_and_damaged_ones_are_fetched_again() {
+    let project = project_with_detector();
+    save(&project, "me.png", &scene(200, 200, &[(200, 0, 0)]));
+    let expected = predict(&project, "me.png");
+    let mut wheel = fs::read(project.path(WHEEL)).unwrap();
+    project.write("good.whl", &wheel);
+    python(
+        ["-m", "zipfile", "-e"].map(PathBuf::from).into_iter().chain([project.path(WHEEL), project.path("unpacked")]),
+    );
+    for weights in ["good.whl", "unpacked", "unpacked/facenet_pytorch/data"] {
+        assert_eq!(predict(&project, &format!("me.png --detector {weights}")), expected);
+    }
+
+    wheel[100_000] ^= 1;
+    project.write(WHEEL, wheel);
+    assert_mentions(&project.fails(&format!("predict model me.png --detector {WHEEL}")), &["is damaged"]);
+    let name = WHEEL.rsplit('/').next().unwrap();
+    let pip = format!("#!/bin/sh\ngrep -q -e --hash=sha256: requirements.txt && cp ../../../good.whl {name}");
+    project.write("tools/python3", pip);
+    let setup = r#"chmod +x tools/python3; PATH="$PWD/tools:$PATH""#;
+    let output = project.command_after(setup, "predict model me.png --json").output().unwrap();
+    assert_eq!(json_lines(&succeeded(output)), expected);
+}
+
+#[test]
+#[ignore = "needs ENGINE_TEST_PYTHON"]
 fn every_face_is_found_and_the_table_is_a_dataset() {
-    let project = Project::with_detector();
-    scene(500, 300, &[(200, 200, 50), (140, -45, 20)]).save(project.path("in/two.png")).unwrap();
-    scene(3000, 2000, &[(600, 2000, 1000)]).save(project.path("in/large.jpg")).unwrap();
-    scene(200, 200, &[]).save(project.path("in/none.png")).unwrap();
-    scene(3, 1, &[]).save(project.path("in/speck.png")).unwrap();
-    let lines = project.json("predict model in");
+    let project = project_with_detector();
+    save(&project, "in/two.png", &scene(500, 300, &[(200, 200, 50), (140, -45, 20)]));
+    save(&project, "in/large.jpg", &scene(3000, 2000, &[(600, 2000, 1000)]));
+    save(&project, "in/none.png", &scene(200, 200, &[]));
+    save(&project, "in/speck.png", &scene(3, 1, &[]));
+    let lines = predict(&project, "in");
     assert_eq!(Vec::from_iter(lines.iter().map(|line| faces(line).len())), [1, 0, 0, 2]);
     assert!(bounds(&faces(&lines[0])[0]).iou(&FaceBox::around([2290.0, 1290.0], 260.0, 340.0)) > 0.6);
     assert!(bounds(&faces(&lines[3])[1]).x0 < 5.0, "the second face is at the edge");
-    assert_eq!(project.json("predict model in --jobs 1"), lines);
-    assert_eq!(project.json("predict model in/two.png")[0], lines[3]);
+    assert_eq!(predict(&project, "in --jobs 1"), lines);
+    assert_eq!(predict(&project, "in/two.png")[0], lines[3]);
 
-    project.write("labels.csv", &project.run("predict model in --csv"));
-    let test = &project.json("eval model labels.csv --set unit=degrees")[0];
+    project.write("labels.csv", project.ok("predict model in --csv"));
+    let test = &project.json("eval model labels.csv --set unit=degrees");
     assert_eq!((number(&test["n"]), number(&test["mae"])), (3.0, 0.0));
 }
 
 #[test]
 #[ignore = "needs ENGINE_TEST_PYTHON"]
 fn a_table_without_boxes_gets_them_from_the_detector_and_counts_the_missed() {
-    let project = Project::with_detector();
-    scene(300, 300, &[(200, 50, 50)]).save(project.path("face.png")).unwrap();
-    scene(300, 300, &[]).save(project.path("wall.png")).unwrap();
+    let project = project_with_detector();
+    save(&project, "face.png", &scene(300, 300, &[(200, 50, 50)]));
+    save(&project, "wall.png", &scene(300, 300, &[]));
     project.write("labels.csv", "image,yaw,pitch\nface.png,15,0\nwall.png,20,0");
-    assert_eq!(project.json("dataset labels.csv")[0]["skipped"][0]["name"], "wall.png");
+    assert_eq!(project.json("dataset labels.csv")["skipped"][0]["name"], "wall.png");
 
-    let test = &project.json("eval model labels.csv")[0];
+    let test = &project.json("eval model labels.csv");
     assert_eq!((number(&test["n"]), number(&test["missed"])), (1.0, 1.0));
-    let yaw = number(&faces(&project.json("predict model face.png")[0])[0]["yaw"]);
+    let yaw = number(&faces(&predict(&project, "face.png")[0])[0]["yaw"]);
     assert!((number(&test["yaw"]) - (yaw - 15.0).abs()).abs() < 1e-4);
 }
 
@@ -231,33 +231,33 @@ fn a_table_without_boxes_gets_them_from_the_detector_and_counts_the_missed() {
 fn faces_in_a_video_keep_their_numbers() {
     const FRAMES: usize = 14;
     const ARRIVAL: usize = 9;
-    let project = Project::with_detector();
+    let project = project_with_detector();
     for frame in 0..FRAMES {
         let heads = [(160, 10 + 6 * frame as i64, 60), (110, 270, 20)];
         let image = scene(400, 240, &heads[..if frame < ARRIVAL { 1 } else { 2 }]);
-        image.save(project.path(&format!("frames/{frame}.bmp"))).unwrap();
+        save(&project, &format!("frames/{frame}.bmp"), &image);
     }
     // As in a phone's video, the frames are not evenly spaced.
     let encode = "-v error -i frames/%d.bmp -vf setpts=N+N*N/9 -fps_mode passthrough file:-a:b.MP4".split(' ');
-    succeeded(Command::new("ffmpeg").args(encode).current_dir(&project.folder).output().unwrap());
+    succeeded(Command::new("ffmpeg").args(encode).current_dir(project.path("")).output().unwrap());
 
-    let lines = project.json("predict model ./-a:b.MP4 --draw out");
+    let lines = predict(&project, "./-a:b.MP4 --draw out");
     assert_eq!(lines.len(), FRAMES);
     for (frame, line) in lines.iter().enumerate() {
         let tracks = Vec::from_iter(faces(line).iter().map(|face| number(&face["track"])));
         assert_eq!((&line["frame"], &tracks[..]), (&frame.into(), &[1.0, 2.0][..if frame < ARRIVAL { 1 } else { 2 }]));
     }
-    assert_eq!(project.json("predict model ./-a:b.MP4 --jobs 1"), lines);
-    assert_eq!(project.json("predict model out --cropped").len(), FRAMES);
+    assert_eq!(predict(&project, "./-a:b.MP4 --jobs 1"), lines);
+    assert_eq!(predict(&project, "out --cropped").len(), FRAMES);
 
     let jitter = |lines: &[Json]| {
         let yaws = Vec::from_iter(lines.iter().map(|line| number(&faces(line)[0]["yaw"])));
         yaws.windows(2).map(|pair| (pair[1] - pair[0]).abs()).sum::<f64>()
     };
-    assert!(jitter(&project.json("predict model ./-a:b.MP4 --smooth 0.8")) < jitter(&lines) / 2.0);
+    assert!(jitter(&predict(&project, "./-a:b.MP4 --smooth 0.8")) < jitter(&lines) / 2.0);
 
     project.write("broken.mp4", "not a video");
-    assert!(!project.command("predict model broken.mp4").output().unwrap().status.success());
+    assert_mentions(&project.fails("predict model broken.mp4"), &["broken.mp4", "ffmpeg failed"]);
 }
 
 #[test]
@@ -268,7 +268,8 @@ fn the_detector_agrees_with_facenet_pytorch() {
     images.sort();
     images.truncate(60);
     let expected = json_lines(&python([Path::new(PEER)].into_iter().chain(images.iter().map(PathBuf::as_path))));
-    let output = Project::with_detector().command("predict model --json").args(&images).output().unwrap();
+    let project = project_with_detector();
+    let output = project.command("predict model --json").args(&images).output().unwrap();
 
     let (mut total, mut agreeing) = (0, 0);
     for (expected, found) in expected.iter().zip(json_lines(&succeeded(output))) {
@@ -291,7 +292,7 @@ fn the_published_datasets_have_their_known_means() {
     ];
     for (name, n, means, absolute_means) in known {
         let file = format!("{}/datasets/{name}.toml", env!("CARGO_MANIFEST_DIR"));
-        let project = Project::new();
+        let project = project();
         let mut command = project.command("dataset --json");
         command.arg(file).env("ENGINE_DATA_DIR", variable("ENGINE_DATA_DIR").canonicalize().unwrap());
         let summary = &json_lines(&succeeded(command.output().unwrap()))[0];

@@ -8,6 +8,7 @@ import functools
 import json
 import sys
 import time
+import zipfile
 from pathlib import Path
 from unittest import mock
 
@@ -21,10 +22,12 @@ def main() -> None:
     parser.add_argument("images", nargs="*", type=Path)
     parser.add_argument("--min-face", type=int, default=20)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--weights", action="store_true", help="print the folder of the weights, and stop")
+    parser.add_argument("--wheel", type=Path, help="pack the installed weights as the wheel has them, and stop")
     args = parser.parse_args()
-    if args.weights:
-        print(Path(facenet_pytorch.__file__).parent / "data")
+    if args.wheel:
+        with zipfile.ZipFile(args.wheel, "w", zipfile.ZIP_DEFLATED) as wheel:
+            for weights in Path(facenet_pytorch.__file__).parent.glob("data/?net.pt"):
+                wheel.write(weights, f"facenet_pytorch/data/{weights.name}")
         return
 
     torch.set_num_threads(args.threads)
