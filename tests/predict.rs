@@ -59,6 +59,8 @@ fn project() -> Project {
         layer: "dense".into(),
         genome: "linear".into(),
         trained_on: vec![TrainingData { dataset: "heads".into(), images: 1, rendered: true, has_roll: true }],
+        calibration: None,
+        adapted_to: Vec::new(),
     };
     let project = Project::empty();
     let model = Model { backbone: dense(Shape::new(32, 32, 3), 8), head: dense(Shape::new(1, 1, 8), 3), info };
@@ -267,7 +269,9 @@ fn the_detector_agrees_with_facenet_pytorch() {
     let mut images = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|ending| ending == "jpg")));
     images.sort();
     images.truncate(60);
-    let expected = json_lines(&python([Path::new(PEER)].into_iter().chain(images.iter().map(PathBuf::as_path))));
+    let expected = json_lines(&python(
+        [PEER, "--threads=1"].map(Path::new).into_iter().chain(images.iter().map(PathBuf::as_path)),
+    ));
     let project = project_with_detector();
     let output = project.command("predict model --json").args(&images).output().unwrap();
 

@@ -48,9 +48,9 @@ pub struct Args {
     /// Smooth poses in videos: the weight of the frame before, 0.6 if none is given [default: off]
     #[arg(long, value_name = "WEIGHT", num_args = 0..=1, default_missing_value = "0.6", value_parser = parse_weight)]
     smooth: Option<f32>,
-    /// Run the backbone in bfloat16 where the processor has it, which is faster and moves the angles a little
+    /// Run the backbone in f32, as an ONNX export does, even if it was trained in less
     #[arg(long)]
-    bf16: bool,
+    f32: bool,
     /// Print CSV, which is a valid dataset
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -62,7 +62,7 @@ fn parse_weight(text: &str) -> Result<f32, &'static str> {
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let device = global.device()?;
-    let precision = if args.bf16 { Precision::Bf16 } else { Precision::F32 };
+    let precision = args.f32.then_some(Precision::F32);
     let (estimator, detector) =
         rayon::join(|| Estimator::load_on(&args.model, &device, precision), || detector(&args, global));
     let predictor = Predictor { estimator: estimator?, detector: detector?, smoothing: args.smooth.unwrap_or(0.0) };

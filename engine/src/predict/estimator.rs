@@ -36,15 +36,16 @@ pub struct Estimator {
 }
 
 impl Estimator {
-    /// Loads a model to run on the CPU, in f32.
+    /// Loads a model to run on the CPU.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load_on(path, &Device::open("cpu")?[0], Precision::F32)
+        Self::load_on(path, &Device::open("cpu")?[0], None)
     }
 
-    pub fn load_on(path: impl AsRef<Path>, device: &Device, precision: Precision) -> Result<Self> {
+    /// Without a `precision`, the backbone has the one that it had in training, if the device has that.
+    pub fn load_on(path: impl AsRef<Path>, device: &Device, precision: Option<Precision>) -> Result<Self> {
         let model = Model::load(path.as_ref())?;
         Ok(Self {
-            poser: model.on(device, precision)?,
+            poser: model.on(device, precision.unwrap_or(model.info.precision))?,
             input: model.info.input,
             has_roll: model.info.trained_on.iter().any(|data| data.has_roll),
             is_demonstration: model.info.is_demonstration(),
