@@ -12,7 +12,7 @@ use crate::weights::Model;
 
 /// The most values in one tensor of a batch: 512 MiB of them.
 const MAX_TENSOR_ELEMENTS: usize = 1 << 27;
-const MAX_BATCH: usize = 64;
+const MAX_BATCH: usize = 32;
 
 pub(super) struct Pass {
     device: Device,
@@ -24,7 +24,10 @@ pub(super) struct Pass {
 
 impl Pass {
     pub fn new(model: &Model, device: Device) -> Result<Self> {
-        Ok(Self { tensors: upload(model, &device)?, device, own_input: model.network.input, windows: Mutex::default() })
+        let tensors = upload(model, &device)?;
+// Other threads will read the weights, perhaps on other streams.
+device.synchronize()?;
+Ok(Self { tensors, device, own_input: model.network.input, windows: Mutex::default() })
     }
 
     fn is_batched(&self, network: &Network) -> bool {

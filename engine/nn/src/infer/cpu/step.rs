@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::direct::{Direct, Operand};
 use super::fuse::{Fused, is_weighted_sum};
 use super::int8::{self, Quantized};
-use super::lanes::{Lanes, WORD};
+use super::lanes::{Lanes, WORD, without_dust};
 use super::memory::Map;
 use super::sink::{Rectifier, Sink};
 use super::team::Team;
@@ -36,7 +36,7 @@ impl Step {
         let (input, channels, own) = (network.input_shape(node), node.shape.channels, model.node_values(node)?);
         let padded = |rows: &[f32]| -> Vec<f32> {
             let padding = std::iter::repeat_n(0.0, L::padded(channels) - channels);
-            rows.chunks(channels).flat_map(|row| row.iter().copied().chain(padding.clone())).collect()
+            rows.chunks(channels).flat_map(|row| row.iter().copied().map(without_dust).chain(padding.clone())).collect()
         };
         let mut bias = vec![0.0; channels];
         let kernel = if let Some(conv) = network.as_conv(node) {
