@@ -6,6 +6,7 @@
 pub mod backbone;
 mod candle;
 pub mod checkpoint;
+mod desk;
 mod device;
 pub mod features;
 pub mod few_shot;

@@ -25,9 +25,9 @@ pub(super) struct Pass {
 impl Pass {
     pub fn new(model: &Model, device: Device) -> Result<Self> {
         let tensors = upload(model, &device)?;
-// Other threads will read the weights, perhaps on other streams.
-device.synchronize()?;
-Ok(Self { tensors, device, own_input: model.network.input, windows: Mutex::default() })
+        // Other threads will read the weights, perhaps on other streams.
+        device.synchronize()?;
+        Ok(Self { tensors, device, own_input: model.network.input, windows: Mutex::default() })
     }
 
     fn is_batched(&self, network: &Network) -> bool {

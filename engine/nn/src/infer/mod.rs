@@ -107,7 +107,7 @@ impl Runner {
         let threads = (rayon::current_num_threads() / (other_calls + 1)).max(1);
         let groups = count.div_ceil(self.backend.group_size(network));
         let run = |group: &[f32]| -> Result<Vec<_>> {
-            Ok(self.backend.run(network, group, threads.div_ceil(groups))?.into_iter().map(&convert).collect())
+            Ok(self.backend.run(network, group, (threads / groups).max(1))?.into_iter().map(&convert).collect())
         };
         let results: Result<Vec<_>> = samples.par_chunks(count.div_ceil(groups) * elements).map(run).collect();
         self.calls_in_progress.fetch_sub(1, Ordering::Relaxed);

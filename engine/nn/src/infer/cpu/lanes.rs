@@ -64,7 +64,9 @@ pub trait Lanes: Copy + Send + Sync + 'static {
 
 /// Zero for the vanishing weights of dead channels, which breed subnormal numbers and so slow Intel processors badly.
 #[inline(always)]
-pub fn without_dust(weight: f32) -> f32 { if weight.abs() < 1e-25 { 0.0 } else { weight } }
+pub fn without_dust(weight: f32) -> f32 {
+    if weight.abs() < 1e-25 { 0.0 } else { weight }
+}
 
 #[derive(Clone, Copy)]
 pub struct Plain<S>(pub S);
@@ -84,7 +86,9 @@ impl<S: Simd> Lanes for Plain<S> {
     }
 
     #[inline(always)]
-    fn round(value: f32) -> f32 { without_dust(value) }
+    fn round(value: f32) -> f32 {
+        without_dust(value)
+    }
 
     #[inline(always)]
     unsafe fn load(self, from: *const f32) -> S::f32s {

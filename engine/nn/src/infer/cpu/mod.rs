@@ -35,12 +35,14 @@ use lanes::{Lanes, Plain, WORD};
 use layout::Layout;
 use memory::{Map, allocate};
 use step::Step;
-use team::Team;
+use team::{Assistants, Team};
 
 /// A group has enough samples for each weight to be used about this often, which hides the time to fetch it.
 const USES_OF_A_WEIGHT: usize = 300;
 /// Or for this much arithmetic, which hides the time to set each step up.
 const GROUP_FLOPS: usize = 100_000_000;
+/// About the time that a sleeping thread takes to wake.
+const FLOPS_FOR_AN_ASSISTANT: usize = 20_000_000;
 const MAX_GROUP: usize = 64;
 const MAX_GROUP_BYTES: usize = 32 << 20;
 /// Larger blocks, as for a huge photo, are given back after use.
@@ -158,9 +160,9 @@ impl<L: Lanes> Backend for Program<L> {
         let bytes = samples.len() / network.input.elements() * plan.total_bytes;
         let idle = self.idle_memory().pop().filter(|memory| memory.len() >= bytes);
         let mut memory = idle.map_or_else(|| allocate(bytes), Ok)?;
-        let mut pass = || self.run_in(&mut memory, &plan, network, samples, Team(threads));
-        // Entering the pool once is far cheaper than once for each step.
-        let outputs = if threads > 1 { rayon::scope(|_| pass()) } else { pass() };
+        let flops = network.flops() as usize * (samples.len() / network.input.elements());
+        let assistants = Assistants::call((threads - 1).min(flops / FLOPS_FOR_AN_ASSISTANT));
+        let outputs = self.run_in(&mut memory, &plan, network, samples, assistants.team());
         if memory.len() <= MAX_KEPT_BYTES {
             self.idle_memory().push(memory);
         }

@@ -1,15 +1,41 @@
 //! Shares one step among threads. Each output is computed whole by one of them, so the split changes no result.
 
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
-use rayon::prelude::*;
+use crate::desk::{self, Desk, MAX_DESKS};
 
 /// Below this many vector operations, a share does not repay handing it over.
-const MIN_SHARE: usize = 20_000;
+const MIN_SHARE: usize = 8_000;
 
-/// The number of threads that a pass may use.
+/// Idle threads of rayon's pool, which stand by until this is dropped. Busy ones never come, and are not waited for.
+pub struct Assistants(Arc<[Desk]>);
+
+impl Assistants {
+    pub fn call(count: usize) -> Self {
+        let desks: Arc<[Desk]> = (0..count.min(MAX_DESKS)).map(|_| Desk::default()).collect();
+        for index in 0..desks.len() {
+            let desks = desks.clone();
+            rayon::spawn(move || desks[index].assist());
+        }
+        Self(desks)
+    }
+
+    /// Its user must not call rayon, which could set that very thread to assist.
+    pub fn team(&self) -> Team<'_> {
+        Team(&self.0)
+    }
+}
+
+impl Drop for Assistants {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Desk::close);
+    }
+}
+
+/// The thread that runs a pass, and its assistants.
 #[derive(Clone, Copy)]
-pub struct Team(pub usize);
+pub struct Team<'a>(&'a [Desk]);
 
 /// One of `count` equal shares.
 #[derive(Clone, Copy)]
@@ -18,24 +44,27 @@ pub struct Share {
     count: usize,
 }
 
-impl Team {
+impl Team<'_> {
+    fn shares(self, operations: usize) -> usize {
+        (operations / MIN_SHARE).clamp(1, self.0.len() + 1)
+    }
+
     /// Runs `work` on each share of a step that takes about this many vector `operations`.
     pub fn share(self, operations: usize, work: &(dyn Fn(Share) + Sync)) {
-        match (operations / MIN_SHARE).min(self.0) {
-            0 | 1 => work(Share { index: 0, count: 1 }),
-            count => (0..count).into_par_iter().for_each(|index| work(Share { index, count })),
-        }
+        let count = self.shares(operations);
+        desk::share(&self.0[..count - 1], count, &|indices| indices.for_each(|index| work(Share { index, count })));
     }
 
     /// Runs `work` on each share of the rows of `bytes`, with the number of its first row.
     pub fn share_rows(self, bytes: &mut [u8], pitch: usize, work: &(dyn Fn(usize, &mut [u8]) + Sync)) {
-        match (bytes.len() / 4 / MIN_SHARE).min(self.0) {
-            0 | 1 => work(0, bytes),
-            count => {
-                let rows = (bytes.len() / pitch).div_ceil(count);
-                bytes.par_chunks_mut(rows * pitch).enumerate().for_each(|(index, bytes)| work(index * rows, bytes));
+        let operations = bytes.len() / 2;
+        let rows = (bytes.len() / pitch).div_ceil(self.shares(operations));
+        let parts: Vec<_> = bytes.chunks_mut(rows * pitch).map(Mutex::new).collect();
+        self.share(operations, &|share| {
+            for index in share.of(parts.len()) {
+                work(index * rows, &mut parts[index].lock().expect("each part is locked once"));
             }
-        }
+        });
     }
 }
 
