@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """ONNX Runtime's outputs, for the engine's tests of import and export. All saved maps are channels-last.
 
-    onnx_reference.py import DIR    exports models to NAME.onnx; NAME.safetensors gets an RGB input and every tensor
-    onnx_reference.py export DIR    checks each NAME.onnx, and runs it on NAME.safetensors into NAME.out.safetensors
+onnx_reference.py import DIR    exports models to NAME.onnx; NAME.safetensors gets an RGB input and every tensor
+onnx_reference.py export DIR    checks each NAME.onnx, and runs it on NAME.safetensors into NAME.out.safetensors
 """
 
 import sys

@@ -71,9 +71,9 @@ def save_outputs(net: nn.Module, size: int, layers: dict[str, str], file: Path) 
 def save_dinov2(folder: Path) -> None:
     """timm's DINOv2, saved with the names and the larger position grid of the `transformers` library's."""
     net = VisionTransformer(img_size=70, patch_size=14, embed_dim=384, num_heads=6, init_values=1.0).eval()
-    for name, tensor in net.named_parameters():
-        if tensor.dim() != 2 and name != "patch_embed.proj.weight":
-            nn.init.uniform_(tensor, -1, 1)
+    for name, parameter in net.named_parameters():
+        if parameter.dim() != 2 and name != "patch_embed.proj.weight":
+            nn.init.uniform_(parameter, -1, 1)
     state = net.state_dict()
     positions = torch.randn(1, 1 + 37 * 37, 384)
     grid = positions[:, 1:].reshape(1, 37, 37, 384).permute(0, 3, 1, 2)
@@ -107,7 +107,9 @@ def main(folder: Path) -> None:
     save_outputs(net, 101, RESNET_LAYERS | {"pooled": "global_pool"}, folder / "resnet18.safetensors")
 
     net = randomised(torchvision.models.resnet50())
-    state = {name: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t for name, t in net.state_dict().items()}
+    state = {
+        name: t.to(memory_format=torch.channels_last) if t.dim() == 4 else t for name, t in net.state_dict().items()
+    }
     torch.save(state, folder / "resnet50.pt")
     save_outputs(net, 96, RESNET_LAYERS | {"pooled": "avgpool"}, folder / "resnet50.safetensors")
     save_dinov2(folder)
