@@ -26,7 +26,9 @@ fn maps(sheet: &Sheet) -> Result<Array> {
             return Ok(row.cell(column).into());
         }
         let number = sheet.number(row, column).with_context(|| format!("line {}", row.line))?;
-        Ok(number.map_or(Dynamic::UNIT, Dynamic::from_float))
+        // A gap would fail only for the candidates that happen to need it, long after the search began.
+        let missing = || format!("line {}: {} has no number", row.line, sheet.header[column]);
+        number.map(Dynamic::from_float).with_context(missing)
     };
     let map = |row| names().map(|(column, name)| Ok((name.into(), value(row, column)?))).collect::<Result<Map>>();
     sheet.rows.iter().map(|row| map(row).map(Dynamic::from_map)).collect()
@@ -36,7 +38,7 @@ fn maps(sheet: &Sheet) -> Result<Array> {
 fn is_numeric(sheet: &Sheet, column: usize) -> bool {
     let cells = || sheet.rows.iter().map(|row| sheet.number(row, column));
     let numbers = cells().filter(|cell| matches!(cell, Ok(Some(_)))).count();
-    sheet.header[column] != "genome" && numbers >= cells().filter(Result::is_err).count()
+    sheet.header[column] != "genome" && numbers >= cells().filter(Result::is_err).count().max(1)
 }
 
 #[cfg(test)]
@@ -62,6 +64,7 @@ mod tests {
         for (text, cause) in [
             ("a;b\n1;2,5\n2;1.234\n", "decimals or thousands"),
             ("a,b\n1,2\n2,3 ms\n", "line 3: b is `3 ms`"),
+            ("a,b\n1,2\n2,\n", "line 3: b has no number"),
             ("1,2\n3,4\n", "must name the columns"),
             ("a,b\n", "no rows"),
             (&format!("a\n{}", "1\n".repeat(10_001)), "the limit is 10000"),

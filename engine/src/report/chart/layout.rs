@@ -5,7 +5,6 @@ use super::{Anchor, Canvas, Chart, Colour, Plot, Point, Shape};
 const LINE_HEIGHT: f64 = 20.0;
 const RAMP_STEPS: usize = 40;
 const MAX_LABEL_CHARS: usize = 24;
-const SLANT_DEGREES: f64 = 35.0;
 
 pub(super) fn draw(chart: &Chart) -> String {
     let (columns, size) = match chart.plots.len() {
@@ -58,8 +57,9 @@ fn draw_plot(canvas: &mut Canvas, plot: &Plot, corner: Point, size: Point) {
     let mut x_ticks = x_scale.ticks(((right - left) / 45.0) as usize);
     x_ticks.iter_mut().for_each(|(_, label)| *label = shortened(label, MAX_LABEL_CHARS));
     let widest = x_ticks.iter().map(|(_, label)| Canvas::text_width(label)).fold(0.0, f64::max);
-    let slanted = (widest + 4.0) * x_ticks.len() as f64 > right - left;
-    let slant_height = if slanted { widest * SLANT_DEGREES.to_radians().sin() - 4.0 } else { 0.0 };
+    let room = (right - left) / x_ticks.len() as f64;
+    let slant = (widest + 4.0 > room).then_some(if room < 22.0 { 75.0_f64 } else { 35.0 });
+    let slant_height = slant.map_or(0.0, |degrees| widest * degrees.to_radians().sin() - 4.0);
     let top = corner[1] + if plot.title.is_empty() { 10.0 } else { 28.0 };
     let bottom = corner[1] + size[1] - 44.0 - slant_height;
     let x_of = |x| left + x_scale.share(x) * (right - left);
@@ -73,8 +73,8 @@ fn draw_plot(canvas: &mut Canvas, plot: &Plot, corner: Point, size: Point) {
     for (value, label) in x_ticks {
         let x = x_of(value);
         canvas.line(Colour::SOFT, 1.0, &[[x, bottom], [x, bottom + 4.0]]);
-        if slanted {
-            canvas.turned_text(Colour::SOFT, [x + 3.0, bottom + 14.0], Anchor::End, SLANT_DEGREES, &label);
+        if let Some(degrees) = slant {
+            canvas.turned_text(Colour::SOFT, [x + 4.0, bottom + 11.0], Anchor::End, degrees, &label);
         } else {
             canvas.text(Colour::SOFT, [x, bottom + 17.0], Anchor::Middle, &label);
         }

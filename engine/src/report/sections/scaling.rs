@@ -2,7 +2,7 @@
 
 use engine_nn::head::Genome;
 
-use super::VAL_MAE;
+use super::{VAL_MAE, dodge};
 use crate::report::study::{Finished, Study, distinct, group};
 use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
 
@@ -27,7 +27,8 @@ pub(super) fn section(study: &Study) -> Section {
         for (index, &multiplier) in multipliers.iter().enumerate() {
             let mut estimates = Vec::new();
             for scale in scales.iter().filter(|scale| scale.genome.multiplier == multiplier) {
-                let (depth, Some(error)) = (scale.genome.depth as f64, error(scale)) else { continue };
+                let Some(error) = error(scale) else { continue };
+                let depth = scale.genome.depth as f64 + dodge(index, multipliers.len());
                 plot.label(Colour::series(index), [depth, error.mean], scale.genome.width().to_string());
                 estimates.push((depth, error));
             }
