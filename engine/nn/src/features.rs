@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
 use half::f16;
+use memmap2::Mmap;
 
 use crate::network::Shape;
 
@@ -12,29 +13,35 @@ use crate::network::Shape;
 pub struct Shard {
     id: u64,
     shape: Shape,
-    bytes: Box<dyn AsRef<[u8]> + Send + Sync>,
+    storage: Storage,
+}
+
+enum Storage {
+    /// With the number of bytes, from the start, that hold maps.
+    Mapped(Mmap, usize),
+    Owned(Vec<f16>),
 }
 
 impl Shard {
-    pub fn new(shape: Shape, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let values = bytemuck::try_cast_slice::<u8, f16>(bytes.as_ref());
-        ensure!(
-            values.is_ok_and(|values| values.len() % shape.elements() == 0),
-            "the features are not whole maps of {shape}"
-        );
-        Ok(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), shape, bytes: Box::new(bytes) })
+    /// The maps in the first `bytes` bytes of a file.
+    pub fn mapped(shape: Shape, file: Mmap, bytes: usize) -> Result<Self> {
+        ensure!(bytes <= file.len(), "the features are cut short");
+        Self::new(shape, bytes, Storage::Mapped(file, bytes))
     }
 
     /// A shard in memory, from unrounded values.
     pub fn from_f32(shape: Shape, values: &[f32]) -> Result<Self> {
-        struct Owned(Vec<f16>);
-        impl AsRef<[u8]> for Owned {
-            fn as_ref(&self) -> &[u8] {
-                bytemuck::cast_slice(&self.0)
-            }
-        }
-        Self::new(shape, Owned(values.iter().copied().map(f16::from_f32).collect()))
+        let halves: Vec<_> = values.iter().copied().map(f16::from_f32).collect();
+        Self::new(shape, size_of_val(halves.as_slice()), Storage::Owned(halves))
+    }
+
+    fn new(shape: Shape, bytes: usize, storage: Storage) -> Result<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        ensure!(
+            bytes.is_multiple_of(shape.elements() * size_of::<f16>()),
+            "the features are not whole maps of {shape}"
+        );
+        Ok(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), shape, storage })
     }
 
     /// Tells this shard from every other in the process, for devices that keep copies.
@@ -47,7 +54,10 @@ impl Shard {
     }
 
     pub fn values(&self) -> &[f16] {
-        bytemuck::cast_slice((*self.bytes).as_ref())
+        match &self.storage {
+            Storage::Mapped(file, bytes) => bytemuck::cast_slice(&file[..*bytes]),
+            Storage::Owned(values) => values,
+        }
     }
 
     pub fn maps(&self) -> usize {
@@ -56,6 +66,14 @@ impl Shard {
 
     pub fn map(&self, index: usize) -> &[f16] {
         &self.values()[index * self.shape.elements()..][..self.shape.elements()]
+    }
+
+    fn read_ahead(&self, index: usize) {
+        #[cfg(unix)]
+        if let Storage::Mapped(file, _) = &self.storage {
+            let bytes = self.shape.elements() * size_of::<f16>();
+            let _only_a_hint = file.advise_range(memmap2::Advice::WillNeed, index * bytes, bytes);
+        }
     }
 }
 
@@ -92,6 +110,12 @@ impl Examples {
 
     pub fn features(&self, example: &Example) -> &[f16] {
         self.shards[example.shard as usize].map(example.map as usize)
+    }
+
+    /// Has the system start reading the maps of `batch` from disk, all at once and nothing beside them.
+    /// Left to page faults, a cache larger than memory is read in small pieces, one after another.
+    pub(crate) fn read_ahead(&self, batch: &[Example]) {
+        batch.iter().for_each(|example| self.shards[example.shard as usize].read_ahead(example.map as usize));
     }
 
     /// Fails unless every row names a map of `shape`. Kernels rely on it.

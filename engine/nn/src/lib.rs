@@ -14,6 +14,7 @@ pub mod head;
 pub mod infer;
 pub mod network;
 pub mod onnx;
+mod pages;
 pub mod random;
 pub mod simd;
 pub mod train;

@@ -12,7 +12,6 @@ use engine_faces::{Augment, DatasetSpec, Input, Sample, Source};
 use engine_nn::features::{Example, Examples, Shard};
 use engine_nn::infer::Runner;
 use engine_nn::network::Shape;
-use memmap2::Mmap;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -237,15 +236,6 @@ struct OpenShard {
 #[derive(Default)]
 pub(super) struct OpenShards(Mutex<HashMap<Key, Arc<OpenShard>>>);
 
-/// The maps of a shard, without its labels.
-struct Maps(Mmap, usize);
-
-impl AsRef<[u8]> for Maps {
-    fn as_ref(&self) -> &[u8] {
-        &self.0[..self.1]
-    }
-}
-
 impl Workshop {
     fn shard(&self, key: Key, shape: Shape) -> Result<Option<Arc<OpenShard>>> {
         if let Some(shard) = self.shards.0.lock().unwrap().get(&key) {
@@ -254,7 +244,7 @@ impl Workshop {
         let Some(mapped) = self.store.map(Kind::Features, key)? else { return Ok(None) };
         let labels_at = mapped.len() - mapped.len() / map_bytes(shape) * LABEL_BYTES;
         let labels = bytemuck::pod_collect_to_vec(&mapped[labels_at..]);
-        let shard = OpenShard { maps: Arc::new(Shard::new(shape, Maps(mapped, labels_at))?), labels };
+        let shard = OpenShard { maps: Arc::new(Shard::mapped(shape, mapped, labels_at)?), labels };
         Ok(Some(self.shards.0.lock().unwrap().entry(key).or_insert(Arc::new(shard)).clone()))
     }
 

@@ -2,24 +2,12 @@
 
 use std::cell::RefCell;
 
-use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
-use memmap2::MmapMut;
 
 use super::lanes::{Lanes, Vector};
 use crate::network::Shape;
 
 pub const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
-
-/// Zeroed pages: huge ones where that pays, since a pass sweeps far more memory than the TLB covers.
-pub fn allocate(bytes: usize) -> Result<MmapMut> {
-    let length = if bytes > HUGE_PAGE / 4 { bytes.next_multiple_of(HUGE_PAGE) } else { bytes.max(1) };
-    let pages = MmapMut::map_anon(length).with_context(|| format!("cannot allocate {} MB", bytes >> 20))?;
-    #[cfg(target_os = "linux")]
-    let _only_a_hint = pages.advise(memmap2::Advice::HugePage);
-    Ok(pages)
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]

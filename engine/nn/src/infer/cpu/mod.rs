@@ -23,17 +23,17 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Result, bail};
 use fearless_simd::Level;
-use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::{Backend, Precision};
 use crate::network::{Network, Value};
+use crate::pages::Pages;
 use crate::simd::Isa;
 use crate::weights::Model;
 use int8::Quantized;
 use lanes::{Lanes, Plain, WORD};
 use layout::Layout;
-use memory::{Map, allocate};
+use memory::Map;
 use step::Step;
 use team::{Assistants, Team};
 
@@ -73,9 +73,9 @@ struct Program<L> {
     /// Each with its range of `weights`.
     steps: Vec<(Step, Range<usize>)>,
     /// In the order of use, so that one step's lookahead runs on into the next step's.
-    weights: MmapMut,
+    weights: Pages<u8>,
     layout: Layout,
-    idle_memory: Mutex<Vec<MmapMut>>,
+    idle_memory: Mutex<Vec<Pages<u8>>>,
 }
 
 /// For each sample: all the maps, then room for a quantised one.
@@ -97,7 +97,7 @@ impl<L: Lanes> Program<L> {
             steps.push((step, range));
         }
 
-        let mut weights = allocate((words + 1) * WORD)?;
+        let mut weights = Pages::<u8>::zeroed((words + 1) * WORD)?;
         let mut rest = bytemuck::cast_slice_mut::<_, u32>(&mut weights);
         let places: Vec<_> = steps.iter().filter_map(|(_, range)| rest.split_off_mut(..range.len())).collect();
         steps.par_iter().zip(places).with_max_len(1).try_for_each(|((step, _), place)| step.pack::<L>(model, place))?;
@@ -116,7 +116,7 @@ impl<L: Lanes> Program<L> {
         MemoryPlan { offsets, map_bytes, total_bytes: map_bytes + quantized_bytes }
     }
 
-    fn idle_memory(&self) -> MutexGuard<'_, Vec<MmapMut>> {
+    fn idle_memory(&self) -> MutexGuard<'_, Vec<Pages<u8>>> {
         self.idle_memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -159,7 +159,7 @@ impl<L: Lanes> Backend for Program<L> {
         let plan = self.plan_memory(network);
         let bytes = samples.len() / network.input.elements() * plan.total_bytes;
         let idle = self.idle_memory().pop().filter(|memory| memory.len() >= bytes);
-        let mut memory = idle.map_or_else(|| allocate(bytes), Ok)?;
+        let mut memory = idle.map_or_else(|| Pages::<u8>::zeroed(bytes), Ok)?;
         let flops = network.flops() as usize * (samples.len() / network.input.elements());
         let assistants = Assistants::call((threads - 1).min(flops / FLOPS_FOR_AN_ASSISTANT));
         let outputs = self.run_in(&mut memory, &plan, network, samples, assistants.team());

@@ -193,6 +193,7 @@ impl<S: Simd> Product for Backward<'_, S> {
                     // Panels lie far apart, so the processor cannot guess the next block's lines.
                     (0..R).for_each(|r| prefetch(self.kernel, at + BLOCK + r));
                 }
+                #[expect(clippy::needless_range_loop, reason = "it indexes both operands, inside closures")]
                 for output in 0..outputs {
                     add_outer(simd, &mut sums, |r| kernel[r].0[output], |v| dy[v][output].load(simd));
                 }
@@ -315,8 +316,11 @@ impl<S: Simd, F: FnMut(usize, usize, usize, f32x16<S>)> Product for KernelGradie
         for group in 0..sizes.groups {
             for link in &links.by_tap[self.tap] {
                 let x = &x[sizes.input_line(group, link.input, first)..][..R];
+                // Positions of a wide map lie too far apart for the processor to guess the next one.
+                (0..R).for_each(|r| prefetch(x, 2 * sizes.input.channels + r));
                 let at = |v| ((panel + v) * sizes.groups + group) * sizes.output.positions() + link.output;
                 let dy: [&[Line; LANES]; V] = array(&turned[0], |v| &turned[at(v)]);
+                #[expect(clippy::needless_range_loop, reason = "it indexes both operands, inside closures")]
                 for sample in 0..LANES {
                     add_outer(simd, &mut sums, |r| x[r].0[sample], |v| dy[v][sample].load(simd));
                 }

@@ -10,6 +10,7 @@ use super::lanes::{LANES, Line, floats};
 use super::parameters::Parameters;
 use super::stem::{self, Stem};
 use super::{Pass, depthwise, elementwise, pool, tile};
+use crate::pages::Pages;
 use crate::train::adam::Update;
 use crate::train::layout::Slot;
 use crate::train::lowering::{Target, lower};
@@ -25,8 +26,8 @@ pub struct Head {
     stem: Option<Stem>,
     /// The first layer that the stem does not stand for.
     first_layer: usize,
-    maps: Vec<Vec<Line>>,
-    gradients: Vec<Vec<Line>>,
+    maps: Vec<Pages<Line>>,
+    gradients: Vec<Pages<Line>>,
     notes: Vec<Notes>,
     /// Scratch space for [`conv::update`].
     turned: Vec<Line>,
@@ -44,7 +45,7 @@ struct Notes {
 impl Head {
     pub fn new(trainee: &Trainee, groups: usize) -> Result<Self> {
         let program = lower(trainee, Target { panel_width: LANES, folds_expansions: true })?;
-        let mut parameters = Parameters::zeros(program.layout.len());
+        let mut parameters = Parameters::zeros(program.layout.len())?;
         program.layout.pack(&trainee.model, parameters.floats_mut())?;
         let stem = Stem::new(&program);
         let first_layer = stem.as_ref().map_or(0, |stem| stem.layers);
@@ -52,9 +53,9 @@ impl Head {
         // Tiles that overhang the last channel read, and then ignore, a few lines past the end.
         let buffers = |first: usize| {
             let len = |map: usize| if map < first { 0 } else { groups * program.maps[map].elements() + tile::BLOCK };
-            (0..program.maps.len()).map(|map| Line::zeros(len(map))).collect()
+            (0..program.maps.len()).map(|map| Pages::zeroed(len(map))).collect::<Result<_>>()
         };
-        let (maps, gradients) = (buffers(first_layer), buffers(first_layer.max(1)));
+        let (maps, gradients) = (buffers(first_layer)?, buffers(first_layer.max(1))?);
 
         let (mut notes, mut turned_len, mut plain_trainable) = (Vec::new(), 0, Vec::new());
         for layer in &program.layers {
@@ -160,7 +161,7 @@ impl Head {
         let (earlier, later) = self.gradients.split_at_mut(layer.target);
         let (inputs, y, dy) = (inputs(layer, &self.maps), &self.maps[layer.target], &mut later[0]);
         let (x, mode) = (inputs.x, layer.source.gradient);
-        let dx = earlier[layer.source.map].as_mut_slice();
+        let dx = &mut *earlier[layer.source.map];
         let geometry = |links| (Sizes::new(layer, links, self.groups), links);
         match &layer.kind {
             Kind::Convolution(conv) => {
@@ -186,7 +187,7 @@ impl Head {
             _ if mode == InputGradient::Unused => {}
             Kind::MaxPool(links) => pool::backward(pass, geometry(links), (x, y, dy), (dx, mode)),
             Kind::Join(first) => {
-                let (from, to) = ((dy.as_slice(), layer.output, *first), (dx, layer.input, 0));
+                let (from, to) = ((&**dy, layer.output, *first), (dx, layer.input, 0));
                 elementwise::copy_channels(pass, layer.input.channels, from, to, mode == InputGradient::Add);
             }
             Kind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), dy, dx),
@@ -200,10 +201,6 @@ impl Head {
     }
 }
 
-fn inputs<'a>(layer: &Layer, maps: &'a [Vec<Line>]) -> Inputs<'a> {
-    Inputs {
-        shape: layer.input,
-        x: &maps[layer.source.map],
-        skip: layer.kind.skip().map(|skip| maps[skip.map].as_slice()),
-    }
+fn inputs<'a>(layer: &Layer, maps: &'a [Pages<Line>]) -> Inputs<'a> {
+    Inputs { shape: layer.input, x: &maps[layer.source.map], skip: layer.kind.skip().map(|skip| &*maps[skip.map]) }
 }

@@ -32,6 +32,8 @@ use crate::features::{Example, Examples};
 use crate::simd::Isa;
 use crate::weights::Weights;
 
+const READ_AHEAD_STEPS: usize = 4;
+
 /// A learner for batches of up to `capacity` samples.
 pub(super) fn learner(isa: Isa, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
     let (head, criterion) = (Head::new(trainee, capacity.div_ceil(LANES))?, trainee.criterion);
@@ -51,6 +53,9 @@ impl<S: Simd> Learner for CpuLearner<S> {
         let mut losses = Vec::with_capacity(steps.len());
         self.foreman.for_each(self.simd, steps.len(), |crew, index| {
             let step = &steps[index];
+            if let Some(later) = steps.get(index + READ_AHEAD_STEPS) {
+                examples.read_ahead(&later.batch);
+            }
             let pass = Pass::new(crew, self.head.groups, examples, &step.batch, Some(step));
             let (loss, slopes) = self.criterion.evaluate(&self.head.forward(&pass), &step.batch);
             self.head.backward(&pass, &slopes, step.update);

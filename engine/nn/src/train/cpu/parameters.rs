@@ -3,11 +3,13 @@
 
 use std::ops::Range;
 
+use anyhow::Result;
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::crew::{Crew, split};
 use super::lanes::{Disjoint, LANES, Line, floats, floats_mut, splat};
+use crate::pages::Pages;
 use crate::train::adam::{BETA1, BETA2, Update};
 use crate::train::layout::Slot;
 
@@ -15,21 +17,21 @@ use crate::train::layout::Slot;
 const SECOND_MOMENT_FLOOR: f32 = 1e-30;
 
 pub struct Parameters {
-    pub weights: Vec<Line>,
+    pub weights: Pages<Line>,
     /// The first and the second moment of each line of weights.
-    pub moments: Vec<[Line; 2]>,
+    pub moments: Pages<[Line; 2]>,
     /// Only plain tensors use theirs. A kernel's gradient goes to Adam straight from the registers.
     pub gradients: Vec<f32>,
 }
 
 impl Parameters {
-    pub fn zeros(len: usize) -> Self {
-        Self {
-            weights: Line::zeros(len / LANES),
-            moments: vec![[Line([0.0; LANES]); 2]; len / LANES],
+    pub fn zeros(len: usize) -> Result<Self> {
+        Ok(Self {
+            weights: Pages::zeroed(len / LANES)?,
+            moments: Pages::zeroed(len / LANES)?,
             // Pages that are never written take no memory.
             gradients: vec![0.0; len],
-        }
+        })
     }
 
     pub fn lines(&self, slot: Slot) -> &[Line] {
