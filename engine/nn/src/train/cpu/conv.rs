@@ -189,10 +189,8 @@ impl<S: Simd> Product for Backward<'_, S> {
                 let outputs = LANES.min(sizes.output.channels - panel * LANES);
                 let dy: [&[Line]; V] =
                     array(&[][..], |v| &self.dy[sizes.output_line(group + v, link.output, panel * LANES)..][..outputs]);
-                if self.position == 0 {
-                    // Panels lie far apart, so the processor cannot guess the next block's lines.
-                    (0..R).for_each(|r| prefetch(self.kernel, at + BLOCK + r));
-                }
+                // Panels lie far apart, so the processor cannot guess the next block's lines.
+                (0..R).for_each(|r| prefetch(self.kernel, at + BLOCK + r));
                 #[expect(clippy::needless_range_loop, reason = "it indexes both operands, inside closures")]
                 for output in 0..outputs {
                     add_outer(simd, &mut sums, |r| kernel[r].0[output], |v| dy[v][output].load(simd));

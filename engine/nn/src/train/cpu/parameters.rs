@@ -8,13 +8,15 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::crew::{Crew, split};
-use super::lanes::{Disjoint, LANES, Line, floats, floats_mut, splat};
+use super::lanes::{Disjoint, LANES, Line, floats, floats_mut, prefetch, splat};
 use crate::pages::Pages;
 use crate::train::adam::{BETA1, BETA2, Update};
 use crate::train::layout::Slot;
 
-/// Keeps second moments out of the subnormal range, where some processors are a hundred times slower.
-const SECOND_MOMENT_FLOOR: f32 = 1e-30;
+/// Far below Adam's epsilon. It keeps the moments, and the weights that only L2 moves, out of the subnormal range, where
+/// some processors are a hundred times slower.
+const GRADIENT_FLOOR: f32 = 1e-16;
+const LINES_AHEAD: usize = 48;
 
 pub struct Parameters {
     pub weights: Pages<Line>,
@@ -74,10 +76,14 @@ pub fn lines(slot: Slot) -> Range<usize> {
 #[inline(always)]
 pub fn adam<S: Simd>(update: Update, weight: &mut Line, moments: &mut [Line; 2], gradient: f32x16<S>) {
     let simd = gradient.simd;
+    // Updates come in bursts between products, during which the processor would not fetch the next lines by itself.
+    prefetch(std::slice::from_ref(weight), LINES_AHEAD);
+    prefetch(moments, 2 * LINES_AHEAD);
+    prefetch(moments, 2 * LINES_AHEAD + 1);
     let old = weight.load(simd);
-    let gradient = old.mul_add(update.l2, gradient);
+    let gradient = old.mul_add(update.l2, gradient + GRADIENT_FLOOR);
     let first = gradient.mul_add(1.0 - BETA1, moments[0].load(simd) * BETA1);
-    let decayed = moments[1].load(simd).mul_add(BETA2, SECOND_MOMENT_FLOOR);
+    let decayed = moments[1].load(simd) * BETA2;
     let second = (gradient * (1.0 - BETA2)).mul_add(gradient, decayed);
     moments[0].store(first);
     moments[1].store(second);
