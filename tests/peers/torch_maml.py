@@ -48,7 +48,9 @@ def query_loss(start: list[Tensor], data: list[Tensor], steps: int, rate: float,
     for _ in range(steps):
         loss = summed_loss(forward(weights, support_x), support_y)
         gradients = torch.autograd.grad(loss, weights, create_graph=second_order)
-        weights = [torch.add(weight, gradient, alpha=-rate) for weight, gradient in zip(weights, gradients)]
+        weights = [
+            torch.add(weight, gradient, alpha=-rate) for weight, gradient in zip(weights, gradients, strict=True)
+        ]
     return summed_loss(forward(weights, query_x), query_y) / len(support_x)
 
 
@@ -59,7 +61,10 @@ def gradient(case: dict[str, Any]) -> dict[str, Any]:
     start = [tensor(values).requires_grad_() for values in case["weights"]]
     data = [tensor(values) for values in case["data"]]
     loss = query_loss(start, data, case["steps"], case["rate"], case["second_order"])
-    return {"loss": loss.item(), "gradient": torch.cat([g.flatten() for g in torch.autograd.grad(loss, start)]).tolist()}
+    return {
+        "loss": loss.item(),
+        "gradient": torch.cat([g.flatten() for g in torch.autograd.grad(loss, start)]).tolist(),
+    }
 
 
 def tasks_per_second(widths: list[int], shots: int, queries: int, second_order: bool, dtype: torch.dtype) -> float:

@@ -19,7 +19,7 @@ use crate::units;
 
 pub enum Stage {
     /// Ordinary training of the latent layers and the learner, for one fold or for the test.
-    Latent { job: TrainingJob, phase: String },
+    Latent { job: Box<TrainingJob>, phase: String },
     /// One job for each fold.
     Validate(Vec<AdaptationJob>),
     /// The job gets its candidates from the validation.
@@ -83,7 +83,7 @@ impl Stage {
     pub fn run(&self, context: &Context) -> Result<Output> {
         match self {
             Self::Latent { job, phase } => {
-                let done = context.run(slice::from_ref(job))?.remove(0);
+                let done = context.run(slice::from_ref(&**job))?.remove(0);
                 ensure!(!done.output.diverged, "the latent layers diverged\nhint: lower `train.learning_rate`");
                 let mut tables = Tables::default();
                 record_training(&mut tables, phase, self.kind(), job, &done);

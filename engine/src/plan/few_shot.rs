@@ -156,7 +156,7 @@ impl Builder<'_> {
             json!({ "features": features, "layers": design.to_string(), "train": settings, "code": code::TRAINING });
         let job = TrainingJob { design, settings, training, validation: Vec::new(), cutoffs: Vec::new() };
         let (key, name) = (job.key(), format!("latent {}, {phase}", run.info.name));
-        let stage = || Ok(Stage::FewShot(few_shot::Stage::Latent { job, phase: phase.to_owned() }));
+        let stage = || Ok(Stage::FewShot(few_shot::Stage::Latent { job: Box::new(job), phase: phase.to_owned() }));
         Ok(Made { node: self.node(name, facts, inputs, stage)?, value: key })
     }
 }

@@ -88,7 +88,7 @@ impl Learner {
     }
 
     pub fn predict(&self, inputs: &Matrix) -> Matrix {
-        self.unadapted(0).predict(inputs)
+        self.unadapted().predict(inputs)
     }
 
     pub fn adapt(&self, support: &Batch, descent: Descent) -> Adapted<'_> {
@@ -99,7 +99,7 @@ impl Learner {
     ///
     /// A rate divided by this means the same for any backbone and any size of learner.
     pub fn sensitivity(&self, batch: &Batch) -> f32 {
-        let unadapted = self.unadapted(0);
+        let unadapted = self.unadapted();
         let (inputs, _) = unadapted.forward(&batch.inputs);
         let squares = |row: &[f32]| row.iter().map(|value| value * value).sum::<f32>();
         let (rows, outputs) = (batch.targets.rows(), batch.targets.columns());
@@ -119,28 +119,36 @@ impl Learner {
 
     /// Adapts, and hands each step's pass to `record`.
     pub(super) fn descend(&self, support: &Batch, descent: Descent, mut record: impl FnMut(Pass)) -> Adapted<'_> {
-        let mut adapted = self.unadapted(descent.steps * support.inputs.rows());
-        for _ in 0..descent.steps {
+        let shots = support.inputs.rows();
+        let mut adapted = Adapted { learner: self, changes: self.no_changes(shots, descent.steps * shots) };
+        for step in 0..descent.steps {
             let pass = adapted.pass(support, -descent.rate);
-            pass.add_to(&mut adapted.changes);
+            pass.add_to(&mut adapted.changes, step > 0);
             record(pass);
         }
         adapted
     }
 
-    pub(super) fn no_changes(&self, capacity: usize) -> Vec<LowRank> {
-        self.layers.iter().map(|layer| LowRank::new(self.level, layer, capacity)).collect()
+    /// With room for these ranks in the first layer, whose inputs no step changes, and in the others.
+    pub(super) fn no_changes(&self, first: usize, others: usize) -> Vec<LowRank> {
+        let ranks = std::iter::once(first).chain(std::iter::repeat(others));
+        self.layers.iter().zip(ranks).map(|(layer, rank)| LowRank::new(self.level, layer, rank)).collect()
     }
 
-    fn unadapted(&self, capacity: usize) -> Adapted<'_> {
-        Adapted { learner: self, changes: self.no_changes(capacity) }
+    fn unadapted(&self) -> Adapted<'_> {
+        Adapted { learner: self, changes: self.no_changes(0, 0) }
     }
 }
 
 impl Pass {
-    pub fn add_to(&self, changes: &mut [LowRank]) {
+    /// `again` says that the last pass to be added was on the same batch.
+    pub fn add_to(&self, changes: &mut [LowRank], again: bool) {
         for (layer, change) in changes.iter_mut().enumerate() {
-            change.push(&self.inputs[layer], &self.errors[layer]);
+            if again && layer == 0 {
+                change.push_again(&self.errors[layer]);
+            } else {
+                change.push(&self.inputs[layer], &self.errors[layer]);
+            }
         }
     }
 }

@@ -48,6 +48,15 @@ impl LowRank {
         self.bias.add_each_row(errors);
     }
 
+    /// [`Self::push`] for the same inputs as last time, which adds no rank.
+    pub fn push_again(&mut self, errors: &Matrix) {
+        let first = self.rank - errors.rows();
+        let mut sums = Matrix::from_rows(errors.columns(), (first..self.rank).map(|row| self.errors.rows.row(row)));
+        sums.combine(errors, |earlier, error| earlier + error);
+        self.errors.set(first, &sums);
+        self.bias.add_each_row(errors);
+    }
+
     pub fn push_to_weight(&mut self, inputs: &Matrix, errors: &Matrix) {
         self.inputs.set(self.rank, inputs);
         self.errors.set(self.rank, errors);

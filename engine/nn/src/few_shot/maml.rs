@@ -94,22 +94,35 @@ impl Maml {
                 steps.push(pass);
             }
         });
-        let shots = task.support.inputs.rows();
-        let mut gradient = self.learner.no_changes(task.query.inputs.rows() + 2 * steps.len() * shots);
+        let (shots, queries) = (task.support.inputs.rows(), task.query.inputs.rows());
+        let mut gradient = self.learner.no_changes(queries + shots, queries + 2 * steps.len() * shots);
         let query = adapted.pass(&task.query, share);
-        query.add_to(&mut gradient);
+        query.add_to(&mut gradient, false);
         for (step, pass) in steps.iter().enumerate().rev() {
-            self.go_back(&adapted, &task.support, pass, step * shots, &mut gradient);
+            let first_errors = self.go_back(&adapted, &task.support, pass, step * shots, &mut gradient);
+            if step + 1 == steps.len() {
+                gradient[0].push(&task.support.inputs, &first_errors);
+            } else {
+                gradient[0].push_again(&first_errors);
+            }
         }
         gradient.iter().zip(sums).for_each(|(gradient, sum)| gradient.add_to(sum));
         query.loss
     }
 
     /// Takes `gradient` back through the inner step that made `pass`, before which the weights' change had `rank`.
+    /// The first layer's part is returned, as errors on the support's inputs.
     ///
     /// `-rate H gradient` is the derivative of that step's change along `gradient`. The change is the inputs times the
     /// errors, so this differentiates the forward pass and then the backward pass (Pearlmutter 1994).
-    fn go_back(&self, adapted: &Adapted, support: &Batch, pass: &Pass, rank: usize, gradient: &mut [LowRank]) {
+    fn go_back(
+        &self,
+        adapted: &Adapted,
+        support: &Batch,
+        pass: &Pass,
+        rank: usize,
+        gradient: &mut [LowRank],
+    ) -> Matrix {
         let first_outputs = Matrix::zeros(support.inputs.rows(), pass.errors[0].columns());
         // The derivatives of each layer's inputs but the first's, which are fixed.
         let (mut moved_inputs, mut moved) = (Vec::new(), first_outputs);
@@ -134,7 +147,7 @@ impl Maml {
             direction.push_to_weight(&moved_inputs[layer - 1], &pass.errors[layer]);
             moved_errors = earlier;
         }
-        gradient[0].push(&pass.inputs[0], &moved_errors);
+        moved_errors
     }
 }
 
