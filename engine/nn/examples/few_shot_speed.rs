@@ -16,6 +16,11 @@ const SIZES: [(&str, &[usize], usize, usize); 2] =
     [("biwi", &[256, 128, 64, 3], 5, 5), ("pointing04", &[128, 64, 3], 10, 10)];
 
 fn main() -> anyhow::Result<()> {
+    // On a thread of the pool, as in an experiment's jobs.
+    rayon::scope(|_| measure())
+}
+
+fn measure() -> anyhow::Result<()> {
     let mut rng = random::stream(0, "data");
     let mut matrix = |rows, columns| {
         Matrix::from_rows(columns, (0..rows).map(|_| (0..columns).map(|_| rng.random()).collect::<Vec<f32>>()))
