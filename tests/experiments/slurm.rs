@@ -12,7 +12,10 @@ const SLURM: &str = "--executor slurm --set slurm.poll_seconds=0.5";
 fn project_on(partition: &str) -> Project {
     assert!(std::env::var_os("ENGINE_TEST_SLURM").is_some(), "run this through tests/slurm/with-cluster");
     let project = Project::tiny();
-    project.write("slurm.toml", format!("extends = 'tiny.toml'\nslurm = {{ partition = '{partition}', time = '5' }}"));
+    let program = project.path("wrapper").display().to_string();
+    let slurm = format!("[slurm]\npartition = '{partition}'\ntime = '5'\nprogram = '{program}'");
+    project.write("slurm.toml", format!("extends = 'tiny.toml'\n{slurm}"));
+    before_each_worker(&project, "");
     project
 }
 
@@ -21,11 +24,10 @@ fn jobs_in(partition: &str, states: &str) -> Vec<String> {
     succeeded(Command::new("squeue").args(arguments).output().unwrap()).lines().map(str::to_owned).collect()
 }
 
-/// A program for `slurm.program` that runs `script` and then the engine. `$4` is the pack's folder and `$5` its task.
-fn wrapper(project: &Project, script: &str) -> String {
+/// Has the nodes run `script` before the engine. `$4` is the pack's folder and `$5` its task.
+fn before_each_worker(project: &Project, script: &str) {
     project.write("wrapper", format!("#!/bin/sh\n{script}\nexec '{}' \"$@\"\n", env!("CARGO_BIN_EXE_engine")));
     fs::set_permissions(project.path("wrapper"), Permissions::from_mode(0o755)).unwrap();
-    "--set slurm.program=../../../../wrapper".to_owned()
 }
 
 #[test]
@@ -36,8 +38,8 @@ fn a_sweep_gives_the_local_tables_although_its_jobs_are_cancelled() {
     project.ok(&format!("{sweep} --out local --cache-dir local-cache"));
 
     // The pause leaves time to cancel a job that is running.
-    let program = wrapper(&project, "sleep 0.3");
-    let mut child = project.spawn(&format!("{sweep} {SLURM} {program} --set slurm.retries=5 --out slurm"));
+    before_each_worker(&project, "sleep 0.3");
+    let mut child = project.spawn(&format!("{sweep} {SLURM} --set slurm.retries=5 --out slurm"));
     let mut cancelled = Vec::new();
     for stored in ["features", "trials", "trials"] {
         wait_until(|| {
@@ -59,12 +61,13 @@ fn a_sweep_gives_the_local_tables_although_its_jobs_are_cancelled() {
 #[ignore = "needs Slurm"]
 fn an_interrupted_coordinator_cancels_its_jobs_and_loses_no_trial() {
     let project = project_on("interrupted");
-    let program = wrapper(&project, "[ -d ../../trials ] && sleep 600");
-    let mut child = project.spawn(&format!("run slurm.toml {SLURM} {program} --set optimizer.budget=8 --out out"));
+    before_each_worker(&project, "[ -d ../../trials ] && sleep 600");
+    let mut child = project.spawn(&format!("run slurm.toml {SLURM} --set optimizer.budget=8 --out out"));
     wait_until(|| project.cached("trials").len() == 4 && !jobs_in("interrupted", "pending").is_empty());
     interrupt(&child);
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert_eq!(jobs_in("interrupted", "pending,running"), [""; 0]);
+    before_each_worker(&project, "");
     let resumed = project.run(&format!("slurm.toml {SLURM} --set optimizer.budget=5 --set final.top=0"));
     assert_eq!(computed_subjects(&resumed, "trial").len(), 1);
 }
@@ -73,8 +76,8 @@ fn an_interrupted_coordinator_cancels_its_jobs_and_loses_no_trial() {
 #[ignore = "needs Slurm"]
 fn a_job_that_keeps_dying_is_reported_with_its_log() {
     let project = project_on("dying");
-    let program = wrapper(&project, "echo out of luck; exit 1");
-    let error = project.fails(&format!("run slurm.toml {SLURM} {program} --set slurm.retries=1"));
+    before_each_worker(&project, "echo out of luck; exit 1");
+    let error = project.fails(&format!("run slurm.toml {SLURM} --set slurm.retries=1"));
     assert_mentions(&error, &["2 times", "0.log", "out of luck"]);
     assert_mentions(
         &project.fails(&format!("run slurm.toml {SLURM} --set slurm.partition=none")),
@@ -90,13 +93,12 @@ fn nodes_compute_with_the_profile_of_the_run_or_are_left_out() {
     let run = |arguments: String| project.command(&arguments).env("ENGINE_SIMD", oldest).output().unwrap();
     let experiment = "run slurm.toml --set final.top=0";
     succeeded(run(format!("{experiment} --out local --cache-dir local-cache")));
-    let newer_node = wrapper(&project, "unset ENGINE_SIMD");
-    succeeded(run(format!("{experiment} {SLURM} {newer_node} --out slurm")));
+    before_each_worker(&project, "unset ENGINE_SIMD");
+    succeeded(run(format!("{experiment} {SLURM} --out slurm")));
     assert_eq!(project.fingerprint("slurm"), project.fingerprint("local"));
 
-    let other_node =
-        wrapper(&project, r#"sed -i 's/"device":"cpu"/"device":"candle"/; s/"numerics":"cpu/&x/' "$4/$5.pack""#);
-    let error = failed(run(format!("{experiment} {SLURM} {other_node} --set seed=1")));
+    before_each_worker(&project, r#"sed -i 's/"device":"cpu"/"device":"candle"/' "$4/$5.pack""#);
+    let error = failed(run(format!("{experiment} {SLURM} --set seed=1")));
     assert_mentions(&error, &["leaving out node", "candle"]);
 }
 

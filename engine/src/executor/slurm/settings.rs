@@ -1,6 +1,7 @@
 //! The `[slurm]` table.
 
 use std::num::NonZeroUsize;
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -30,7 +31,7 @@ pub struct Settings {
     pub retries: usize,
     /// How often `squeue` is asked which jobs are still there.
     pub poll_seconds: f64,
-    /// The engine on the nodes, such as a CUDA build of the same sources. Default: this program.
+    /// The absolute path of the engine on the nodes, such as a CUDA build of the same sources. Default: this program.
     pub program: Option<String>,
 }
 
@@ -58,6 +59,8 @@ impl Settings {
         ensure!((1..=1000).contains(&self.max_jobs), "`slurm.max_jobs` must be from 1 to 1000");
         ensure!(self.pack_seconds >= 0.0, "`slurm.pack_seconds` must be 0 or more");
         ensure!((0.1..=3600.0).contains(&self.poll_seconds), "`slurm.poll_seconds` must be from 0.1 to 3600");
+        let is_absolute = self.program.as_ref().is_none_or(|program| Path::new(program).is_absolute());
+        ensure!(is_absolute, "`slurm.program` must be an absolute path, as the nodes see it");
         // A word without a dash would be taken for the script to run.
         let stray = self.options.iter().find(|option| !option.starts_with('-'));
         stray.map_or(Ok(()), |word| anyhow::bail!("`slurm.options` has `{word}`\nhint: write each as \"--name=value\""))

@@ -99,9 +99,10 @@ pub fn run(folder: &Path, task: usize) -> Result<()> {
 
 /// A newer processor than the run's falls back to the run's instructions.
 fn devices(pack: &Pack) -> Result<Vec<Device>> {
-    let mut processors = Isa::available().into_iter().map(Device::Cpu);
-    match processors.find(|device| pack.profile.as_ref() == Some(&Profile::of(device))) {
-        Some(device) => Ok(vec![device]),
-        None => Device::open(&pack.device),
+    if pack.device != "cpu" {
+        return Device::open(&pack.device);
     }
+    let mut processors: Vec<_> = Isa::available().into_iter().map(Device::Cpu).collect();
+    let wanted = processors.iter().position(|device| pack.profile.as_ref() == Some(&Profile::of(device)));
+    Ok(vec![processors.swap_remove(wanted.unwrap_or(0))])
 }
