@@ -25,7 +25,7 @@ fn each_setting_reruns_exactly_the_stages_that_depend_on_it() {
                      space.depth=2 space.stem_width=4 space.input_prelu=true optimizer.genomes=['0111110000000']"),
         ("trial", "train.epochs=3"),
         ("rerank", "rerank.leaders=1"),
-        ("final test", "final.epochs=3 final.learning_rate=0.001 final.seed=7"),
+        ("final test", "final.epochs=3 final.learning_rate=0.002 final.seed=7"),
         ("dataset features test", "data.test=other.toml"),
         (nothing, "fitness.w=0.5 fitness.target_mflops=1 fitness.script=formula.rhai constraints.max_mflops=100 \
                    fitness.component.size.script=formula.rhai optimizer.seed=1 optimizer.budget=9 final.top=0 \

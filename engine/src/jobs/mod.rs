@@ -64,6 +64,7 @@ pub trait Work: Clone + Into<Job> + Sync {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "a job is made once, and is far more work than moving it")]
 pub enum Job {
     Shard(ShardJob),
     Training(TrainingJob),

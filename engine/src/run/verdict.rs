@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::report::Estimate;
 use crate::results::{Results, Tables};
 
 /// Two trainings that differ only in their seed end within this share of each other's error, as a rule.
@@ -91,13 +92,12 @@ fn headline_errors(tables: &Tables) -> Vec<(&str, String, f64)> {
         .collect()
 }
 
-fn mean(values: &[f64]) -> Option<f64> {
-    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+fn mean(repeats: &[f64]) -> Option<f64> {
+    Estimate::of(repeats.iter().copied()).map(|estimate| estimate.mean)
 }
 
 fn noise(repeats: &[f64]) -> f64 {
-    let (count, mean) = (repeats.len() as f64, mean(repeats).unwrap_or(0.0));
-    let variance = repeats.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0).max(1.0);
-    let error_of_difference = (2.0 * variance / count.max(1.0)).sqrt();
+    let Some(Estimate { mean, spread }) = Estimate::of(repeats.iter().copied()) else { return 0.0 };
+    let error_of_difference = spread.unwrap_or(0.0) * (2.0 / repeats.len() as f64).sqrt();
     (SEED_NOISE * mean).max(STANDARD_ERRORS * error_of_difference)
 }

@@ -27,6 +27,7 @@ pub use footing::{Footing, Footings};
 pub use rank::Rank;
 pub use search::Search;
 
+#[allow(clippy::large_enum_variant, reason = "a run has only a few stages")]
 pub enum Stage {
     /// Done while planning, since all later keys depend on it. So is the split.
     Dataset(Arc<Data>),
@@ -50,6 +51,7 @@ pub struct Output {
 
 /// What a stage hands to those after it.
 #[derive(Default)]
+#[allow(clippy::large_enum_variant, reason = "a run has only a few stages")]
 pub enum Product {
     #[default]
     Nothing,
