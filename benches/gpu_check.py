@@ -12,6 +12,9 @@ from harness import Engine, output_of, peer, print_header, print_ratio, random_g
 
 TESTS = ["training", "inference"]
 CANDIDATES = 24
+# Enough for some seconds of training on each.
+SHORT = {"train.epochs": 1, "data.limit": 500}
+WORKLOADS = {"fused": {"train.epochs": 100}, "candle": SHORT, "cpu": SHORT}
 
 
 def check_operations(binaries: Path) -> None:
@@ -20,13 +23,13 @@ def check_operations(binaries: Path) -> None:
         print(f"{name}: {output_of([str(binaries / name)]).strip().splitlines()[-1]}", flush=True)
 
 
-def check_repeatability(engine: Engine) -> None:
+def check_repeatability(engine: Engine, kernels: str) -> None:
     """A search with fine-tuning, twice from nothing: the second time with one job, and the features streamed."""
     settings = {"data.limit": 300, "augment.views": 2, "optimizer.budget": 15, "train.epochs": 2, "final.epochs": 2}
     tuned = settings | {"final.tune_from": "layer2"}
-    first = engine.run(tuned, cache="first").folder
+    first = engine.run(tuned, cache=f"{kernels}-first").folder
     os.environ["ENGINE_GPU_FEATURE_MB"] = "0"
-    second = engine.run(tuned, "--jobs", "1", cache="second").folder
+    second = engine.run(tuned, "--jobs", "1", cache=f"{kernels}-second").folder
     del os.environ["ENGINE_GPU_FEATURE_MB"]
     files = [path.name for path in first.glob("*.parquet") if path.stem != "timings"] + ["best.safetensors"]
     _, different, missing = filecmp.cmpfiles(first, second, files, shallow=False)
@@ -35,17 +38,15 @@ def check_repeatability(engine: Engine) -> None:
     print(f"two searches: {len(files)} files equal byte for byte", flush=True)
 
 
-def compare_speed(engine: Engine, seed: int) -> None:
-    genomes, on_gpu = random_genomes(CANDIDATES, seed), engine.device != "cpu"
-    ours = engine.training_rate(genomes, {"train.epochs": 100} if on_gpu else {"train.epochs": 1, "data.limit": 500})
+def compare_speed(genomes: list[str], rates: dict[str, float], device: str) -> None:
     graphs = ["--device", "cuda", "--steps", "100", "--graphs", str(CANDIDATES)]
-    forms = {"tf32": graphs, "bf16": [*graphs, "--bf16"]} if on_gpu else {"f32": ["--steps", "3"]}
+    forms = {"tf32": graphs, "bf16": [*graphs, "--bf16"]} if device == "cuda" else {"f32": ["--steps", "3"]}
     peers = {form: peer("torch_head.py", "speed", *genomes, *flags)[0] for form, flags in forms.items()}
-    print_header(f"Training on {engine.device}, samples a second", "Engine", "PyTorch", "Ratio")
-    rows = {"one_at_a_time": "one graph at a time", "samples_per_s": "best set-up"}
-    for key, label in rows.items():
-        if rates := {form: result[key] for form, result in peers.items() if key in result}:
-            print_ratio(f"{CANDIDATES} genomes of seed {seed}, PyTorch's {label}", ours, rates)
+    print_header(f"Training on {device}, samples a second", "Engine", "PyTorch", "Ratio")
+    for kernels, ours in rates.items():
+        for key, set_up in {"one_at_a_time": "one graph at a time", "samples_per_s": "best set-up"}.items():
+            if theirs := {form: result[key] for form, result in peers.items() if key in result}:
+                print_ratio(f"{kernels} kernels, against PyTorch's {set_up}", ours, theirs)
 
 
 def main() -> None:
@@ -56,10 +57,15 @@ def main() -> None:
     options = cli.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         engine = Engine(options.binaries.resolve() / "engine", Path(folder), options.device)
-        # First, because it fails without the device, whereas the tests would pass on the CPU alone.
-        check_repeatability(engine)
-        check_operations(options.binaries.resolve())
-        compare_speed(engine, options.seed)
+        genomes, rates = random_genomes(CANDIDATES, options.seed), {}
+        for kernels in ["candle", "fused"] if options.device == "cuda" else ["cpu"]:
+            print(f"== {kernels} kernels, genomes from --seed {options.seed}", flush=True)
+            os.environ["ENGINE_CUDA_KERNELS"] = kernels
+            # First, because it fails without the device, whereas the tests would pass on the CPU alone.
+            check_repeatability(engine, kernels)
+            check_operations(options.binaries.resolve())
+            rates[kernels] = engine.training_rate(genomes, WORKLOADS[kernels])
+        compare_speed(genomes, rates, options.device)
 
 
 if __name__ == "__main__":

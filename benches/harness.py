@@ -15,7 +15,7 @@ VALIDATION_SHARE = 0.3
 
 
 def output_of(command: list[str]) -> str:
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         sys.exit(f"failed: {' '.join(command)}\n{result.stdout}{result.stderr}")
     return result.stdout

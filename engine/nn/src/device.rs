@@ -11,7 +11,7 @@ pub enum Device {
     Cpu(Isa),
     /// Plain candle on the CPU: slow, and the oracle for the others.
     Candle,
-    /// Backbones run through candle, and heads train on fused kernels.
+    /// Backbones run through candle, and heads train through candle or on fused kernels.
     Cuda(Gpu),
 }
 
@@ -45,13 +45,19 @@ impl Device {
         match self {
             Self::Cpu(isa) => format!("cpu {}", isa.name),
             Self::Candle => format!("candle {}", Isa::available()[0].name),
+            Self::Cuda(gpu) if gpu.is_fused() => format!("cuda {}, fused", gpu.name()),
             Self::Cuda(gpu) => format!("cuda {}", gpu.name()),
         }
     }
 
     /// How many trainings fill a GPU, each driven by a thread of its own. `None` on a CPU, where the cores decide.
     pub fn parallel_jobs(&self) -> Option<usize> {
-        matches!(self, Self::Cuda(_)).then_some(PARALLEL_TRAININGS)
+        match self {
+            Self::Cuda(gpu) if gpu.is_fused() => Some(PARALLEL_TRAININGS),
+            // Candle has one stream, so a second training would only wait.
+            Self::Cuda(_) => Some(1),
+            Self::Cpu(_) | Self::Candle => None,
+        }
     }
 
     /// The candle device that computes here: the GPU, or else the CPU.

@@ -21,6 +21,10 @@ impl Gpu {
         match *self {}
     }
 
+    pub fn is_fused(&self) -> bool {
+        match *self {}
+    }
+
     pub fn candle(&self) -> candle_core::Device {
         match *self {}
     }

@@ -14,6 +14,7 @@ const KERNELS: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
 #[derive(Clone)]
 pub struct Gpu {
     name: String,
+    is_fused: bool,
     candle: candle_core::Device,
     pub(super) context: Arc<CudaContext>,
     pub(super) kernels: Arc<CudaModule>,
@@ -29,6 +30,11 @@ impl Gpu {
     pub fn open(number: usize) -> Result<Self> {
         let count = Self::count()?;
         anyhow::ensure!(number < count, "there is no GPU {number}: CUDA finds {count}, numbered from 0");
+        let is_fused = match std::env::var("ENGINE_CUDA_KERNELS").as_deref() {
+            Ok("fused") => true,
+            Ok("candle") | Err(_) => false,
+            Ok(other) => anyhow::bail!("ENGINE_CUDA_KERNELS is `{other}`, but must be `candle` or `fused`"),
+        };
         let open = || -> Result<Self> {
             let context = CudaContext::new(number)?;
             // SAFETY: a training's buffers stay on its own stream, and shared features are complete before they are lent.
@@ -37,6 +43,7 @@ impl Gpu {
             context.set_blocking_synchronize()?;
             Ok(Self {
                 name: context.name()?,
+                is_fused,
                 // On one stream, so that threads which share a network see its work in order.
                 candle: candle_core::Device::new_cuda_with_stream(number)?,
                 kernels: context.load_module(Ptx::from_src(KERNELS))?,
@@ -49,6 +56,11 @@ impl Gpu {
 
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Whether heads train on our own kernels, and not through candle.
+    pub fn is_fused(&self) -> bool {
+        self.is_fused
     }
 
     pub fn candle(&self) -> candle_core::Device {
