@@ -209,7 +209,9 @@ fn small_backbone() -> Model {
 fn fine_tuning_matches_candle() {
     let trunk = Trunk::cut(&small_backbone()).unwrap();
     let head = head("blocks=414414,kernels=131131,layout=compact,last_width=16", Shape::new(4, 4, 44));
-    let settings = Settings { epochs: 1, batch_size: 20, dropout: 0.2, trunk_rate: 0.5, ..Settings::default() };
+    // Without L2, a bias that no dropout touches in some step has only rounding noise for a gradient.
+    let settings =
+        Settings { epochs: 1, batch_size: 20, l2: 0.01, dropout: 0.2, trunk_rate: 0.5, ..Settings::default() };
     let untrained = small_backbone().folded().unwrap().weights;
     let trunk_changes = |device: &Device, seed| {
         let training = examples(SMALL, 60, seed);

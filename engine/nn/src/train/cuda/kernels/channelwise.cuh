@@ -93,6 +93,8 @@ extern "C" __global__ void channelwise_backward(const Head head, const Layer lay
     if (threadIdx.y == 0 && threadIdx.x < 3) {
         const int tensor = threadIdx.x == 0 ? layer.bias : threadIdx.x == 1 ? layer.weight : layer.slope;
         const float gradient = threadIdx.x == 0 ? of_bias : threadIdx.x == 1 ? of_weight : of_slope;
-        if (tensor != ABSENT) adam(head, step.update.scaled(layer.rate), tensor + blockIdx.x, gradient);
+        if (tensor == ABSENT) return;
+        const int at = tensor + blockIdx.x;
+        adam(head, step.update.scaled(layer.rate), gradient, head.weights[at], head.first_moments[at], head.second_moments[at]);
     }
 }

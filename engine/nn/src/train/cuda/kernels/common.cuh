@@ -98,12 +98,9 @@ __device__ inline void load_block(float (&values)[BLOCK], const float* first, in
     for (int i = 0; i < BLOCK; i++) values[i] = i < channels_left ? __ldg(first + i * LANES) : 0.f;
 }
 
-__device__ inline void adam(const Head& head, const Update& update, int at, float gradient) {
-    const float weight = head.weights[at];
+__device__ inline void adam(const Head& head, const Update& update, float gradient, float& weight, float& first, float& second) {
     gradient += update.l2 * weight;
-    const float first = head.beta1 * head.first_moments[at] + (1.f - head.beta1) * gradient;
-    const float second = head.beta2 * head.second_moments[at] + (1.f - head.beta2) * gradient * gradient;
-    head.first_moments[at] = first;
-    head.second_moments[at] = second;
-    head.weights[at] = update.keep * weight - update.rate * first / (sqrtf(second) + update.epsilon);
+    first = head.beta1 * first + (1.f - head.beta1) * gradient;
+    second = head.beta2 * second + (1.f - head.beta2) * gradient * gradient;
+    weight = update.keep * weight - update.rate * first / (sqrtf(second) + update.epsilon);
 }

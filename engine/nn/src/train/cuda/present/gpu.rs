@@ -1,7 +1,8 @@
 //! One GPU, shared by all that runs on it.
 
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use candle_core::cuda::cudarc::nvrtc::Ptx;
@@ -27,7 +28,17 @@ impl Gpu {
         Ok(count.try_into()?)
     }
 
+    /// A GPU is opened once and stays open, because opening and closing wait for all of its streams, which spoils any graph that
+    /// another thread is recording.
     pub fn open(number: usize) -> Result<Self> {
+        static OPEN: Mutex<BTreeMap<usize, Gpu>> = Mutex::new(BTreeMap::new());
+        Ok(match OPEN.lock().unwrap_or_else(PoisonError::into_inner).entry(number) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(Self::new(number)?).clone(),
+        })
+    }
+
+    fn new(number: usize) -> Result<Self> {
         let count = Self::count()?;
         anyhow::ensure!(number < count, "there is no GPU {number}: CUDA finds {count}, numbered from 0");
         let is_fused = match std::env::var("ENGINE_CUDA_KERNELS").as_deref() {
