@@ -2,11 +2,13 @@
 
 import argparse
 import filecmp
+import functools
 import os
 import random
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from harness import Engine, output_of, peer, print_header, print_ratio, random_genomes
 
@@ -38,15 +40,19 @@ def check_repeatability(engine: Engine, kernels: str) -> None:
     print(f"two searches: {len(files)} files equal byte for byte", flush=True)
 
 
-def compare_speed(genomes: list[str], rates: dict[str, float], device: str) -> None:
+@functools.cache
+def torch_rates(genomes: tuple[str, ...], device: str) -> dict[str, Any]:
     graphs = ["--device", "cuda", "--steps", "100", "--graphs", str(CANDIDATES)]
     forms = {"tf32": graphs, "bf16": [*graphs, "--bf16"]} if device == "cuda" else {"f32": ["--steps", "3"]}
-    peers = {form: peer("torch_head.py", "speed", *genomes, *flags)[0] for form, flags in forms.items()}
-    print_header(f"Training on {device}, samples a second", "Engine", "PyTorch", "Ratio")
-    for kernels, ours in rates.items():
-        for key, set_up in {"one_at_a_time": "one graph at a time", "samples_per_s": "best set-up"}.items():
-            if theirs := {form: result[key] for form, result in peers.items() if key in result}:
-                print_ratio(f"{kernels} kernels, against PyTorch's {set_up}", ours, theirs)
+    return {form: peer("torch_head.py", "speed", *genomes, *flags)[0] for form, flags in forms.items()}
+
+
+def compare_speed(engine: Engine, kernels: str, genomes: list[str]) -> None:
+    ours, peers = engine.training_rate(genomes, WORKLOADS[kernels]), torch_rates(tuple(genomes), engine.device)
+    print_header("Training, samples a second", "Engine", "PyTorch", "Ratio")
+    for key, set_up in {"one_at_a_time": "one graph at a time", "samples_per_s": "best set-up"}.items():
+        if theirs := {form: result[key] for form, result in peers.items() if key in result}:
+            print_ratio(f"Against PyTorch's {set_up}", ours, theirs)
 
 
 def main() -> None:
@@ -57,15 +63,13 @@ def main() -> None:
     options = cli.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         engine = Engine(options.binaries.resolve() / "engine", Path(folder), options.device)
-        genomes, rates = random_genomes(CANDIDATES, options.seed), {}
-        for kernels in ["candle", "fused"] if options.device == "cuda" else ["cpu"]:
-            print(f"== {kernels} kernels, genomes from --seed {options.seed}", flush=True)
+        for kernels in ["fused", "candle"] if options.device == "cuda" else ["cpu"]:
+            print(f"\n== {kernels} kernels, genomes from --seed {options.seed}", flush=True)
             os.environ["ENGINE_CUDA_KERNELS"] = kernels
             # First, because it fails without the device, whereas the tests would pass on the CPU alone.
             check_repeatability(engine, kernels)
             check_operations(options.binaries.resolve())
-            rates[kernels] = engine.training_rate(genomes, WORKLOADS[kernels])
-        compare_speed(genomes, rates, options.device)
+            compare_speed(engine, kernels, random_genomes(CANDIDATES, options.seed))
 
 
 if __name__ == "__main__":
