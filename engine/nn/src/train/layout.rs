@@ -12,7 +12,7 @@ pub(super) const INPUT_BLOCK: usize = 8;
 
 /// A tensor's place, counted in floats.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Slot {
+pub(super) struct Slot {
     pub start: usize,
     pub len: usize,
 }

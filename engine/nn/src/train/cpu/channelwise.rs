@@ -138,7 +138,7 @@ pub fn forward<S: Simd>(
                 }
             }
         }
-    },);
+    });
     if let Some(norm) = layer.norm.filter(|_| pass.step.is_some()) {
         let count = (pass.samples * shape.positions()) as f32;
         let weights = parameters.floats_mut();
@@ -204,5 +204,5 @@ pub fn backward<S: Simd>(
                 }
             }
         }
-    },);
+    });
 }

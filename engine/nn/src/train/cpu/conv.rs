@@ -82,7 +82,7 @@ pub fn forward<S: Simd>(
                 Forward { simd, sizes, links: &links.by_output[position], kernel, bias, x, y, first, position };
             cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
         }
-    },);
+    });
 }
 
 /// Rows are output channels, and columns are groups of samples.
@@ -160,7 +160,7 @@ pub fn input_gradient<S: Simd>(
                 Backward { simd, sizes, links: &links.by_input[position], kernel, dy, dx, add, first, position };
             cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
         }
-    },);
+    });
 }
 
 /// Rows are input channels, and columns are groups of samples.
@@ -252,7 +252,7 @@ fn turn<S: Simd>(pass: &Pass<S>, sizes: Sizes, dy: &[Line], turned: &mut [Line],
                 total.store_slice(unsafe { gradient.slice(panel * LANES, LANES) });
             }
         }
-    },);
+    });
 }
 
 /// What a kernel's gradient is the product of.
@@ -355,5 +355,5 @@ fn update_kernel<S: Simd>(
                 unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
             },
         );
-    },);
+    });
 }

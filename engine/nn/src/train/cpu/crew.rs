@@ -103,7 +103,7 @@ impl<S: Simd> Crew<'_, S> {
 
 /// [`Crew::split`], with the closure inlined so that it is compiled for the crew's instruction set.
 macro_rules! split {
-    ($crew:expr, $units:expr, $cost:expr, |$range:ident| $body:expr $(,)?) => {
+    ($crew:expr, $units:expr, $cost:expr, |$range:ident| $body:expr) => {
         $crew.split(
             $units,
             $cost,

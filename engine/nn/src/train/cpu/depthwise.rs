@@ -35,7 +35,7 @@ pub fn forward<S: Simd>(pass: &Pass<S>, (sizes, links): (Sizes, &Links), weight:
                 }
             }
         }
-    },);
+    });
 }
 
 pub fn backward<S: Simd>(
@@ -91,5 +91,5 @@ pub fn backward<S: Simd>(
                 }
             }
         }
-    },);
+    });
 }

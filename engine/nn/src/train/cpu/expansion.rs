@@ -52,7 +52,7 @@ impl Expansion {
                     folded.store(sum);
                 }
             }
-        },);
+        });
     }
 
     /// Updates `W` from the gradient of `F`, and stores the gradient of `d`.
@@ -87,6 +87,6 @@ impl Expansion {
             for (gradient, product) in gradients.iter_mut().zip(products.as_flattened()) {
                 *gradient = product.reduce_sum();
             }
-        },);
+        });
     }
 }

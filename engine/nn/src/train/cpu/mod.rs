@@ -12,7 +12,7 @@ mod elementwise;
 mod expansion;
 mod head;
 pub(crate) mod lanes;
-pub(crate) mod parameters;
+mod parameters;
 mod pool;
 mod stem;
 pub(crate) mod tile;

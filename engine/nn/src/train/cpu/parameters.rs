@@ -62,7 +62,7 @@ impl Parameters {
                     unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
                 }
             }
-        },);
+        });
     }
 }
 

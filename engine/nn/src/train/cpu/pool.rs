@@ -24,7 +24,7 @@ pub fn forward<S: Simd>(pass: &Pass<S>, (sizes, links): (Sizes, &Links), x: &[Li
                 }
             }
         }
-    },);
+    });
 }
 
 /// The gradient goes to the first input that equals the maximum.
@@ -55,5 +55,5 @@ pub fn backward<S: Simd>(
                 }
             }
         }
-    },);
+    });
 }

@@ -139,7 +139,7 @@ impl Stem {
                     }
                 }
             }
-        },);
+        });
     }
 
     /// `dy` has [`BLOCK`] spare lines at its end, for tiles that overhang the last channel.
@@ -192,7 +192,7 @@ impl Stem {
                     }
                 }
             }
-        },);
+        });
     }
 }
 
@@ -297,5 +297,5 @@ pub fn copy_features<S: Simd>(pass: &Pass<S>, features: &[&[f16]], x: &mut [Line
                 }
             }
         }
-    },);
+    });
 }
