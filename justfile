@@ -12,6 +12,10 @@ run:
 test:
     cargo test --release
 
+# Run the tests on inputs of ten times the usual size, and on a disk that really fills; needs user namespaces
+test-slow:
+    cargo test --release --test experiments slow:: -- --ignored
+
 # Run all that CI runs; needs root on Debian, and the real data in ../shared/data
 ci:
     bash .ci/run
@@ -25,6 +29,11 @@ lint:
 bench *arguments:
     cargo build --release --bin engine --example few_shot_speed
     {{python}} -B benches/compare.py {{arguments}}
+
+# Time each command on usual and on large inputs; see docs/performance.md
+bench-commands *arguments:
+    cargo build --release --bin engine
+    {{python}} -B benches/commands.py {{arguments}}
 
 # Write dist/engine-VERSION-SYSTEM.tar.gz: the binary, the licence and the manual
 package *cargo_options:

@@ -46,6 +46,14 @@ def shapes(engine: Engine, options: argparse.Namespace) -> None:
         print_ratio(work, ours, torch_rates(heads, 4 if "--batch 256" in flags else 10, *flags.split()))
 
 
+def tuning(engine: Engine, _options: argparse.Namespace) -> None:
+    print_header("Fine-tuning under two small heads, samples a second", "Engine", "PyTorch", "Ratio")
+    heads = SMALL_HEADS[:2]
+    for work, blocks in [("FaceNet B10", 1), ("FaceNet B6 to B10", 5)]:
+        settings = {"backbone.tune_from": f"B{10 - blocks}", "train.epochs": 3, "data.limit": 1500}
+        print_ratio(work, engine.training_rate(heads, settings), torch_rates(heads, 20, f"--tuned-blocks={blocks}"))
+
+
 def jobs(engine: Engine, options: argparse.Namespace) -> None:
     search = {"optimizer.budget": 25, "optimizer.seed": options.seed, "data.limit": 1500}
     single = {"optimizer.kind": "list", "optimizer.genomes": SMALL_HEADS[:1], "train.epochs": 20}
@@ -86,7 +94,7 @@ def few_shot(_engine: Engine, options: argparse.Namespace) -> None:
 
 
 PARTS: dict[str, Callable[[Engine, argparse.Namespace], None]] = {
-    part.__name__: part for part in (training, shapes, jobs, features, few_shot)
+    part.__name__: part for part in (training, shapes, tuning, jobs, features, few_shot)
 }
 
 

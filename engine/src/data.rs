@@ -94,8 +94,8 @@ pub struct Part {
 impl Part {
     pub fn new(data: &Arc<Data>, indices: Vec<usize>) -> Arc<Self> {
         let sample_key = |&index: &usize| {
-            let Sample { name, region, pose, .. } = &data.dataset.samples[index];
-            Key::of(&(data.images[index], name, region, pose))
+            let Sample { name, region, pose, head, .. } = &data.dataset.samples[index];
+            Key::of(&(data.images[index], name, region, pose, head))
         };
         let sample_keys: Vec<Key> = indices.par_iter().map(sample_key).collect();
         Arc::new(Self { data: data.clone(), indices, key: Key::of(&sample_keys), sample_keys })

@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::NamedTempFile;
@@ -80,6 +80,11 @@ pub fn remove(path: &Path) -> Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// On the disk of a folder that may not exist yet.
+pub fn free_bytes(folder: &Path) -> Option<u64> {
+    path::absolute(folder).ok()?.ancestors().find_map(|folder| fs4::available_space(folder).ok())
 }
 
 fn write_error(path: &Path, error: io::Error) -> anyhow::Error {

@@ -149,7 +149,7 @@ pub fn stored_weights(network: &Network) -> u64 {
 }
 
 /// How many numbers a trained head stores.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Stored {
     pub own: u64,
     /// In the fine-tuned layers of the backbone that it starts with.
@@ -157,9 +157,10 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// After fine-tuned layers, the head's own have names that start with `head.`.
+    /// After fine-tuned layers, the head's own have names that start with `head.`, or with `memberN.head.`.
     pub fn of(head: &Network) -> Self {
-        let own = head.all_parameters().filter(|parameter| parameter.name.starts_with("head."));
+        let own =
+            head.all_parameters().filter(|parameter| parameter.name.split('.').take(2).any(|part| part == "head"));
         match (own.map(|parameter| parameter.elements() as u64).sum(), stored_weights(head)) {
             (0, all) => Self { own: all, tuned: 0 },
             (own, all) => Self { own, tuned: all - own },

@@ -8,5 +8,6 @@ mod commands;
 mod faults;
 mod files;
 mod runs;
+mod slow;
 mod slurm;
 mod sweeps;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use engine::model::Model;
 use engine::results::TestRow;
 
-use crate::common::{Project, assert_mentions, computed};
+use crate::common::{Project, assert_mentions, computed, computed_subjects};
 
 #[test]
 fn a_run_gives_its_tables_its_model_and_a_summary() {
@@ -184,6 +184,23 @@ fn the_last_layers_of_the_backbone_can_train_too() {
     let everywhere = project.run(&format!("{experiment} --set backbone.tune_from=layer1"));
     assert_eq!(computed(&everywhere), BTreeSet::from(["features", "trial"]));
     assert_mentions(&project.fails("plan tiny.toml --set final.tune_from=layer2"), &["must come before"]);
+}
+
+#[test]
+fn an_ensemble_is_one_model_on_one_backbone() {
+    let project = Project::tiny();
+    let alone = project.run("tiny.toml").tables.tests.remove(0);
+    let results = project.run("tiny.toml --set final.ensemble=3");
+    assert_eq!(computed_subjects(&results, "final").len(), 2, "the first head is the lone one");
+    let together = &results.tables.tests[0];
+    assert!(together.mae != alone.mae && (together.head_mb / alone.head_mb - 3.0).abs() < 1e-6);
+    assert!((together.total_mb - together.head_mb - (alone.total_mb - alone.head_mb)).abs() < 1e-6);
+    assert_saved_model_gives(&project, together);
+    project.ok("export out/best.safetensors --onnx pose.onnx");
+
+    let tuned = project.run("tiny.toml --set final.ensemble=2 --set final.tune_from=layer1");
+    assert_saved_model_gives(&project, &tuned.tables.tests[0]);
+    assert_mentions(&project.fails("plan tiny.toml --set final.ensemble=0"), &["final.ensemble", "from 1 to 32"]);
 }
 
 #[test]

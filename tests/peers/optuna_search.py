@@ -164,8 +164,8 @@ def compare(setup: Setup, seed: int) -> list[Json]:
     return [
         judge(TPE, tpe),
         judge(f"{setup.kind}, half the cost", search_within(setup, seed, tpe.samples // 2)),
-        judge("random", random(tpe.samples)),
         judge("random, half the cost", random(tpe.samples // 2)),
+        judge("random", random(tpe.samples)),
     ]
 
 

@@ -127,6 +127,16 @@ def save_gradients(genome: str, path: str) -> None:
     save_file({name: tensor.detach().float().contiguous() for name, tensor in tensors.items()}, path)
 
 
+def facenet_blocks(count: int) -> list[nn.Module]:
+    """Blocks of FaceNet's stage B to fine-tune, with their frozen batch norms folded away."""
+    if count == 0:
+        return []
+    from facenet_pytorch.models.inception_resnet_v1 import Block17
+    from torch.fx.experimental.optimization import fuse
+
+    return [fuse(Block17(scale=0.1).eval()) for _ in range(count)]
+
+
 def random_examples(options):
     features = torch.randn(1024, options.grid, options.grid, options.channels, device=options.device)
     return features.to(torch.bfloat16 if options.bf16 else torch.float32), 30 * torch.randn(1024, 3, device=options.device)
@@ -135,7 +145,8 @@ def random_examples(options):
 def training_step(genome: str, options, features, angles):
     """A function that takes one optimiser step on features held in memory."""
     device = options.device
-    model = head(genome, options.channels, options.grid).to(device, memory_format=torch.channels_last)
+    model = nn.Sequential(*facenet_blocks(options.tuned_blocks), head(genome, options.channels, options.grid))
+    model = model.to(device, memory_format=torch.channels_last)
     adam = torch.optim.Adam(model.parameters(), 5e-4, weight_decay=1e-3, fused=True, capturable=options.graphs > 0)
 
     def step():
@@ -230,6 +241,7 @@ if __name__ == "__main__":
     cli.add_argument("--batch", type=int, default=32)
     cli.add_argument("--grid", type=int, default=8, help="the side of the feature map")
     cli.add_argument("--channels", type=int, default=896)
+    cli.add_argument("--tuned-blocks", type=int, default=0, help="of FaceNet, which train before the head")
     cli.add_argument("--folder")
     a = cli.parse_args()
     chosen = a.genomes + random_genomes(a.random, a.seed) or PUBLISHED

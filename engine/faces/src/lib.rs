@@ -12,6 +12,7 @@ mod region;
 mod render;
 mod sheet;
 mod view;
+mod zbuffer;
 
 pub use dataset::{
     Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Sample, Skipped, Source, Split, TABLE_COLUMNS,
@@ -21,6 +22,6 @@ pub use image::RgbImage;
 pub use photo::{MAX_PIXELS, has_ending, is_clutter, is_image_name, load_image};
 pub use pose::Pose;
 pub use region::{BoxKind, FaceBox, Region};
-pub use render::{Portrait, render_head};
+pub use render::{HeadPlace, Portrait, render_head};
 pub use sheet::{Sheet, SheetRow};
 pub use view::{Augment, AugmentSettings, Crop, Input, InputSettings, Normalize, Recipe, Views};

@@ -10,7 +10,9 @@ use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Parameter, Shape, Value, Window};
 use engine_nn::simd::Isa;
-use engine_nn::train::{Loss, Schedule, Settings, Trained, Trunk, fine_tune, gradients, initial_model, train};
+use engine_nn::train::{
+    Loss, Schedule, Settings, Trained, Trunk, ensemble, fine_tune, gradients, initial_model, train,
+};
 use engine_nn::weights::{Model, Tensor, Weights};
 use engine_nn::{Device, random};
 use rand::RngExt;
@@ -407,5 +409,21 @@ fn gradients_match_pytorch_for_every_block_and_kernel() {
                 worst_error(&actual, &from_torch(&file, "gradient", &model.network))
             });
         }
+    }
+}
+
+#[test]
+fn an_ensemble_gives_the_mean_of_its_members() {
+    let members =
+        ["1111110000000", "0123012012010", "3210321201200"].map(|genome| disturbed_model(&head(genome, SMALL)));
+    let mut rng = random::stream(0, "features");
+    let features: Vec<f32> = (0..2 * SMALL.elements()).map(|_| rng.random_range(-1.0..1.0)).collect();
+    for device in tuned_devices() {
+        let angles =
+            |model: &Model| Runner::new(model, &device, Precision::F32).unwrap().run(&features).unwrap().remove(0);
+        let each = members.each_ref().map(angles);
+        let together = angles(&ensemble(members.to_vec()).unwrap());
+        let errors = (0..6).map(|at| together[at] - (each[0][at] + each[1][at] + each[2][at]) / 3.0);
+        assert!(norm(errors) < 1e-5 * norm(together.iter().copied()), "{together:?} and {each:?}");
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{Global, output};
 use crate::store::{Kind, Pruning, Store};
-use crate::units;
+use crate::{files, units};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -72,7 +72,7 @@ fn list(store: &Store, global: &Global) -> Result<()> {
     let folder = store.folder().display().to_string();
     if global.json {
         return output::json(
-            &json!({ "folder": folder, "bytes": bytes, "free_bytes": store.free_bytes(), "kinds": holdings }),
+            &json!({ "folder": folder, "bytes": bytes, "free_bytes": files::free_bytes(store.folder()), "kinds": holdings }),
         );
     }
     let cells = |Holding { kind, entries, bytes, oldest_seconds }| {
@@ -84,6 +84,7 @@ fn list(store: &Store, global: &Global) -> Result<()> {
         ]
     };
     output::table(["kind", "files", "size", "longest unused"], holdings.map(cells))?;
-    let free = store.free_bytes().map(|free| format!(", with {} free", units::bytes(free))).unwrap_or_default();
+    let free =
+        files::free_bytes(store.folder()).map(|free| format!(", with {} free", units::bytes(free))).unwrap_or_default();
     output::line(format!("\n{} in {folder}{free}", units::bytes(bytes)))
 }

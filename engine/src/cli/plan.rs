@@ -32,7 +32,8 @@ pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
     if dot {
         return output::line(plan.to_dot().trim_end());
     }
-    let previous = Manifest::read(&options.folder_for(&file)).ok();
+    let folder = options.folder_for(&file);
+    let previous = Manifest::read(&folder).ok();
     let forecast = plan.forecast(workshop, previous.as_ref(), backend.width())?;
     if global.json {
         output::json(&forecast)?;
@@ -56,7 +57,7 @@ pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
             workshop.store.folder().display(),
         ))?;
     }
-    plan.ensure_room(plan.missing_bytes(workshop), workshop)
+    plan.ensure_room(workshop, &folder).map(drop)
 }
 
 fn cells(stage: &StageForecast) -> [String; 6] {

@@ -4,7 +4,7 @@ use std::slice;
 
 use anyhow::{Context, Result};
 use engine_nn::infer::{Precision, Runner};
-use engine_nn::weights;
+use engine_nn::{train, weights};
 use half::slice::HalfFloatSliceExt;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +18,8 @@ const MAPS_PER_BATCH: usize = 64;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PredictionJob {
-    /// The key of a final training.
-    pub head: Key,
+    /// The keys of the final trainings whose answers are averaged.
+    pub members: Vec<Key>,
     pub features: FeatureSet,
 }
 
@@ -45,7 +45,7 @@ impl Work for PredictionJob {
 impl PredictionJob {
     /// The features' key covers the code that runs networks.
     fn key(&self) -> Key {
-        Key::of(&("predictions", self.head, self.features.key))
+        Key::of(&("predictions", &self.members, self.features.key))
     }
 
     pub fn outline(&self) -> Outline {
@@ -54,7 +54,7 @@ impl PredictionJob {
     }
 
     pub(super) fn run(&self, workshop: &Workshop, lane: &Lane) -> Result<()> {
-        let runner = Runner::new(&workshop.head(self.head)?, &lane.device, Precision::F32)?;
+        let runner = Runner::new(&workshop.ensemble(&self.members)?, &lane.device, Precision::F32)?;
         let examples = workshop.examples(slice::from_ref(&self.features))?;
         let batch = MAPS_PER_BATCH * self.features.shape.elements();
         let angles = lane.compute(|| {
@@ -70,5 +70,9 @@ impl Workshop {
     pub fn head(&self, key: Key) -> Result<weights::Model> {
         let bytes = self.store.read(Kind::Models, key).context("a model has gone from the cache\nhint: run again")?;
         model::decode_head(&bytes)
+    }
+
+    pub fn ensemble(&self, members: &[Key]) -> Result<weights::Model> {
+        train::ensemble(members.iter().map(|&key| self.head(key)).collect::<Result<_>>()?)
     }
 }

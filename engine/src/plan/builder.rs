@@ -31,6 +31,8 @@ pub struct Builder<'a> {
     /// The stages that the run being added has asked for.
     used: Vec<NodeIndex>,
     inputs: BTreeMap<String, Key>,
+    /// The backbone's weights in each model that is sure to differ from the others.
+    pub models: HashMap<Key, u64>,
     // A sweep asks for the same few of each of these hundreds of times.
     datasets: BTreeMap<PathBuf, Arc<Data>>,
     wholes: Memo<PathBuf, Arc<Part>>,
@@ -63,6 +65,7 @@ impl<'a> Builder<'a> {
             nodes: HashMap::new(),
             used: Vec::new(),
             inputs: BTreeMap::new(),
+            models: HashMap::new(),
             datasets: BTreeMap::new(),
             wholes: Memo::default(),
             splits: Memo::default(),
@@ -237,6 +240,11 @@ impl<'a> Builder<'a> {
         features.flops = features.flops.max(backbone.tap.flops);
         facts.insert("backbone.layer".into(), features.sets.iter().map(|set| set.layer.as_str()).collect());
         Ok(Made { node, value: set })
+    }
+
+    /// With the copy of the best.
+    pub fn model_bytes(&self) -> u64 {
+        self.models.values().chain(self.models.values().min()).sum::<u64>() * size_of::<f32>() as u64
     }
 
     /// Ends the graph with the report, and gives it with the datasets and the hashes of the inputs.

@@ -77,7 +77,7 @@ impl Plan {
                 Stage::Features(features) => executor.expect(Activity::Features, features.passes()),
                 Stage::Search(search) => executor.expect(Activity::Trials, search.max_trainings() as u64),
                 Stage::Rank(rank) => executor.expect(Activity::Trials, rank.max_trainings() as u64),
-                Stage::Final(training) => executor.expect(Activity::Finals, training.train.epochs as u64),
+                Stage::Final(training) => executor.expect(Activity::Finals, training.epochs()),
                 Stage::Test(_) => executor.expect(Activity::Tests, 1),
                 Stage::FewShot(stage) => {
                     let (activity, steps) = stage.steps();

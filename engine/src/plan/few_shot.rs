@@ -69,12 +69,14 @@ impl Builder<'_> {
         let stage = || Ok(Stage::FewShot(few_shot::Stage::Adapt { job, design: start.design.to_string() }));
         self.node(format!("adapt {name}"), json!({}), &inputs, stage)?;
 
+        let backbone = self.backbone(spec)?;
+        self.models.insert(Key::of(&(backbone.frozen.key(), &spec.backbone.layer)), backbone.stored_weights);
         Ok(PlannedRun {
             nodes: self.take_used(),
             split: Arc::new(Split { train: vec![training], validation: Vec::new() }),
             tests: vec![test],
             pretraining: start.pretraining.map(|made| made.value),
-            backbone: self.backbone(spec)?.frozen.clone(),
+            backbone: backbone.frozen.clone(),
             validation: None,
         })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use petgraph::Direction;
 use petgraph::graph::NodeIndex;
 use serde::Serialize;
@@ -13,7 +13,7 @@ use crate::executor::{Executor, NotCached, Rates};
 use crate::jobs::{TrainingJob, Workshop};
 use crate::results::{self, Manifest, text_of};
 use crate::stages::{Output, Search, Stage};
-use crate::units;
+use crate::{files, units};
 
 /// About what a trial's learning curve takes on disk, with the file system's rounding.
 const TRIAL_BYTES: u64 = 4096;
@@ -52,29 +52,6 @@ pub enum Status {
 }
 
 impl Plan {
-    /// The bytes that a run would add to the cache.
-    pub fn missing_bytes(&self, workshop: &Workshop) -> u64 {
-        let features = self.graph.node_weights().filter_map(|node| match &node.stage {
-            Stage::Features(features) => Some(features.jobs()),
-            _ => None,
-        });
-        features.flatten().map(|job| job.missing_bytes(workshop)).sum()
-    }
-
-    /// Fails if the features that are missing will not fit on the cache's disk, with some room for the trainings.
-    pub fn ensure_room(&self, missing_bytes: u64, workshop: &Workshop) -> Result<()> {
-        let free = workshop.store.free_bytes().unwrap_or(u64::MAX);
-        ensure!(
-            missing_bytes == 0 || missing_bytes + HEAD_BYTES <= free,
-            "the features need {}, but the disk of {} has {} free\n\
-             hint: lower `augment.views` or set `data.limit`, use another --cache-dir, or see `engine cache --help`",
-            units::bytes(missing_bytes),
-            workshop.store.folder().display(),
-            units::bytes(free)
-        );
-        Ok(())
-    }
-
     /// Replays the plan over the store as far as that goes. `previous` is the last run into the same folder, and
     /// `width` the number of jobs that can run at once.
     pub fn forecast(&self, workshop: &Workshop, previous: Option<&Manifest>, width: usize) -> Result<Forecast> {
@@ -97,7 +74,7 @@ impl Plan {
         Ok(Forecast {
             seconds: stages.iter().map(|stage| stage.seconds).sum(),
             bytes: stages.iter().map(|stage| stage.bytes).sum(),
-            free_bytes: workshop.store.free_bytes(),
+            free_bytes: files::free_bytes(workshop.store.folder()),
             stages,
         })
     }
@@ -176,9 +153,10 @@ impl Plan {
             }
             Stage::Final(training) => {
                 if let Some(search) = self.search_before(index) {
-                    train(search, 1, &|genome| training.job(genome), HEAD_BYTES);
+                    train(search, training.ensemble, &|genome| training.jobs(genome).remove(0), HEAD_BYTES);
                 }
-                units::count(training.train.epochs, "epoch")
+                let epochs = units::count(training.train.epochs, "epoch");
+                if training.ensemble > 1 { format!("{} heads x {epochs}", training.ensemble) } else { epochs }
             }
             Stage::Test(test) => units::count(test.part.indices.len(), "image"),
             Stage::FewShot(few_shot) => {

@@ -4,6 +4,7 @@ mod builder;
 mod execute;
 mod few_shot;
 mod forecast;
+mod room;
 mod search;
 
 use std::collections::BTreeMap;
@@ -37,6 +38,8 @@ pub struct Plan {
     pub datasets: BTreeMap<PathBuf, Arc<Data>>,
     /// The hash of each dataset, weights file and fitness formula.
     pub inputs: BTreeMap<String, Key>,
+    /// The least that the model files take. Each holds its backbone.
+    model_bytes: u64,
 }
 
 pub struct Node {
@@ -77,8 +80,9 @@ impl Plan {
             None => builder.search_run(run),
         });
         let runs = runs.collect::<Result<Vec<_>>>()?;
+        let model_bytes = builder.model_bytes();
         let (graph, datasets, inputs) = builder.finish();
-        Ok(Self { experiment, profile, graph, runs, datasets, inputs })
+        Ok(Self { experiment, profile, graph, runs, datasets, inputs, model_bytes })
     }
 
     /// The stages, as a manifest records them.

@@ -12,7 +12,7 @@ use crate::code;
 use crate::data::{Part, Split};
 use crate::jobs::{FeatureSet, Tuning};
 use crate::key::Key;
-use crate::spec::{Run, Spec};
+use crate::spec::{self, Run, Spec};
 use crate::stages::{Final, Footing, Footings, Rank, Search, Stage, Test};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -123,11 +123,16 @@ impl Builder<'_> {
         tests: &[Made<Arc<Part>>],
     ) -> Result<()> {
         let (spec, footings) = (&run.spec, &prepared.footings);
-        let (train, tune_from) = (&spec.final_training.train, &spec.final_training.tune_from);
+        let spec::Final { train, tune_from, ensemble, .. } = &spec.final_training;
         let name = if rank == 1 { run.info.name.clone() } else { format!("{}, rank {rank}", run.info.name) };
         let mut facts = json!({ "rank": rank, "features": footings.key(), "final": train });
         facts["final"]["tune_from"] = json!(tune_from);
-        let stage = || Ok(Stage::Final(Final { rank, train: train.clone(), footings: footings.clone() }));
+        facts["final"]["ensemble"] = json!(ensemble);
+        // Without the ranking, since searches may agree on a winner.
+        let smallest = self.backbone(&spec.at_layer(&footings.all[0].layer))?.stored_weights;
+        self.models.insert(Key::of(&facts), smallest);
+        let stage =
+            || Ok(Stage::Final(Final { rank, train: train.clone(), ensemble: *ensemble, footings: footings.clone() }));
         let trained = self.node(format!("final {name}"), facts, &prepared.inputs, stage)?;
 
         for Made { node: dataset, value: part } in tests {

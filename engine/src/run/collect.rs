@@ -32,7 +32,7 @@ pub struct Collected {
 struct FinalModel {
     name: String,
     /// Of its weights in the store.
-    head: Key,
+    members: Vec<Key>,
     /// Where the head takes over from the frozen backbone, unless that is simply `backbone.layer`.
     layer: Option<String>,
     genome: String,
@@ -76,13 +76,13 @@ impl Collected {
     /// Adds a stage's rows to those of the run being collected. To any later run, the stage's work was cached.
     fn take(&mut self, output: &mut Output, tables: &mut Tables) {
         if let Product::Head(head) = &output.product {
-            let name = self.model(head.key, Some(head.layer.clone()), head.genome.to_string(), None);
+            let name = self.model(&head.members, Some(head.layer.clone()), head.genome.to_string(), None);
             output.tables.tests.iter_mut().for_each(|row| row.model.clone_from(name));
             output.tables.predictions.iter_mut().for_each(|row| row.model.clone_from(name));
         }
         if let Product::Tested(tested) = &output.product {
             self.tested.push((self.runs.len(), tested.clone()));
-            let name = self.model(tested.head, None, tested.design.clone(), tested.calibration.clone());
+            let name = self.model(&[tested.head], None, tested.design.clone(), tested.calibration.clone());
             let rows = &mut output.tables.few_shot;
             let fewest_ways = rows.iter().map(|row| row.ways).min();
             let deciding = rows.iter_mut().filter(|row| row.chosen && Some(row.ways) == fewest_ways);
@@ -93,19 +93,32 @@ impl Collected {
     }
 
     /// The name of a model, which is new unless an earlier stage gave the same.
-    fn model(&mut self, head: Key, layer: Option<String>, genome: String, calibration: Option<Calibration>) -> &String {
-        let identity = calibration.as_ref().map_or(head, |calibration| Key::of(&(head, calibration)));
+    fn model(
+        &mut self,
+        members: &[Key],
+        layer: Option<String>,
+        genome: String,
+        calibration: Option<Calibration>,
+    ) -> &String {
+        let identity = identity(members, calibration.as_ref());
         let number = *self.model_numbers.entry(identity).or_insert(self.models.len());
         if number == self.models.len() {
             let name = format!("model-{:03}", number + 1);
-            self.models.push(FinalModel { name, head, layer, genome, calibration, run: self.runs.len() });
+            self.models.push(FinalModel {
+                name,
+                members: members.to_vec(),
+                layer,
+                genome,
+                calibration,
+                run: self.runs.len(),
+            });
         }
         &self.models[number].name
     }
 
     fn winner_in(&self, output: &Result<Output, String>) -> Option<String> {
-        let Product::Head(Head { key, rank: 1, .. }) = output.as_ref().ok()?.product else { return None };
-        Some(self.models[self.model_numbers[&key]].name.clone())
+        let Product::Head(Head { members, rank: 1, .. }) = &output.as_ref().ok()?.product else { return None };
+        Some(self.models[self.model_numbers[&identity(members, None)]].name.clone())
     }
 
     /// The first failure, if no run got far enough to have anything to show.
@@ -138,7 +151,7 @@ impl Collected {
 
     pub fn write_models(&self, plan: &Plan, workshop: &Workshop, folder: &Path) -> Result<()> {
         let (backbones, best) = (Memo::default(), self.best_model());
-        for FinalModel { name, head, layer, genome, calibration, run } in &self.models {
+        for FinalModel { name, members, layer, genome, calibration, run } in &self.models {
             let (spec, planned) = (&plan.experiment.runs[*run].spec, &plan.runs[*run]);
             let layer = layer.as_ref().unwrap_or(&spec.backbone.layer);
             let backbone = backbones.get((planned.backbone.key(), layer), || {
@@ -158,7 +171,7 @@ impl Collected {
                 calibration: calibration.clone(),
                 adapted_to: Vec::new(),
             };
-            let bytes = Model::encode(&backbone, &workshop.head(*head)?, &info)?;
+            let bytes = Model::encode(&backbone, &workshop.ensemble(members)?, &info)?;
             files::write(&folder.join(format!("models/{name}.safetensors")), &bytes)?;
             if best == Some(name) {
                 files::write(&folder.join("best.safetensors"), &bytes)?;
@@ -166,6 +179,10 @@ impl Collected {
         }
         Ok(())
     }
+}
+
+fn identity(members: &[Key], calibration: Option<&Calibration>) -> Key {
+    Key::of(&(members, calibration))
 }
 
 /// What a model says that it was trained on.

@@ -44,8 +44,7 @@ pub fn run(plan: &Plan, backend: &Backend, workshop: &Workshop, folder: &Path) -
     results::check_destination(folder)?;
     // Read now, as the files may be edited for the next experiment while this one runs.
     let inputs = inputs::gather(plan)?;
-    let missing_bytes = plan.missing_bytes(workshop);
-    plan.ensure_room(missing_bytes, workshop)?;
+    let missing_bytes = plan.ensure_room(workshop, folder)?;
     tracing::info!("{}: {} on {backend}", plan.experiment.name, units::count(plan.runs.len(), "run"));
     if missing_bytes > 0 {
         tracing::info!("features will add {} to {}", units::bytes(missing_bytes), workshop.store.folder().display());

@@ -18,6 +18,7 @@ use crate::{backbone, few_shot, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
+const MAX_ENSEMBLE: usize = 32;
 /// The default optimiser prunes against its third fittest, so that many have had a fair chance.
 const DEFAULT_LEADERS: usize = 3;
 
@@ -56,6 +57,7 @@ pub struct Data {
 pub struct Final {
     pub top: usize,
     pub tune_from: Option<String>,
+    pub ensemble: usize,
     #[serde(flatten)]
     pub train: train::Settings,
 }
@@ -146,6 +148,9 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
     for (path, count) in counts {
         check.that(&path, count <= MAX_RETRAININGS, format!("`{}` is at most {MAX_RETRAININGS}", path.join(".")))?;
     }
+    let ensemble = settings.final_training.ensemble;
+    let problem = format!("`final.ensemble` is {ensemble}, but must be from 1 to {MAX_ENSEMBLE}");
+    check.that(&["final", "ensemble"], (1..=MAX_ENSEMBLE).contains(&ensemble), problem)?;
     let mut final_train = final_train(tree)?;
     final_train.epochs = settings.final_training.epochs;
     if !settings.final_training.train.contains_key("seed") {
@@ -172,7 +177,7 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         constraints,
         fitness,
         rerank,
-        final_training: Final { top, tune_from, train: final_train },
+        final_training: Final { top, tune_from, ensemble, train: final_train },
         few_shot: settings.few_shot,
         slurm,
     })
@@ -212,8 +217,9 @@ fn final_train(tree: &Node) -> Result<train::Settings> {
 
     let tables = ["train", "final"].into_iter().filter_map(|table| tree.get(&[table]).cloned());
     let Some(mut merged) = Node::merged(tables) else { return Ok(train::Settings::default()) };
-    merged.remove(&["top"]);
-    merged.remove(&["tune_from"]);
+    for own in ["top", "tune_from", "ensemble"] {
+        merged.remove(&[own]);
+    }
     Ok(typed::deserialize::<Merged>(&merged.nested_in(&["final"]))?.r#final)
 }
 

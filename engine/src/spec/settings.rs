@@ -138,6 +138,8 @@ pub struct FinalSettings {
     pub epochs: usize,
     /// An earlier layer, after which the backbone trains together with the head. Default: `backbone.tune_from`.
     pub tune_from: Option<String>,
+    /// How many heads train, each with its own seed. The model gives their mean, from one pass of the backbone.
+    pub ensemble: usize,
     #[serde(flatten)]
     #[schemars(skip)]
     pub train: BTreeMap<String, Value>,
@@ -145,6 +147,6 @@ pub struct FinalSettings {
 
 impl Default for FinalSettings {
     fn default() -> Self {
-        Self { top: 1, epochs: 30, tune_from: None, train: BTreeMap::new() }
+        Self { top: 1, epochs: 30, tune_from: None, ensemble: 1, train: BTreeMap::new() }
     }
 }

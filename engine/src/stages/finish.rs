@@ -6,37 +6,55 @@ use anyhow::{Result, ensure};
 use engine_nn::head::Genome;
 use engine_nn::train;
 
-use super::{Context, Footings, Head, Output, Product, record_training, test_rows, timing};
+use super::{Context, Footings, Head, Output, Product, fresh_seed, record_training, test_rows, timing};
 use crate::data::Part;
 use crate::jobs::{Activity, FeatureSet, PredictionJob, TrainingJob};
+use crate::model::Stored;
 use crate::results::{Tables, TestRow};
 
 pub struct Final {
     /// 1 for the winner.
     pub rank: usize,
     pub train: train::Settings,
+    /// How many trainings are averaged.
+    pub ensemble: usize,
     /// With the training and the validation data to train on.
     pub footings: Footings,
 }
 
 impl Final {
-    pub fn job(&self, genome: Genome) -> TrainingJob {
-        self.footings.job(genome, &self.train)
+    /// One for each member of the ensemble. The first is the same in an ensemble of any size.
+    pub fn jobs(&self, genome: Genome) -> Vec<TrainingJob> {
+        let mut jobs = vec![self.footings.job(genome, &self.train); self.ensemble];
+        for (member, job) in jobs.iter_mut().enumerate().skip(1) {
+            job.settings.seed = fresh_seed("ensemble", job.settings.seed, member);
+        }
+        jobs
+    }
+
+    /// Of all members together.
+    pub fn epochs(&self) -> u64 {
+        (self.ensemble * self.train.epochs) as u64
     }
 
     pub(super) fn run(&self, context: &Context) -> Result<Output> {
         let Some(genome) = context.candidates()?.1.get(self.rank - 1).map(|candidate| candidate.genome) else {
-            context.executor.forget(Activity::Finals, self.train.epochs as u64);
+            context.executor.forget(Activity::Finals, self.epochs());
             return Ok(Output::default());
         };
-        let jobs = [self.job(genome)];
-        let done = context.run(&jobs)?.remove(0);
-        ensure!(!done.output.diverged, "the final training of {genome} diverged\nhint: lower `final.learning_rate`");
-        let mut tables = Tables::default();
-        record_training(&mut tables, "final", "final", &jobs[0], &done);
-        let layer = jobs[0].training[0].layer.clone();
-        let head = Head { key: jobs[0].key(), genome, rank: self.rank, layer, stored: done.output.stored };
-        Ok(Output { tables, product: Product::Head(head) })
+        let jobs = self.jobs(genome);
+        let (mut tables, mut stored) = (Tables::default(), Stored::default());
+        for (job, done) in jobs.iter().zip(context.run(&jobs)?) {
+            ensure!(
+                !done.output.diverged,
+                "the final training of {genome} diverged\nhint: lower `final.learning_rate`"
+            );
+            record_training(&mut tables, "final", "final", job, &done);
+            stored.own += done.output.stored.own;
+            stored.tuned += done.output.stored.tuned;
+        }
+        let (members, layer) = (jobs.iter().map(TrainingJob::key).collect(), jobs[0].training[0].layer.clone());
+        Ok(Output { tables, product: Product::Head(Head { members, genome, rank: self.rank, layer, stored }) })
     }
 }
 
@@ -56,7 +74,8 @@ impl Test {
         let Some(head) = head else { return Ok(Output::default()) };
         let (features, backbone_weights) =
             self.layers.iter().find(|(set, _)| set.layer == head.layer).expect("the plan has each candidate's layer");
-        let done = context.run(&[PredictionJob { head: head.key, features: features.clone() }])?.remove(0);
+        let job = PredictionJob { members: head.members.clone(), features: features.clone() };
+        let done = context.run(&[job])?.remove(0);
 
         let (test, predictions) = test_rows(&self.part, &done.output, head.stored, *backbone_weights);
         ensure!(test.mae.is_finite(), "the final model of {} gives angles that are not numbers", head.genome);

@@ -73,8 +73,8 @@ pub struct Candidate {
 /// The result of a final training.
 #[derive(Debug, Clone)]
 pub struct Head {
-    /// Of its weights in the store.
-    pub key: Key,
+    /// The keys in the store of the trainings that it averages.
+    pub members: Vec<Key>,
     pub genome: Genome,
     /// 1 for the winner.
     pub rank: usize,
@@ -160,6 +160,12 @@ pub fn timing(stage: &str, subject: impl ToString, computed: Option<Span>, sampl
         samples,
         ..TimingRow::default()
     }
+}
+
+/// Far from the small seeds of the repeats, which would otherwise share trainings that count as independent.
+fn fresh_seed(purpose: &str, seed: u64, round: usize) -> u64 {
+    let [a, b, c, d, ..] = *Key::of(&(purpose, seed, round)).as_bytes();
+    u32::from_le_bytes([a, b, c, d]).into()
 }
 
 /// Adds a training's epochs and its time, and returns the samples that it trained on.

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 
-use super::{Candidate, Context, Output, Product, Search, record_training};
-use crate::key::Key;
+use super::{Candidate, Context, Output, Product, Search, fresh_seed, record_training};
 use crate::results::{LayerRow, SummaryRow, Tables};
 
 pub struct Rank {
@@ -29,7 +28,7 @@ impl Rank {
         let (mut jobs, mut genomes) = (Vec::new(), Vec::new());
         for (leader, round) in leaders.iter().flat_map(|leader| (0..self.seeds).map(move |round| (leader, round))) {
             let mut job = self.search.trial(leader.genome);
-            job.settings.seed = fresh_seed(job.settings.seed, round);
+            job.settings.seed = fresh_seed("rerank", job.settings.seed, round);
             jobs.push(job);
             genomes.push(leader.genome);
         }
@@ -83,12 +82,6 @@ impl Rank {
             ..summary
         });
     }
-}
-
-/// Far from the small seeds of the repeats, which would otherwise share trainings that count as independent.
-fn fresh_seed(seed: u64, round: usize) -> u64 {
-    let [a, b, c, d, ..] = *Key::of(&("rerank", seed, round)).as_bytes();
-    u32::from_le_bytes([a, b, c, d]).into()
 }
 
 /// `first`, with its fitness and errors averaged over it and `more`.

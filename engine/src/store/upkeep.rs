@@ -83,11 +83,6 @@ impl Store {
         Ok(Lease { path, stop, heart: Some(heart) })
     }
 
-    /// The free bytes of the disk that holds the cache, or will.
-    pub fn free_bytes(&self) -> Option<u64> {
-        self.folder.ancestors().find_map(|folder| fs4::available_space(folder).ok())
-    }
-
     pub fn entries(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
         for kind in Kind::ALL {

@@ -67,6 +67,7 @@ fn read_label(spec: &DatasetSpec, file: &DataFile, files: &[DataFile]) -> Result
     }
     let person = person_of(sequence);
     Ok(Label {
+        head: None,
         pose: Pose::from_rotation(&Rotation3::from_matrix_unchecked(rotation)),
         region: Region::Face(camera.face_box(Vector3::from_row_slice(&numbers[9..])), BoxKind::Landmarks),
         group: person.to_owned(),

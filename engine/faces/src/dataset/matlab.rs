@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 use matfile::{MatFile, NumericData};
+use nalgebra::Vector3;
 
 use super::folder::{Layout, read_small, stem};
 use super::{DataFile, Label};
-use crate::{BoxKind, FaceBox, Pose, Region};
+use crate::{BoxKind, FaceBox, HeadPlace, Pose, Region};
 
 pub(super) const W300_LP: Layout = Layout {
     title: "300W-LP",
@@ -41,18 +42,36 @@ fn photo_of(name: &str) -> &str {
 fn read_label(file: &DataFile, group: &str) -> Result<Label> {
     let bytes = read_small(&file.path)?;
     let variables = MatFile::parse(bytes.as_slice()).ok().context("it is damaged, or not a MAT file of version 5")?;
-    let [pitch, yaw, roll, ..] = numbers(&variables, "Pose_Para")?[..] else {
+    let parameters = numbers(&variables, "Pose_Para")?;
+    let [pitch, yaw, roll, ref placement @ ..] = parameters[..] else {
         bail!("`Pose_Para` has fewer than 3 numbers");
     };
     let points = numbers(&variables, "pt2d")?;
     // AFLW2000 marks a hidden point by x = -1.
     let present = points.as_chunks::<2>().0.iter().filter(|&&[x, _]| x != -1.0);
+    let pose = Pose::new(yaw.to_degrees() as f32, pitch.to_degrees() as f32, roll.to_degrees() as f32);
     Ok(Label {
-        pose: Pose::new(yaw.to_degrees() as f32, pitch.to_degrees() as f32, roll.to_degrees() as f32),
+        pose,
+        head: head_place(placement, pose),
         region: Region::Face(FaceBox::of_points(present.map(|point| point.map(|v| v as f32))), BoxKind::Landmarks),
         group: group.to_owned(),
         extra: Vec::new(),
     })
+}
+
+/// From the shift and the scale of the face model that the label was fitted with. In 300W-LP the box is the original
+/// photo's, and so says less of where the turned head is.
+fn head_place(placement: &[f64], pose: Pose) -> Option<HeadPlace> {
+    /// The model's y points up, from the last of the image's 450 rows.
+    const BOTTOM: f64 = 450.0;
+    /// The point between the ears in the model's frame, in millimetres, from a least-squares fit of the landmarks.
+    const ORIGIN: Vector3<f64> = Vector3::new(0.0, -24.0, -16.0);
+    let [x, y, _, pixels_per_micrometre] = *placement else { return None };
+    let scale = 1000.0 * pixels_per_micrometre;
+    let offset = pose.rotation() * ORIGIN * scale;
+    let origin = [x + offset.x, BOTTOM - y + offset.y].map(|pixel| pixel as f32);
+    (scale > 0.0 && origin.iter().all(|pixel| pixel.is_finite()))
+        .then_some(HeadPlace { origin, pixels_per_millimetre: scale as f32 })
 }
 
 /// A variable's values, column by column.

@@ -21,7 +21,7 @@ pub use spec::{Boxes, DatasetSpec, Format};
 pub use split::{Split, split_by_group, subset};
 pub use table::{TABLE_COLUMNS, TableWriter};
 
-use crate::{Portrait, Pose, Region};
+use crate::{HeadPlace, Portrait, Pose, Region};
 
 /// The reason of a sample that is skipped because the detector missed its face.
 pub const NO_FACE: &str = "the detector found no face";
@@ -51,6 +51,8 @@ pub struct Sample {
     pub image: ImageSource,
     pub region: Region,
     pub pose: Pose,
+    /// Where the label says more exactly than the box does where the head is.
+    pub head: Option<HeadPlace>,
     /// The photo or person that a split keeps on one side. A table may not say.
     pub group: Option<String>,
     /// Further columns, such as `person` and `series`.
@@ -112,6 +114,7 @@ impl Dataset {
 struct Label {
     pose: Pose,
     region: Region,
+    head: Option<HeadPlace>,
     group: String,
     extra: Vec<(&'static str, String)>,
 }
@@ -119,6 +122,6 @@ struct Label {
 impl Label {
     fn into_sample(self, name: String, image: ImageSource) -> Sample {
         let extra = self.extra.into_iter().map(|(column, value)| (column.to_owned(), value)).collect();
-        Sample { name, image, region: self.region, pose: self.pose, group: Some(self.group), extra }
+        Sample { name, image, region: self.region, pose: self.pose, head: self.head, group: Some(self.group), extra }
     }
 }

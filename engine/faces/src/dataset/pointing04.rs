@@ -22,6 +22,7 @@ fn read_label(file: &DataFile) -> Result<Label> {
     let (person, series, pose) = parse_name(&file.name).context("its name is not like person01101-60-90.txt")?;
     let [x, y, width, height] = last_numbers(&file.path)?.map(|value| value as f32);
     Ok(Label {
+        head: None,
         pose,
         region: Region::Face(FaceBox::around([x, y], width, height), BoxKind::Pointing04),
         group: person.to_owned(),

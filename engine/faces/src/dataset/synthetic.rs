@@ -29,6 +29,6 @@ fn sample(portrait: Portrait) -> Sample {
     let person = format!("{:02}", portrait.person);
     let name = format!("{person}/{:03}.png", portrait.index);
     let region = Region::Face(face, BoxKind::Landmarks);
-    Label { pose, region, group: person.clone(), extra: vec![("person", person)] }
+    Label { pose, region, head: None, group: person.clone(), extra: vec![("person", person)] }
         .into_sample(name, ImageSource::Rendered(portrait))
 }

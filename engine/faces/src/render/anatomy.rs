@@ -69,7 +69,7 @@ pub(super) fn body_parts() -> Vec<(Mesh, Material)> {
     ]
 }
 
-fn head(person: &Person) -> Mesh {
+pub(super) fn head(person: &Person) -> Mesh {
     // Points crowd towards the face, where the detail is.
     let around: Vec<(f32, f32)> = (0..RING_LENGTH)
         .map(|index| 2.0 * index as f32 / RING_LENGTH as f32 - 1.0)

@@ -9,12 +9,14 @@ mod paint;
 mod person;
 mod raster;
 mod scene;
+mod typical;
 
 use image::{RgbImage, imageops};
 use serde::{Deserialize, Serialize};
 
 use self::person::Person;
 use self::scene::Scene;
+pub use self::typical::HeadPlace;
 use crate::random::stream;
 use crate::{FaceBox, Pose};
 

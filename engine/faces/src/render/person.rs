@@ -1,7 +1,7 @@
 //! What differs between rendered persons.
 
 use super::{Vec3, ramp};
-use crate::random::{Draw, Stream};
+use crate::random::{Draw, Stream, stream};
 
 /// From light to dark.
 const SKINS: [[f32; 3]; 4] = [[0.96, 0.80, 0.70], [0.87, 0.66, 0.51], [0.66, 0.45, 0.32], [0.40, 0.26, 0.19]];
@@ -71,6 +71,23 @@ impl Person {
             iris: shade_of(&IRISES, random),
             frames: colour(random) * 0.35,
             shirt: colour(random),
+        }
+    }
+
+    /// One of average shape, with short hair.
+    pub fn typical() -> Self {
+        Self {
+            proportions: Vec3::repeat(1.0),
+            jaw: 1.0,
+            nose_height: 22.0,
+            nose_width: 21.0,
+            eye_offset: 31.0,
+            mouth_width: 26.0,
+            hairline: -65.0,
+            parting: 0.0,
+            hair_thickness: 10.0,
+            has_long_hair: false,
+            ..Self::draw(&mut stream(0, "person", "typical"))
         }
     }
 

@@ -1,14 +1,15 @@
 //! Augmented views of a sample. A view depends only on the seed, the sample's name and its own index.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use image::RgbImage;
 use nalgebra::{Matrix3, Rotation3, Unit, Vector3};
 
 use super::patch::{Patch, Window};
 use super::pixels::Pixels;
+use super::relief::Relief;
 use crate::pose::MAX_ANGLE;
 use crate::random::{Draw, Stream, stream};
-use crate::{Augment, FaceBox, Input, Pose, Sample};
+use crate::{Augment, FaceBox, HeadPlace, Input, Pose, Region, Sample};
 
 /// After this many turns that each took the label past its limit, the view stays upright.
 const TURN_ATTEMPTS: usize = 10;
@@ -20,6 +21,8 @@ pub struct Views<'a> {
     sample: &'a Sample,
     frame: FaceBox,
     patch: Patch,
+    /// Only where views may be tilted.
+    relief: Option<Relief>,
 }
 
 impl Augment {
@@ -28,9 +31,23 @@ impl Augment {
         let frame = input.frame(image, &sample.region).with_context(|| format!("cannot crop {}", sample.name))?;
         let diagonal = frame.width().hypot(frame.height());
         let reach = diagonal * self.scale[1] + 2.0 * (self.shift + self.lift) * frame.longer_side();
-        let patch = Patch::new(image, &FaceBox::around(frame.centre(), reach, reach), &frame, input.size);
-        Ok(Views { augment: self, input, sample, frame, patch })
+        let tilts = self.tilt_chance > 0.0 && self.tilt > 0.0;
+        // The backdrop is foreshortened, so a tilted view sees more of it.
+        let reach = if tilts { reach / self.tilt.to_radians().cos() } else { reach };
+        let reach = FaceBox::around(frame.centre(), reach, reach);
+        let relief = if tilts { Some(Relief::new(head_place(sample)?, sample.pose, &reach)) } else { None };
+        Ok(Views { augment: self, input, sample, frame, patch: Patch::new(image, &reach, &frame, input.size), relief })
     }
+}
+
+fn head_place(sample: &Sample) -> Result<HeadPlace> {
+    let Region::Face(bounds, kind) = sample.region else {
+        bail!(
+            "cannot tilt {}, which has no face box\nhint: give the dataset boxes, or set `augment.tilt = 0`",
+            sample.name
+        );
+    };
+    Ok(sample.head.unwrap_or_else(|| HeadPlace::filling(&kind.to_landmarks(&bounds), sample.pose)))
 }
 
 impl Views<'_> {
@@ -40,8 +57,19 @@ impl Views<'_> {
         // A stream for each kind of transform, so that changing the settings of one leaves the others' draws alone.
         let draws = |kind: &str| stream(augment.seed, &format!("augment/{kind}/{index}"), &self.sample.name);
 
-        let (window, pose) = self.window(index, &mut draws("geometry"));
-        let mut pixels = self.patch.sample(&window, self.input.size);
+        let (size, upright) = (self.input.size, self.sample.pose);
+        let mut random = draws("tilt");
+        let relief = self.relief.as_ref().filter(|_| random.chance(augment.tilt_chance));
+        let tilted = Pose { pitch: upright.pitch + random.within(augment.tilt), ..upright };
+        let relief = relief.filter(|_| tilted.largest_angle() <= MAX_ANGLE);
+        let (window, pose) = self.window(index, relief.map_or(upright, |_| tilted), &mut draws("geometry"));
+        let mut pixels = match relief {
+            Some(relief) => {
+                let motion = (tilted.rotation() * upright.rotation().inverse()).cast::<f32>();
+                self.patch.gather(&relief.sources(&motion, &window, size), size)
+            }
+            None => self.patch.sample(&window, size),
+        };
         let mut colour = draws("colour");
         self.recolour(&mut pixels, &mut colour);
         let mut blur = draws("blur");
@@ -58,7 +86,7 @@ impl Views<'_> {
         pose
     }
 
-    fn window(&self, index: u32, random: &mut Stream) -> (Window, Pose) {
+    fn window(&self, index: u32, mut pose: Pose, random: &mut Stream) -> (Window, Pose) {
         let Self { augment, frame, .. } = self;
         let [x, y] = frame.centre();
         let centre = [
@@ -68,7 +96,6 @@ impl Views<'_> {
         let scale = random.factor(augment.scale);
         let mut window = Window::upright(&FaceBox::around(centre, frame.width() * scale, frame.height() * scale));
 
-        let mut pose = self.sample.pose;
         if random.chance(augment.turn_chance) && augment.turn > 0.0 && pose.roll.is_some() {
             let mut turns = (0..TURN_ATTEMPTS).map(|_| random.within(augment.turn));
             if let Some(turn) = turns.find(|&turn| pose.turned(turn).largest_angle() <= MAX_ANGLE) {

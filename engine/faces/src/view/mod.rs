@@ -5,6 +5,7 @@ mod input;
 mod patch;
 mod pixels;
 mod recipe;
+mod relief;
 
 pub use augment::Views;
 pub use input::{Crop, Input, InputSettings, Normalize};

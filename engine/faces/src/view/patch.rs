@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch};
 use image::RgbImage;
-use nalgebra::{Rotation2, Vector2};
+use nalgebra::{Rotation2, Vector2, Vector3};
 
 use super::pixels::Pixels;
 use crate::FaceBox;
@@ -36,6 +36,18 @@ impl Window {
 
     pub fn mirrored(self) -> Self {
         Self { across: -self.across, ..self }
+    }
+
+    pub fn is_mirrored(&self) -> bool {
+        self.across.perp(&self.down) < 0.0
+    }
+
+    /// From pixels of the image to those of a view of `size`. Depth stays as it is.
+    pub fn to_view(&self, size: u32) -> impl Fn(Vector3<f32>) -> Vector3<f32> {
+        let corner = (self.centre - (self.across + self.down) / 2.0).cast::<f32>();
+        let per_area = f64::from(size) / self.across.perp(&self.down);
+        let [across, down] = [self.across, self.down].map(|side| (side * per_area).cast::<f32>());
+        move |point| Vector3::new((point.xy() - corner).perp(&down), across.perp(&(point.xy() - corner)), point.z)
     }
 }
 
@@ -134,19 +146,38 @@ impl Patch {
 
     /// Warps the window to a square of `size` pixels.
     pub fn sample(&self, window: &Window, size: u32) -> Pixels {
+        let Self { columns, rows, .. } = self;
+        let (across, down) = (window.across / f64::from(size), window.down / f64::from(size));
+        let corner = window.centre - (across + down) * (f64::from(size) - 1.0) / 2.0;
+        let (step_x, step_y) = (columns.step(across.x), rows.step(across.y));
+        self.view(size, |row| {
+            let start = corner + down * row as f64;
+            let (x, y) = (columns.position(start.x), rows.position(start.y));
+            (0..size as i32)
+                .map(move |at| [x.wrapping_add(step_x.wrapping_mul(at)), y.wrapping_add(step_y.wrapping_mul(at))])
+        })
+    }
+
+    /// A square that shows these points of the image, row by row, and black where there is none.
+    pub fn gather(&self, sources: &[Option<[f32; 2]>], size: u32) -> Pixels {
+        let [columns, rows] =
+            [&self.columns, &self.rows].map(|axis| (axis.position(0.0) as f32, axis.step(1.0) as f32));
+        let position = |[x, y]: [f32; 2]| [(columns.0 + columns.1 * x) as i32, (rows.0 + rows.1 * y) as i32];
+        let lines: Vec<_> = sources.chunks(size as usize).collect();
+        self.view(size, |row| lines[row].iter().map(|source| source.map_or([0; 2], position)))
+    }
+
+    fn view<Row: Iterator<Item = [i32; 2]>>(&self, size: u32, positions: impl Fn(usize) -> Row) -> Pixels {
         let mut view = Pixels::black(size as usize);
-        dispatch!(Level::new(), _ => self.warp(window, &mut view));
+        dispatch!(Level::new(), _ => self.warp(positions, &mut view));
         view
     }
 
     /// Each row takes three loops, so that all but the loads are vectorised.
     #[inline(always)]
-    fn warp(&self, window: &Window, view: &mut Pixels) {
+    fn warp<Row: Iterator<Item = [i32; 2]>>(&self, positions: impl Fn(usize) -> Row, view: &mut Pixels) {
         let Self { columns, rows, pixels } = self;
         let (size, stride) = (view.size, columns.padded());
-        let (across, down) = (window.across / size as f64, window.down / size as f64);
-        let corner = window.centre - (across + down) * (size as f64 - 1.0) / 2.0;
-        let (step_x, step_y) = (columns.step(across.x), rows.step(across.y));
         let (last_x, last_y) = (columns.last(), rows.last());
 
         let mut indices = vec![0_u32; size];
@@ -154,11 +185,8 @@ impl Patch {
         let mut above = vec![[[0; 4]; 2]; size];
         let mut below = above.clone();
         for (row, line) in view.values.chunks_exact_mut(size).enumerate() {
-            let start = corner + down * row as f64;
-            let (start_x, start_y) = (columns.position(start.x), rows.position(start.y));
-            for (column, (index, fraction)) in indices.iter_mut().zip(&mut fractions).enumerate() {
-                let x = start_x.wrapping_add(step_x.wrapping_mul(column as i32)).min(last_x).max(0) as u32;
-                let y = start_y.wrapping_add(step_y.wrapping_mul(column as i32)).min(last_y).max(0) as u32;
+            for ((index, fraction), [x, y]) in indices.iter_mut().zip(&mut fractions).zip(positions(row)) {
+                let (x, y) = (x.min(last_x).max(0) as u32, y.min(last_y).max(0) as u32);
                 *index = (y >> FRACTION_BITS) * stride as u32 + (x >> FRACTION_BITS);
                 *fraction = [(x >> (FRACTION_BITS - 8)) & 0xFF, (y >> (FRACTION_BITS - 8)) & 0xFF];
             }

@@ -43,6 +43,10 @@ pub struct AugmentSettings {
     pub turn: Option<f32>,
     /// The share of views that are turned.
     pub turn_chance: Option<f32>,
+    /// The greatest change of pitch either way, in degrees. The photo is draped over a typical head, which then nods.
+    pub tilt: Option<f32>,
+    /// The share of views that are tilted.
+    pub tilt_chance: Option<f32>,
     /// The greatest change of brightness, as a share of white.
     pub brightness: Option<f32>,
     /// The least and the greatest factor on contrast.
@@ -76,6 +80,8 @@ pub struct Augment {
     pub lift: f32,
     pub turn: f32,
     pub turn_chance: f32,
+    pub tilt: f32,
+    pub tilt_chance: f32,
     pub brightness: f32,
     pub contrast: [f32; 2],
     pub saturation: [f32; 2],
@@ -100,6 +106,8 @@ impl Recipe {
             lift: 0.0,
             turn: 35.0,
             turn_chance: 0.0,
+            tilt: 20.0,
+            tilt_chance: 0.0,
             brightness: 0.0,
             contrast: [1.0; 2],
             saturation: [1.0; 2],
@@ -156,6 +164,8 @@ impl AugmentSettings {
             lift: amount("lift", self.lift.unwrap_or(recipe.lift), 0.5)?,
             turn: amount("turn", self.turn.unwrap_or(recipe.turn), 90.0)?,
             turn_chance: chance("turn_chance", self.turn_chance, recipe.turn_chance, self.turn)?,
+            tilt: amount("tilt", self.tilt.unwrap_or(recipe.tilt), 45.0)?,
+            tilt_chance: chance("tilt_chance", self.tilt_chance, recipe.tilt_chance, self.tilt)?,
             brightness: amount("brightness", self.brightness.unwrap_or(recipe.brightness), 1.0)?,
             contrast: factors("contrast", self.contrast.unwrap_or(recipe.contrast), 10.0)?,
             saturation: factors("saturation", self.saturation.unwrap_or(recipe.saturation), 100.0)?,

@@ -94,6 +94,12 @@ fn a_missing_dataset_says_where_it_was_sought_and_how_to_get_it() {
     }
 }
 
+const TEXT_LABELS: [(&str, &str, &str); 3] = [
+    ("biwi", "01/frame_00001_pose.txt", "1 0 0\n0 1 0\n0 0 1\n\n10 20 900\n"),
+    ("biwi", "01/rgb.cal", "517 0 320\n0 517 240\n0 0 1\n\n0 0 0 0\n\n1 0 0\n0 1 0\n0 0 1\n\n0 0 0\n\n640 480\n"),
+    ("pointing04", "Person01/person01101-60+90.txt", "a.jpg\n\nFace\n100\n80\n40\n60\n"),
+];
+
 proptest! {
     #![proptest_config(seeded(300))]
 
@@ -108,6 +114,30 @@ proptest! {
         if let Err(error) = read("format = 'aflw2000'", folder.path()) {
             let message = format!("{error:#}");
             prop_assert!(message.contains("face."), "{}", message);
+        }
+    }
+
+    #[test]
+    fn mangled_text_labels_give_finite_ones_or_an_error(
+        which in 0_usize..3,
+        edits in prop::collection::vec((0_usize..60, "[ \r\n.e0-9é-]{0,3}|nan|inf|e99"), 1..4),
+    ) {
+        let (format, name, clean) = TEXT_LABELS[which];
+        let (folder, mut text) = (tempdir().unwrap(), clean.to_owned());
+        for (_, name, clean) in TEXT_LABELS.into_iter().filter(|label| label.0 == format) {
+            write(folder.path().join(name), clean);
+        }
+        write(folder.path().join("01/frame_00001_rgb.png"), "");
+        write(folder.path().join("Person01/person01101-60+90.jpg"), "");
+        let file = format!("format = '{format}'");
+        prop_assert_eq!(read(&file, folder.path()).unwrap().samples.len(), 1);
+
+        for (at, insertion) in edits {
+            text.insert_str(text.floor_char_boundary(at), &insertion);
+        }
+        write(folder.path().join(name), text);
+        for sample in read(&file, folder.path()).unwrap_or_default().samples {
+            prop_assert!(sample.pose.largest_angle() <= 99.0 && sample.region.face_box().unwrap().is_valid());
         }
     }
 }

@@ -1,9 +1,11 @@
 use std::path::Path;
 
 use engine_faces::{
-    Augment, AugmentSettings, BoxKind, Crop, FaceBox, Input, InputSettings, Normalize, Pose, Region, RgbImage, Sample,
+    Augment, AugmentSettings, BoxKind, Crop, FaceBox, HeadPlace, Input, InputSettings, Normalize, Pose, Region,
+    RgbImage, Sample,
 };
 use image::imageops;
+use nalgebra::{Vector2, Vector3};
 use proptest::prelude::*;
 
 use crate::{assert_close, assert_fails, read, seeded};
@@ -116,6 +118,44 @@ fn the_label_of_a_view_says_where_the_nose_now_points() {
 }
 
 #[test]
+fn a_tilt_moves_the_nose_against_the_cheek_as_its_label_says() {
+    let place = HeadPlace { origin: [150.0, 130.0], pixels_per_millimetre: 1.0 };
+    // In millimetres, on the typical head.
+    let (nose, cheek) = (Vector3::new(0.0, 38.0, -108.0), Vector3::new(-58.0, 20.0, -52.0));
+    let seen = |pose: Pose, point: Vector3<f64>| (pose.rotation() * point).xy().cast::<f32>();
+    let tilt = augment("recipe = 'none'\nmirror = true\ntilt = 20\ntilt_chance = 1");
+    let mut largest_move = 0.0_f32;
+    for pose in [Pose::new(0.0, 0.0, 0.0), Pose::new(-25.0, -10.0, 15.0)] {
+        let spot = |point, x: u32, y: u32| {
+            let centre = seen(pose, point) + Vector2::from(place.origin);
+            u8::from((x as f32 + 0.5 - centre.x).hypot(y as f32 + 0.5 - centre.y) < 5.0) * 255
+        };
+        let image = RgbImage::from_fn(300, 300, |x, y| [spot(nose, x, y), spot(cheek, x, y), 0].into());
+        let sample = Sample { head: Some(place), ..sample(face([50.0, 50.0, 250.0, 250.0]), pose) };
+        for index in 0..12 {
+            let (mut values, mut label) = view(&tilt, &image, &sample, index);
+            if index % 2 == 1 {
+                RAW.mirror(&mut values);
+                label = label.mirrored();
+            }
+            assert_eq!(Pose { pitch: pose.pitch, ..label }, pose);
+            let apart = (Vector2::from(centroid(&values, 0)) - Vector2::from(centroid(&values, 1))) * 200.0 / 64.0;
+            assert_close::<2>(apart.into(), seen(label, nose - cheek).into(), 4.0);
+            largest_move = largest_move.max((apart - seen(pose, nose - cheek)).norm());
+        }
+    }
+    assert!(largest_move > 14.0, "{largest_move}");
+}
+
+#[test]
+fn a_tilt_needs_a_face_box_and_respects_the_angle_limit() {
+    let (image, tilt) = (pattern(64, 64), augment("tilt = 45\ntilt_chance = 1"));
+    let steep = sample(face([8.0, 8.0, 56.0, 56.0]), Pose::new(0.0, 90.0, 0.0));
+    assert!((0..20).all(|index| view(&tilt, &image, &steep, index).1.largest_angle() <= 99.0));
+    assert_fails(tilt.views_of(&RAW, &image, &Sample { region: Region::WholeImage, ..steep }), "has no face box");
+}
+
+#[test]
 fn turns_respect_the_angle_limit_and_a_missing_roll() {
     let (image, always_turn) = (pattern(64, 64), augment("turn_chance = 1"));
     for index in 0..40 {
@@ -141,7 +181,7 @@ fn each_key_changes_the_view() {
     let (image, sample) = (pattern(128, 128), sample(face([32.0, 32.0, 96.0, 96.0]), Pose::new(0.0, 0.0, 0.0)));
     let plain = crop(&RAW, &image, &sample.region);
     let ranges = ["scale", "contrast", "saturation", "gain", "gamma"].map(|key| format!("{key} = [1.2, 1.4]"));
-    let amounts = ["shift", "lift", "turn", "brightness", "erase"].map(|key| format!("{key} = 0.5"));
+    let amounts = ["shift", "lift", "turn", "tilt", "brightness", "erase"].map(|key| format!("{key} = 0.5"));
     for key in ranges.into_iter().chain(amounts).chain(["hue = 90".into(), "blur = 3".into()]) {
         let augment = augment(&format!("recipe = 'none'\n{key}"));
         assert!((0..8).any(|index| view(&augment, &image, &sample, index).0 != plain), "{key}");
@@ -171,11 +211,13 @@ proptest! {
     ) {
         let input = Input { size: 17, crop, margin, normalize: Normalize::PerImage };
         let region = Region::Face(FaceBox::around(centre, sides[0], sides[1]), BoxKind::Detector);
-        let (augment, sample) = (augment("scale = [0.25, 4]\nshift = 0.5"), sample(region, Pose::new(0.0, 0.0, 0.0)));
+        let (augment, sample) = (augment("scale = [0.25, 4]\nshift = 0.5\ntilt = 45"), sample(region, Pose::new(0.0, 0.0, 0.0)));
         if let Ok(views) = augment.views_of(&input, &pattern(size.0, size.1), &sample) {
             let mut out = vec![f32::NAN; input.values()];
-            views.write(1, &mut out);
-            prop_assert!(out.iter().all(|value| value.is_finite()));
+            for index in 0..3 {
+                views.write(index, &mut out);
+                prop_assert!(out.iter().all(|value| value.is_finite()));
+            }
         }
     }
 }

@@ -6,6 +6,7 @@ mod candle;
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 mod dropout;
+mod ensemble;
 mod init;
 mod layout;
 mod loss;
@@ -18,6 +19,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
 
+pub use ensemble::ensemble;
 pub use init::initial_model;
 pub use loss::Errors;
 pub use settings::{Loss, Schedule, Settings};

@@ -2,6 +2,7 @@
 
 use engine_nn::backbone::random_weights;
 use engine_nn::checkpoint;
+use engine_nn::head::Genome;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use engine_nn::onnx::{Import, Scaling};
@@ -124,4 +125,18 @@ fn altered_networks_are_refused_or_run() {
         }
     }
     assert!((20..600).contains(&runs), "{runs}");
+}
+
+#[test]
+fn a_mistyped_genome_is_refused_or_names_a_head() {
+    let written = "blocks=414014,kernels=131131,depth=2,layout=compact,last_width=96,layer=B8,dropout=0.1";
+    let texts =
+        ["1111001121002,stem_width=12", written].into_iter().flat_map(|text| mutations(text.as_bytes(), 20_000));
+    let genomes: Vec<Genome> = texts.filter_map(|bytes| String::from_utf8_lossy(&bytes).parse().ok()).collect();
+    assert!(genomes.len() > 100, "{}", genomes.len());
+    for genome in genomes {
+        assert_eq!(genome.to_string().parse::<Genome>().unwrap(), genome);
+        let network = genome.network(Shape::new(8, 8, 32));
+        assert_eq!(network.shape(network.outputs[0]).elements(), 3);
+    }
 }

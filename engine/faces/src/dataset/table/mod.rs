@@ -125,6 +125,7 @@ impl Table {
                     largest_angle = largest_angle.max(angles.largest_angle());
                     let faces = faces_in_image.entry(image.clone()).and_modify(|faces| *faces += 1).or_insert(1);
                     dataset.samples.push(Sample {
+                        head: None,
                         name: if *faces == 1 { image.clone() } else { format!("{image}#{faces}") },
                         image: ImageSource::File(image),
                         region: self.region(spec, row).with_context(at_line)?,
