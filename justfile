@@ -12,9 +12,10 @@ run:
 test:
     cargo test --release
 
-# Run the tests on inputs of ten times the usual size, and on a disk that really fills; needs user namespaces
+# Run the tests on large inputs, on disks that really fill, and of both ways to install; needs user namespaces
 test-slow:
     cargo test --release --test experiments slow:: -- --ignored
+    tests/install
 
 # Run all that CI runs; needs root on Debian, and the real data in ../shared/data
 ci:

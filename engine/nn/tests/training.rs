@@ -11,7 +11,7 @@ use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Parameter, Shape, Value, Window};
 use engine_nn::simd::Isa;
 use engine_nn::train::{
-    Loss, Schedule, Settings, Trained, Trunk, ensemble, fine_tune, gradients, initial_model, train,
+    Loss, Schedule, Settings, Trained, Trunk, bf16_gradients, ensemble, fine_tune, gradients, initial_model, train,
 };
 use engine_nn::weights::{Model, Tensor, Weights};
 use engine_nn::{Device, random};
@@ -207,9 +207,19 @@ fn small_backbone() -> Model {
     disturbed_model(&builder.finish(&[below, tap]))
 }
 
+/// How far each of the `untrained` tensors has moved.
+fn changes(mut weights: Weights, untrained: &Weights) -> Weights {
+    weights.retain(|name, _| untrained.contains_key(name));
+    for (name, tensor) in &mut weights {
+        tensor.data.iter_mut().zip(&untrained[name].data).for_each(|(value, before)| *value -= before);
+        assert!(norm(tensor.data.iter().copied()) > 0.0, "{name} has not changed");
+    }
+    weights
+}
+
 #[test]
 fn fine_tuning_matches_candle() {
-    let trunk = Trunk::cut(&small_backbone()).unwrap();
+    let trunk = Trunk::cut(&small_backbone(), Precision::F32).unwrap();
     let head = head("blocks=414414,kernels=131131,layout=compact,last_width=16", Shape::new(4, 4, 44));
     // Without L2, a bias that no dropout touches in some step has only rounding noise for a gradient.
     let settings =
@@ -218,13 +228,7 @@ fn fine_tuning_matches_candle() {
     let trunk_changes = |device: &Device, seed| {
         let training = examples(SMALL, 60, seed);
         let trained = fine_tune(device, &trunk, &head, &settings, &training, None, |_| ControlFlow::Continue(()));
-        let mut weights = trained.unwrap().model.weights;
-        weights.retain(|name, _| untrained.contains_key(name));
-        for (name, tensor) in &mut weights {
-            tensor.data.iter_mut().zip(&untrained[name].data).for_each(|(value, before)| *value -= before);
-            assert!(norm(tensor.data.iter().copied()) > 0.0, "{name} has not changed");
-        }
-        weights
+        changes(trained.unwrap().model.weights, &untrained)
     };
     for device in tuned_devices() {
         let error = |seed| worst_error(&trunk_changes(&device, seed), &trunk_changes(&Device::Candle, seed));
@@ -425,5 +429,34 @@ fn an_ensemble_gives_the_mean_of_its_members() {
         let together = angles(&ensemble(members.to_vec()).unwrap());
         let errors = (0..6).map(|at| together[at] - (each[0][at] + each[1][at] + each[2][at]) / 3.0);
         assert!(norm(errors) < 1e-5 * norm(together.iter().copied()), "{together:?} and {each:?}");
+    }
+}
+
+#[test]
+fn gradients_in_bfloat16_are_close_to_the_exact_ones() {
+    // Without kinks, rounding cannot put a value on another side.
+    let mut builder = Builder::new(SMALL);
+    let mut x = Value::INPUT;
+    for (index, (channels, kernel, stride)) in
+        [(64, [1, 1], 1), (96, [1, 7], 1), (48, [3, 3], 1), (32, [3, 3], 2)].into_iter().enumerate()
+    {
+        let window = Window::new(builder.shape(x), kernel, stride, Padding::Around(kernel.map(|side| side / 2)));
+        x = builder.conv(&format!("conv{index}"), x, channels, Conv { window, groups: 1, bias: true });
+    }
+    let hidden = builder.dense("hidden", x, 64);
+    let angles = builder.dense("angles", hidden, 3);
+    let model = disturbed_model(&builder.finish(&[angles]));
+    let settings = Settings { loss: Loss::Mse, ..Settings::default() };
+    // An odd number of groups of 16 samples cannot be paired.
+    for (isa, count) in Isa::available().into_iter().flat_map(|isa| [16, 30, 40, 64].map(|count| (isa, count))) {
+        let (device, batch) = (Device::Cpu(isa), examples(SMALL, count, 0));
+        let [exact, rounded] =
+            [gradients, bf16_gradients].map(|way| way(&device, &model, &settings, &batch).unwrap().1);
+        let (error, name) = worst_error(&rounded, &exact);
+        assert!(
+            error < 0.02 && (error > 0.0) == isa.has_bf16(),
+            "{}, {count} samples: {name} is off by {error}",
+            isa.name
+        );
     }
 }

@@ -75,8 +75,17 @@ impl Span {
         self.end.duration_since(self.start).unwrap_or_default().as_secs_f64()
     }
 
-    pub fn covering(self, other: Self) -> Self {
-        Self { start: self.start.min(other.start), end: self.end.max(other.end) }
+    /// As long as the time in which any of `spans` ran. Other stages' jobs may have filled the gaps.
+    pub fn without_gaps(spans: impl Iterator<Item = Self>) -> Option<Self> {
+        let mut spans: Vec<_> = spans.collect();
+        spans.sort_by_key(|span| span.start);
+        let start = spans.first()?.start;
+        let (mut reached, mut end) = (start, start);
+        for span in spans {
+            end += span.end.duration_since(span.start.max(reached)).unwrap_or_default();
+            reached = reached.max(span.end);
+        }
+        Some(Self { start, end })
     }
 }
 
@@ -228,5 +237,19 @@ impl<'a> Executor<'a> {
         }
         queue.push(tickets, priority);
         Ok(launched)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn overlaps_count_once_and_gaps_not_at_all() {
+        let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
+        let spans = [(100, 103), (1, 5), (2, 3), (4, 6)].map(|(start, end)| Span { start: at(start), end: at(end) });
+        assert_eq!(Span::without_gaps(spans.into_iter()).unwrap().seconds(), 8.0);
     }
 }

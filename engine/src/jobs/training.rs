@@ -62,7 +62,7 @@ impl Tuning {
 impl Workshop {
     fn trunk(&self, backbone: &Frozen, layers: &[String; 2]) -> Result<Arc<Trunk>> {
         self.trunks.get(Key::of(&(backbone.key(), layers)), || {
-            let trunk = Trunk::cut(&backbone.load(layers, &self.store)?);
+            let trunk = Trunk::cut(&backbone.load(layers, &self.store)?, backbone.precision);
             Ok(Arc::new(trunk.with_context(|| format!("cannot fine-tune from {} to {}", layers[0], layers[1]))?))
         })
     }

@@ -34,9 +34,9 @@ impl Features {
         let spans: Vec<_> = context.run(&jobs)?.into_iter().map(|done| done.computed).collect();
         let computed: u64 =
             jobs.iter().zip(&spans).filter(|(_, span)| span.is_some()).map(|(job, _)| job.steps().1).sum();
-        let span = spans.into_iter().flatten().reduce(Span::covering);
+        let span = Span::without_gaps(spans.into_iter().flatten());
         if let Some(seconds) = span.map(|span| span.seconds()) {
-            tracing::info!("{}: {computed} images, {:.0} a second", context.name, computed as f64 / seconds);
+            tracing::info!("{}: {computed} views, {:.0} a second", context.name, computed as f64 / seconds);
         }
         let shares = [(span, computed), (None, self.passes() - computed)].into_iter().filter(|(_, passes)| *passes > 0);
         let timings = shares.map(|(span, passes)| timing("features", self.part.data.name(), span, passes)).collect();

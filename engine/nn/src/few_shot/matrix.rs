@@ -3,7 +3,7 @@
 use fearless_simd::{Level, Simd, dispatch};
 
 use crate::train::cpu::lanes::{LANES, Line, floats, floats_mut};
-use crate::train::cpu::tile::{add_outer, array, has_wide_registers, zeros};
+use crate::train::cpu::tile::{Plain, add_outer, array, has_wide_registers, zeros};
 
 /// The rows of a register tile: one support set of the paper's tasks.
 const TILE_ROWS: usize = 5;
@@ -134,7 +134,7 @@ impl Matrix {
             let mut tile = zeros::<S, TILE_ROWS, V>(simd);
             for (index, start) in (0..depth).map(|index| (index, index * right_stride + first_line)) {
                 let vectors = &right.lines[start..][..V];
-                add_outer(simd, &mut tile, |row| scalars[row][index], |line| vectors[line].load(simd));
+                add_outer(Plain(simd), &mut tile, |row| scalars[row][index], |line| vectors[line].load(simd));
             }
             for (row, sums) in (first_row..self.rows).zip(tile) {
                 for (line, sum) in self.lines[row * stride + first_line..].iter_mut().zip(sums) {

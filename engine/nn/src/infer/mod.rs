@@ -2,7 +2,7 @@
 
 mod candle;
 #[allow(unsafe_code)]
-mod cpu;
+pub(crate) mod cpu;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

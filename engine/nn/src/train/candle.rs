@@ -55,7 +55,7 @@ fn blend(old: &Tensor, new: &Tensor, share: f32) -> candle_core::Result<Tensor> 
 
 impl CandleLearner {
     pub fn new(trainee: &Trainee, device: Device) -> Result<Self> {
-        let Trainee { model, head_input, dropout, criterion, rates } = trainee;
+        let Trainee { model, head_input, dropout, criterion, rates, .. } = trainee;
         let mut tensors = candle::upload(model, &device)?;
         let mut trainable = BTreeMap::new();
         for (node, &rate) in model.network.nodes.iter().zip(rates) {

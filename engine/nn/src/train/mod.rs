@@ -152,8 +152,17 @@ fn fit(
 
 /// The loss of `model` on all of `batch` at once, and its gradients, exactly as training on `device` computes them.
 pub fn gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
-    batch.check(model.network.input)?;
-    let mut learner = learner(device, &Trainee::new(None, model.clone(), settings)?, batch.rows.len())?;
+    gradients_of(device, &Trainee::new(None, model.clone(), settings)?, batch)
+}
+
+/// [`gradients`], in the arithmetic of a fine-tuning that may use bfloat16.
+pub fn bf16_gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
+    gradients_of(device, &Trainee { allows_bf16: true, ..Trainee::new(None, model.clone(), settings)? }, batch)
+}
+
+fn gradients_of(device: &Device, trainee: &Trainee, batch: &Examples) -> Result<(f32, Weights)> {
+    batch.check(trainee.model.network.input)?;
+    let mut learner = learner(device, trainee, batch.rows.len())?;
     // Kernels hand gradients straight to Adam without storing them, so they are read back from its first moments.
     let update = Update { l2: 0.0, keep: 1.0, rate: 0.0, epsilon: 1.0 };
     let losses = learner.learn(batch, &[Step { batch: batch.rows.clone(), update, seed: 0 }])?;

@@ -5,16 +5,21 @@ use anyhow::{Result, bail, ensure};
 use super::Settings;
 use super::dropout::Dropout;
 use super::loss::Criterion;
+use crate::infer::Precision;
 use crate::network::{Network, Node, Op, Value};
 use crate::weights::Model;
 
 /// Layers of a backbone that train together with the head. Their batch norms are frozen, and folded away.
 #[derive(Clone, Debug)]
-pub struct Trunk(Model);
+pub struct Trunk {
+    model: Model,
+    precision: Precision,
+}
 
 impl Trunk {
-    /// The layers of `backbone` between its first output and its second.
-    pub fn cut(backbone: &Model) -> Result<Self> {
+    /// The layers of `backbone` between its first output and its second. With a `precision` other than f32, the wide
+    /// convolutions of the whole training multiply in bfloat16 where the processor can.
+    pub fn cut(backbone: &Model, precision: Precision) -> Result<Self> {
         let [from, to] = backbone.network.outputs[..] else { bail!("fine-tuning needs two layers of the backbone") };
         ensure!(from < to, "the layer to tune from must come before the layer that the head is on");
         let both = backbone.network.up_to(&[to, from]);
@@ -27,11 +32,11 @@ impl Trunk {
         if let Some(node) = model.network.nodes.iter().find(|node| !can_train(node)) {
             bail!("`{}` cannot be fine-tuned: only plain convolutions, ReLU, sums, joins and max-pools can", node.name);
         }
-        Ok(Self(model))
+        Ok(Self { model, precision })
     }
 
     pub fn network(&self) -> &Network {
-        &self.0.network
+        &self.model.network
     }
 }
 
@@ -62,13 +67,14 @@ pub(super) struct Trainee {
     /// Acts on the head's input.
     pub dropout: Option<Dropout>,
     pub criterion: Criterion,
+    pub allows_bf16: bool,
 }
 
 impl Trainee {
     pub fn new(trunk: Option<&Trunk>, head: Model, settings: &Settings) -> Result<Self> {
         let mut rates = Vec::new();
         let model = match trunk {
-            Some(Trunk(trunk)) => {
+            Some(Trunk { model: trunk, .. }) => {
                 for node in &trunk.network.nodes {
                     rates.push(settings.trunk_rate as f32 * weight_scale(trunk, node)?);
                 }
@@ -84,6 +90,7 @@ impl Trainee {
             rates,
             dropout: Dropout::new(settings.dropout),
             criterion: Criterion::new(settings),
+            allows_bf16: trunk.is_some_and(|trunk| trunk.precision != Precision::F32),
         })
     }
 }

@@ -2,11 +2,11 @@
 
 mod attention;
 #[cfg(target_arch = "x86_64")]
-mod bf16;
+pub(crate) mod bf16;
 mod direct;
 mod fuse;
 mod int8;
-mod lanes;
+pub(crate) mod lanes;
 mod layout;
 mod memory;
 mod pixels;

@@ -11,7 +11,7 @@ use super::crew::split;
 use super::expansion::Expansion;
 use super::lanes::{Disjoint, LANES, Line, prefetch, splat, transpose};
 use super::parameters::{Parameters, UPDATE_COST, adam, lines};
-use super::tile::{self, BLOCK, Product, Tile, add_outer, array, cover};
+use super::tile::{self, BLOCK, Format, Product, Tile, add_outer, array, cover};
 use crate::network::Shape;
 use crate::train::adam::Update;
 use crate::train::program::{Convolution, InputGradient, Layer, Link, Links};
@@ -66,28 +66,28 @@ impl Sizes {
     }
 }
 
-pub fn forward<S: Simd>(
-    pass: &Pass<S>,
+pub fn forward<S: Simd, F: Format>(
+    (pass, format): (&Pass<S>, F),
     (sizes, links): (Sizes, &Links),
     (kernel, bias): (&[Line], Option<&[f32]>),
     x: &[Line],
     y: &mut [Line],
 ) {
-    let (simd, y) = (pass.crew.simd, &Disjoint::new(y));
+    let y = &Disjoint::new(y);
     let (channels, positions) = (sizes.output.channels, sizes.output.positions());
-    split!(pass.crew, channels.div_ceil(BLOCK) * positions, sizes.cost(links), |units| {
+    split!(pass.crew, channels.div_ceil(BLOCK) * positions, sizes.cost(links), in format, |units| {
         for unit in units {
             let (first, position) = sizes.block_and_position(unit, channels, positions);
             let product =
-                Forward { simd, sizes, links: &links.by_output[position], kernel, bias, x, y, first, position };
+                Forward { format, sizes, links: &links.by_output[position], kernel, bias, x, y, first, position };
             cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
         }
     });
 }
 
 /// Rows are output channels, and columns are groups of samples.
-struct Forward<'a, S> {
-    simd: S,
+struct Forward<'a, F> {
+    format: F,
     sizes: Sizes,
     links: &'a [Link],
     kernel: &'a [Line],
@@ -98,13 +98,13 @@ struct Forward<'a, S> {
     position: usize,
 }
 
-impl<S: Simd> Product for Forward<'_, S> {
+impl<F: Format> Product for Forward<'_, F> {
     #[inline(always)]
     fn tile<const R: usize, const V: usize>(&mut self, row: usize, group: usize) {
-        let Self { simd, sizes, .. } = *self;
+        let (format, simd, sizes) = (self.format, self.format.simd(), self.sizes);
         let (first, inputs) = (self.first + row, sizes.input.channels);
         let lane = (first % LANES).min(LANES - R);
-        let mut sums: Tile<S, R, V> = tile::zeros(simd);
+        let mut sums: Tile<F::Simd, R, V> = tile::zeros(simd);
         if let Some(bias) = self.bias {
             for (sums, &bias) in sums.iter_mut().zip(&bias[first..first + R]) {
                 *sums = [splat(simd, bias); V];
@@ -114,7 +114,7 @@ impl<S: Simd> Product for Forward<'_, S> {
             let kernel = &self.kernel[sizes.kernel_line(first / LANES, link.tap, 0)..][..inputs];
             let x: [&[Line]; V] = array(&[][..], |v| &self.x[sizes.input_line(group + v, link.input, 0)..][..inputs]);
             for (input, weights) in kernel.iter().enumerate() {
-                add_outer(simd, &mut sums, |r| weights.0[lane + r], |v| x[v][input].load(simd));
+                add_outer(format, &mut sums, |r| weights.0[lane + r], |v| x[v][input].load(simd));
             }
         }
         let rows = R.min(sizes.output.channels - first);
@@ -141,8 +141,8 @@ fn store_column<S: Simd, const R: usize, const V: usize>(
     }
 }
 
-pub fn input_gradient<S: Simd>(
-    pass: &Pass<S>,
+pub fn input_gradient<S: Simd, F: Format>(
+    (pass, format): (&Pass<S>, F),
     (sizes, links): (Sizes, &Links),
     kernel: &[Line],
     dy: &[Line],
@@ -151,21 +151,21 @@ pub fn input_gradient<S: Simd>(
     if mode == InputGradient::Unused {
         return;
     }
-    let (simd, dx, add) = (pass.crew.simd, &Disjoint::new(dx), mode == InputGradient::Add);
+    let (dx, add) = (&Disjoint::new(dx), mode == InputGradient::Add);
     let (channels, positions) = (sizes.input.channels, sizes.input.positions());
-    split!(pass.crew, channels.div_ceil(BLOCK) * positions, sizes.cost(links), |units| {
+    split!(pass.crew, channels.div_ceil(BLOCK) * positions, sizes.cost(links), in format, |units| {
         for unit in units {
             let (first, position) = sizes.block_and_position(unit, channels, positions);
             let product =
-                Backward { simd, sizes, links: &links.by_input[position], kernel, dy, dx, add, first, position };
+                Backward { format, sizes, links: &links.by_input[position], kernel, dy, dx, add, first, position };
             cover::<S>(BLOCK.min(channels - first), sizes.groups, product);
         }
     });
 }
 
 /// Rows are input channels, and columns are groups of samples.
-struct Backward<'a, S> {
-    simd: S,
+struct Backward<'a, F> {
+    format: F,
     sizes: Sizes,
     links: &'a [Link],
     kernel: &'a [Line],
@@ -176,12 +176,12 @@ struct Backward<'a, S> {
     position: usize,
 }
 
-impl<S: Simd> Product for Backward<'_, S> {
+impl<F: Format> Product for Backward<'_, F> {
     #[inline(always)]
     fn tile<const R: usize, const V: usize>(&mut self, row: usize, group: usize) {
-        let Self { simd, sizes, .. } = *self;
+        let (format, simd, sizes) = (self.format, self.format.simd(), self.sizes);
         let first = self.first + row;
-        let mut sums: Tile<S, R, V> = tile::zeros(simd);
+        let mut sums: Tile<F::Simd, R, V> = tile::zeros(simd);
         for link in self.links {
             for panel in 0..sizes.panels() {
                 let at = sizes.kernel_line(panel, link.tap, first);
@@ -193,7 +193,7 @@ impl<S: Simd> Product for Backward<'_, S> {
                 (0..R).for_each(|r| prefetch(self.kernel, at + BLOCK + r));
                 #[expect(clippy::needless_range_loop, reason = "it indexes both operands, inside closures")]
                 for output in 0..outputs {
-                    add_outer(simd, &mut sums, |r| kernel[r].0[output], |v| dy[v][output].load(simd));
+                    add_outer(format, &mut sums, |r| kernel[r].0[output], |v| dy[v][output].load(simd));
                 }
             }
         }
@@ -207,19 +207,19 @@ impl<S: Simd> Product for Backward<'_, S> {
 }
 
 /// Takes a convolution's gradient to its weights. `turned` is scratch space of [`turned_len`] lines.
-pub fn update<S: Simd>(
-    pass: &Pass<S>,
+pub fn update<S: Simd, F: Format>(
+    (pass, format): (&Pass<S>, F),
     (sizes, conv): (Sizes, &Convolution),
     (parameters, update): (&mut Parameters, Update),
     (x, dy): (&[Line], &[Line]),
     turned: &mut [Line],
 ) {
     let bias_gradient = conv.bias.map(|bias| &mut parameters.gradients[bias.range()]);
-    turn(pass, sizes, dy, turned, bias_gradient);
+    turn((pass, format), sizes, dy, turned, bias_gradient);
     let operands = Operands { sizes, links: &conv.links, x, turned };
     match conv.expansion {
         Some(expansion) => Expansion::new(sizes, conv.weight, expansion).update(pass, &operands, parameters, update),
-        None => update_kernel(pass, &operands, parameters, conv, update),
+        None => update_kernel((pass, format), &operands, parameters, conv, update),
     }
 }
 
@@ -228,11 +228,17 @@ pub fn turned_len(sizes: Sizes) -> usize {
 }
 
 /// Puts the output channels in the lanes, as `[panel, group, position, sample]`. Their sum is the bias' gradient.
-fn turn<S: Simd>(pass: &Pass<S>, sizes: Sizes, dy: &[Line], turned: &mut [Line], bias_gradient: Option<&mut [f32]>) {
-    let (simd, turned, bias_gradient) = (pass.crew.simd, Disjoint::new(turned), bias_gradient.map(Disjoint::new));
+fn turn<S: Simd, F: Format>(
+    (pass, format): (&Pass<S>, F),
+    sizes: Sizes,
+    dy: &[Line],
+    turned: &mut [Line],
+    bias_gradient: Option<&mut [f32]>,
+) {
+    let (simd, turned, bias_gradient) = (format.simd(), Disjoint::new(turned), bias_gradient.map(Disjoint::new));
     let (channels, rows) = (sizes.output.channels, sizes.groups * sizes.output.positions());
-    split!(pass.crew, sizes.panels(), 6 * turned_len(sizes), |panels| {
-        let zero = splat(simd, 0.0);
+    split!(pass.crew, sizes.panels(), 6 * turned_len(sizes), in format, |panels| {
+        let (zero, ones) = (splat(simd, 0.0), splat(simd, F::ONES));
         for panel in panels {
             let mut total = zero;
             for row in 0..rows {
@@ -243,7 +249,7 @@ fn turn<S: Simd>(pass: &Pass<S>, sizes: Sizes, dy: &[Line], turned: &mut [Line],
                 let mut sum = zero;
                 for (line, sample) in turned.iter_mut().zip(samples) {
                     line.store(sample);
-                    sum += sample;
+                    sum = format.dot(sum, sample, ones);
                 }
                 total += sum;
             }
@@ -276,41 +282,42 @@ impl Operands<'_> {
 
     /// Calls `consume(panel, tap, input channel, gradient)` for all that `units` own, nearly in the kernel's order.
     #[inline(always)]
-    pub fn gradients<S: Simd>(
+    pub fn gradients<F: Format>(
         &self,
-        simd: S,
+        format: F,
         units: Range<usize>,
-        mut consume: impl FnMut(usize, usize, usize, f32x16<S>),
+        mut consume: impl FnMut(usize, usize, usize, f32x16<F::Simd>),
     ) {
         let (inputs, panels) = (self.sizes.input.channels, self.sizes.panels());
         let blocks = inputs.div_ceil(BLOCK);
         for first_panel in (0..panels).step_by(2) {
             for unit in units.clone() {
                 let (tap, first) = (unit / blocks, unit % blocks * BLOCK);
-                let product = KernelGradient { simd, operands: self, tap, first, first_panel, consume: &mut consume };
-                cover::<S>(BLOCK.min(inputs - first), 2.min(panels - first_panel), product);
+                let product = KernelGradient { format, operands: self, tap, first, first_panel, consume: &mut consume };
+                cover::<F::Simd>(BLOCK.min(inputs - first), 2.min(panels - first_panel), product);
             }
         }
     }
 }
 
 /// Rows are input channels, and columns are panels.
-struct KernelGradient<'a, S, F> {
-    simd: S,
+struct KernelGradient<'a, F, C> {
+    format: F,
     operands: &'a Operands<'a>,
     tap: usize,
     first: usize,
     first_panel: usize,
-    consume: &'a mut F,
+    consume: &'a mut C,
 }
 
-impl<S: Simd, F: FnMut(usize, usize, usize, f32x16<S>)> Product for KernelGradient<'_, S, F> {
+impl<F: Format, C: FnMut(usize, usize, usize, f32x16<F::Simd>)> Product for KernelGradient<'_, F, C> {
     #[inline(always)]
     fn tile<const R: usize, const V: usize>(&mut self, row: usize, column: usize) {
-        let (simd, first, panel) = (self.simd, self.first + row, self.first_panel + column);
+        let (format, simd) = (self.format, self.format.simd());
+        let (first, panel) = (self.first + row, self.first_panel + column);
         let Operands { sizes, links, x, turned } = *self.operands;
         let turned = turned.as_chunks::<LANES>().0;
-        let mut sums: Tile<S, R, V> = tile::zeros(simd);
+        let mut sums: Tile<F::Simd, R, V> = tile::zeros(simd);
         for group in 0..sizes.groups {
             for link in &links.by_tap[self.tap] {
                 let x = &x[sizes.input_line(group, link.input, first)..][..R];
@@ -320,7 +327,7 @@ impl<S: Simd, F: FnMut(usize, usize, usize, f32x16<S>)> Product for KernelGradie
                 let dy: [&[Line; LANES]; V] = array(&turned[0], |v| &turned[at(v)]);
                 #[expect(clippy::needless_range_loop, reason = "it indexes both operands, inside closures")]
                 for sample in 0..LANES {
-                    add_outer(simd, &mut sums, |r| x[r].0[sample], |v| dy[v][sample].load(simd));
+                    add_outer(format, &mut sums, |r| x[r].0[sample], |v| dy[v][sample].load(simd));
                 }
             }
         }
@@ -333,20 +340,20 @@ impl<S: Simd, F: FnMut(usize, usize, usize, f32x16<S>)> Product for KernelGradie
     }
 }
 
-fn update_kernel<S: Simd>(
-    pass: &Pass<S>,
+fn update_kernel<S: Simd, F: Format>(
+    (pass, format): (&Pass<S>, F),
     operands: &Operands,
     parameters: &mut Parameters,
     conv: &Convolution,
     update: Update,
 ) {
-    let (simd, sizes, kernel) = (pass.crew.simd, operands.sizes, lines(conv.weight));
+    let (sizes, kernel) = (operands.sizes, lines(conv.weight));
     let cost = operands.cost() + kernel.len() * UPDATE_COST;
     let weights = Disjoint::new(&mut parameters.weights[kernel.clone()]);
     let moments = Disjoint::new(&mut parameters.moments[kernel]);
-    split!(pass.crew, operands.units(), cost, |units| {
+    split!(pass.crew, operands.units(), cost, in format, |units| {
         operands.gradients(
-            simd,
+            format,
             units,
             #[inline(always)]
             |panel, tap, input, gradient| {

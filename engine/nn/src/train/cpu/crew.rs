@@ -102,7 +102,14 @@ impl<S: Simd> Crew<'_, S> {
 }
 
 /// [`Crew::split`], with the closure inlined so that it is compiled for the crew's instruction set.
+/// With `in format`, it is compiled for that format's instructions too.
 macro_rules! split {
+    ($crew:expr, $units:expr, $cost:expr, in $format:expr, |$range:ident| $body:expr) => {
+        split!($crew, $units, $cost, |$range| $format.enable(
+            #[inline(always)]
+            || $body
+        ))
+    };
     ($crew:expr, $units:expr, $cost:expr, |$range:ident| $body:expr) => {
         $crew.split(
             $units,

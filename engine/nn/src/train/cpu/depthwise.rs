@@ -7,7 +7,7 @@ use super::Pass;
 use super::conv::Sizes;
 use super::crew::split;
 use super::lanes::{Disjoint, Line, splat, sums};
-use super::tile::{self, Tile, add_outer, array};
+use super::tile::{self, Plain, Tile, add_outer, array};
 use crate::head::DEPTHWISE_MULTIPLIER as M;
 use crate::train::program::{InputGradient, Links};
 
@@ -28,7 +28,7 @@ pub fn forward<S: Simd>(pass: &Pass<S>, (sizes, links): (Sizes, &Links), weight:
                 for link in &links.by_output[position] {
                     let (weight, x) =
                         (&weight[link.tap * channels + channel], &x[sizes.input_line(group, link.input, channel)]);
-                    add_outer(simd, &mut sums, |m| weight[m], |_| x.load(simd));
+                    add_outer(Plain(simd), &mut sums, |m| weight[m], |_| x.load(simd));
                 }
                 for (y, [sum]) in y.iter_mut().zip(sums) {
                     y.store(sum);

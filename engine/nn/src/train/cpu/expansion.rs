@@ -11,7 +11,7 @@ use super::conv::{Operands, Sizes};
 use super::crew::split;
 use super::lanes::{Disjoint, Line, splat};
 use super::parameters::{Parameters, UPDATE_COST, adam, lines};
-use super::tile::BLOCK;
+use super::tile::{BLOCK, Plain};
 use crate::head::DEPTHWISE_MULTIPLIER as M;
 use crate::train::adam::Update;
 use crate::train::layout::Slot;
@@ -68,7 +68,7 @@ impl Expansion {
             let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
             let mut products = vec![[splat(simd, 0.0); M]; end - first];
             operands.gradients(
-                simd,
+                Plain(simd),
                 blocks,
                 #[inline(always)]
                 |panel, _, input, gradient| {

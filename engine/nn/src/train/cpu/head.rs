@@ -7,10 +7,14 @@ use super::channelwise::{self, Inputs, Statistics};
 use super::conv::{self, Sizes};
 use super::expansion::Expansion;
 use super::lanes::{LANES, Line, floats};
+#[cfg(target_arch = "x86_64")]
+use super::paired::Paired;
 use super::parameters::Parameters;
 use super::stem::{self, Stem};
+use super::tile::{Plain, has_wide_registers};
 use super::{Pass, depthwise, elementwise, pool, tile};
 use crate::pages::Pages;
+use crate::simd::Isa;
 use crate::train::adam::Update;
 use crate::train::layout::Slot;
 use crate::train::lowering::{Target, lower};
@@ -31,6 +35,8 @@ pub struct Head {
     notes: Vec<Notes>,
     /// Scratch space for [`conv::update`].
     turned: Vec<Line>,
+    #[cfg(target_arch = "x86_64")]
+    paired: Option<Paired>,
 }
 
 /// What a layer keeps from the forward pass for the backward pass.
@@ -43,7 +49,7 @@ struct Notes {
 }
 
 impl Head {
-    pub fn new(trainee: &Trainee, groups: usize) -> Result<Self> {
+    pub fn new(isa: Isa, trainee: &Trainee, groups: usize) -> Result<Self> {
         let program = lower(trainee, Target { panel_width: LANES, folds_expansions: true })?;
         let mut parameters = Parameters::zeros(program.layout.len())?;
         program.layout.pack(&trainee.model, parameters.floats_mut())?;
@@ -75,7 +81,20 @@ impl Head {
             plain_trainable.extend(layer.kind.plain_trainable().map(|slot| (slot, layer.rate)));
         }
         let turned = Line::zeros(turned_len);
-        Ok(Self { program, groups, parameters, plain_trainable, stem, first_layer, maps, gradients, notes, turned })
+        Ok(Self {
+            #[cfg(target_arch = "x86_64")]
+            paired: if trainee.allows_bf16 { Paired::new(isa, &program, groups)? } else { None },
+            program,
+            groups,
+            parameters,
+            plain_trainable,
+            stem,
+            first_layer,
+            maps,
+            gradients,
+            notes,
+            turned,
+        })
     }
 
     pub fn forward<S: Simd>(&mut self, pass: &Pass<S>) -> Vec<[f32; 3]> {
@@ -101,6 +120,12 @@ impl Head {
         match &layer.kind {
             Kind::Convolution(conv) => {
                 let (sizes, links) = geometry(&conv.links);
+                #[cfg(target_arch = "x86_64")]
+                if const { has_wide_registers::<S>() }
+                    && let Some(paired) = self.paired.as_mut().filter(|_| Paired::suits(sizes, conv))
+                {
+                    return paired.forward(pass, (sizes, conv), parameters, (x, y));
+                }
                 let kernel = match conv.expansion {
                     Some(factors) => {
                         if !notes.folded_is_current {
@@ -115,7 +140,8 @@ impl Head {
                     }
                     None => parameters.lines(conv.weight),
                 };
-                conv::forward(pass, (sizes, links), (kernel, conv.bias.map(|bias| parameters.floats(bias))), x, y);
+                let bias = conv.bias.map(|bias| parameters.floats(bias));
+                conv::forward((pass, Plain(pass.crew.simd)), (sizes, links), (kernel, bias), x, y);
             }
             Kind::Depthwise { links, weight } => {
                 depthwise::forward(pass, geometry(links), parameters.floats(*weight), x, y)
@@ -164,12 +190,21 @@ impl Head {
         let dx = &mut *earlier[layer.source.map];
         let geometry = |links| (Sizes::new(layer, links, self.groups), links);
         match &layer.kind {
+            #[cfg(target_arch = "x86_64")]
+            Kind::Convolution(conv)
+                if const { has_wide_registers::<S>() }
+                    && let Some(paired) = &mut self.paired
+                    && let (sizes, _) = geometry(&conv.links)
+                    && Paired::suits(sizes, conv) =>
+            {
+                paired.backward(pass, (sizes, conv), (parameters, update), ([x, dy], (dx, mode)), &mut self.turned);
+            }
             Kind::Convolution(conv) => {
-                let (sizes, links) = geometry(&conv.links);
+                let ((sizes, links), plain) = (geometry(&conv.links), (pass, Plain(pass.crew.simd)));
                 let kernel =
                     if conv.expansion.is_some() { &notes.folded_kernel } else { parameters.lines(conv.weight) };
-                conv::input_gradient(pass, (sizes, links), kernel, dy, (dx, mode));
-                conv::update(pass, (sizes, conv), (parameters, update), (x, dy), &mut self.turned);
+                conv::input_gradient(plain, (sizes, links), kernel, dy, (dx, mode));
+                conv::update(plain, (sizes, conv), (parameters, update), (x, dy), &mut self.turned);
             }
             Kind::Depthwise { links, weight } => {
                 let weight = (&floats(&parameters.weights)[weight.range()], &mut parameters.gradients[weight.range()]);

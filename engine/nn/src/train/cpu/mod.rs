@@ -12,6 +12,8 @@ mod elementwise;
 mod expansion;
 mod head;
 pub(crate) mod lanes;
+#[cfg(target_arch = "x86_64")]
+mod paired;
 mod parameters;
 mod pool;
 mod stem;
@@ -36,7 +38,7 @@ const READ_AHEAD_STEPS: usize = 4;
 
 /// A learner for batches of up to `capacity` samples.
 pub(super) fn learner(isa: Isa, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
-    let (head, criterion) = (Head::new(trainee, capacity.div_ceil(LANES))?, trainee.criterion);
+    let (head, criterion) = (Head::new(isa, trainee, capacity.div_ceil(LANES))?, trainee.criterion);
     let foreman = Foreman::new();
     Ok(dispatch!(isa.level, simd => Box::new(CpuLearner { simd, foreman, criterion, head }) as Box<dyn Learner>))
 }

@@ -9,7 +9,7 @@ use super::Pass;
 use super::crew::split;
 use super::lanes::{Disjoint, LANES, Line, floats_mut, prefetch, splat, sums, transpose, widen};
 use super::parameters::{Parameters, adam, lines};
-use super::tile::{self, BLOCK, Product, Tile, add_outer, array, cover, has_wide_registers};
+use super::tile::{self, BLOCK, Plain, Product, Tile, add_outer, array, cover, has_wide_registers};
 use crate::network::Shape;
 use crate::train::adam::Update;
 use crate::train::dropout::Dropout;
@@ -266,7 +266,7 @@ impl<S: Simd> Product for KernelGradient<'_, S> {
             let at = position * self.x.1 + column;
             let (x, dy) = (&self.x.0[at..][..V], &self.dy.0[position * self.dy.1 + row..][..R]);
             prefetch(self.ahead, at);
-            add_outer(simd, &mut sums, |r| dy[r].0[lane], |v| widen(simd, &x[v]));
+            add_outer(Plain(simd), &mut sums, |r| dy[r].0[lane], |v| widen(simd, &x[v]));
         }
         for (row, sums) in (row..).zip(sums) {
             let lines = &mut self.gradient.0[row * self.gradient.1 + column..][..V];

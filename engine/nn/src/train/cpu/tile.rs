@@ -4,6 +4,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::lanes::splat;
+pub use crate::infer::cpu::lanes::Plain;
 
 /// The most rows in a tile.
 pub const BLOCK: usize = super::super::layout::INPUT_BLOCK;
@@ -13,6 +14,41 @@ pub type Tile<S, const R: usize, const V: usize> = [[f32x16<S>; V]; R];
 pub trait Product {
     /// Computes and stores `R` rows from `row` of the block, by `V` vectors from `column`.
     fn tile<const R: usize, const V: usize>(&mut self, row: usize, column: usize);
+}
+
+/// The format of a product's operands. A lane holds one f32, or two bfloat16 whose products are added up.
+pub trait Format: Copy + Sync {
+    type Simd: Simd;
+    /// A lane that holds ones.
+    const ONES: f32;
+
+    fn simd(self) -> Self::Simd;
+
+    /// Calls `body`, which must be `#[inline(always)]`, with the format's instructions enabled.
+    fn enable(self, body: impl FnOnce());
+
+    fn dot(self, sums: f32x16<Self::Simd>, a: f32x16<Self::Simd>, b: f32x16<Self::Simd>) -> f32x16<Self::Simd>;
+}
+
+impl<S: Simd> Format for Plain<S> {
+    type Simd = S;
+    const ONES: f32 = 1.0;
+
+    #[inline(always)]
+    fn simd(self) -> S {
+        self.0
+    }
+
+    /// The crew has enabled them.
+    #[inline(always)]
+    fn enable(self, body: impl FnOnce()) {
+        body();
+    }
+
+    #[inline(always)]
+    fn dot(self, sums: f32x16<S>, a: f32x16<S>, b: f32x16<S>) -> f32x16<S> {
+        a.mul_add(b, sums)
+    }
 }
 
 /// Whether there are 32 registers of 16 floats.
@@ -46,17 +82,18 @@ pub fn zeros<S: Simd, const R: usize, const V: usize>(simd: S) -> Tile<S, R, V> 
 
 /// Adds the outer product of `R` scalars and `V` vectors.
 #[inline(always)]
-pub fn add_outer<S: Simd, const R: usize, const V: usize>(
-    simd: S,
-    tile: &mut Tile<S, R, V>,
+pub fn add_outer<F: Format, const R: usize, const V: usize>(
+    format: F,
+    tile: &mut Tile<F::Simd, R, V>,
     scalar: impl Fn(usize) -> f32,
-    vector: impl Fn(usize) -> f32x16<S>,
+    vector: impl Fn(usize) -> f32x16<F::Simd>,
 ) {
+    let simd = format.simd();
     let vectors: [_; V] = array(splat(simd, 0.0), vector);
     for (row, sums) in tile.iter_mut().enumerate() {
         let scalar = splat(simd, scalar(row));
         for (sum, vector) in sums.iter_mut().zip(vectors) {
-            *sum = scalar.mul_add(vector, *sum);
+            *sum = format.dot(*sum, scalar, vector);
         }
     }
 }

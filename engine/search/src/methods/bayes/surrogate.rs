@@ -32,6 +32,9 @@ pub(super) struct Kernel {
     /// The weight of each gene and of the cost, then the signal and the noise.
     parameters: Vec<f64>,
     prior: Vec<f64>,
+    /// For each gene, the distance of choices that lie so many apart. Half of it is that they differ, and half how far:
+    /// some genes are ordered, some not.
+    gaps: Vec<Vec<f64>>,
 }
 
 impl Kernel {
@@ -39,7 +42,10 @@ impl Kernel {
         // Small weights with a strong signal expect the genes' effects to add up, more or less.
         let mut prior = vec![0.5 / axes.len() as f64; axes.len()];
         prior.extend([0.02, 2.0, 0.1]);
-        Self { axes, parameters: prior.clone(), prior }
+        let gaps = |count: usize| {
+            (0..count).map(move |apart| if apart == 0 { 0.0 } else { 0.5 + 0.5 * apart as f64 / (count - 1) as f64 })
+        };
+        Self { gaps: axes.iter().map(|&count| gaps(count).collect()).collect(), axes, parameters: prior.clone(), prior }
     }
 
     fn signal(&self) -> f64 {
@@ -50,12 +56,9 @@ impl Kernel {
         self.parameters[self.axes.len() + 2]
     }
 
-    /// Half of a gene's distance is that the choices differ, and half how far: some genes are ordered, some not.
     fn distances(&self, a: &Site, b: &Site) -> impl Iterator<Item = f64> {
-        let gene = |((&a, &b), &count): ((&usize, &usize), &usize)| {
-            if a == b { 0.0 } else { 0.5 + 0.5 * a.abs_diff(b) as f64 / (count - 1) as f64 }
-        };
-        a.choices.iter().zip(&b.choices).zip(&self.axes).map(gene).chain([(a.log_cost - b.log_cost).powi(2)])
+        let gene = |((&a, &b), gaps): ((&usize, &usize), &Vec<f64>)| gaps[a.abs_diff(b)];
+        a.choices.iter().zip(&b.choices).zip(&self.gaps).map(gene).chain([(a.log_cost - b.log_cost).powi(2)])
     }
 
     fn between(&self, a: &Site, b: &Site) -> f64 {
@@ -146,8 +149,13 @@ impl Surrogate {
 
     /// The observed sites with the best expected fitness, which a lucky seed sways less than the measured one.
     pub fn leaders(&self, count: usize) -> impl Iterator<Item = &Site> {
-        let expected = |seen: &Observation| self.expected(&self.covariances(&seen.site)) + seen.known_part;
-        let mut ranked: Vec<_> = self.observations.iter().map(|seen| (expected(seen), &seen.site)).collect();
+        let Fit { deviation, weights, .. } = &self.fit;
+        // At an observed site, the weight times the noise is how far the model lies from the measurement.
+        let residual =
+            |seen: &Observation, weight: f64| weight * (self.kernel.noise() * deviation + seen.variance / deviation);
+        let seen = self.observations.iter().zip(weights.iter());
+        let mut ranked: Vec<_> =
+            seen.map(|(seen, &weight)| (seen.value - residual(seen, weight) + seen.known_part, &seen.site)).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
         ranked.into_iter().take(count).map(|(_, site)| site)
     }
@@ -155,15 +163,14 @@ impl Surrogate {
     /// Picks among sites, each with its known part, by the lower confidence bound of their fitness. Each pick
     /// shrinks the uncertainty of its like, as if it had been trained, so that a batch is not all the same bet.
     pub fn choose(&self, offers: &[(&Site, f64)], count: usize) -> Vec<usize> {
-        let mut expected = Vec::new();
-        // The posterior covariance of two offers is the prior's minus the dot product of their rows.
-        let mut explained: Vec<Vec<f64>> = Vec::new();
-        for (site, known_part) in offers {
+        let condition = |(site, known_part): &(&Site, f64)| {
             let mut covariances = self.covariances(site);
-            expected.push(self.expected(&covariances) + known_part);
+            let expected = self.expected(&covariances) + known_part;
             self.fit.factor.l_dirty().solve_lower_triangular_mut(&mut covariances);
-            explained.push(covariances.data.into());
-        }
+            (expected, Vec::from(covariances.data))
+        };
+        // The posterior covariance of two offers is the prior's minus the dot product of their rows in `explained`.
+        let (expected, mut explained): (Vec<f64>, Vec<Vec<f64>>) = offers.iter().map(condition).unzip();
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
         let mut chosen = Vec::new();
         while chosen.len() < count {
