@@ -33,9 +33,12 @@ fn headlines(run: &Run, winner: &SummaryRow) -> Vec<(String, String)> {
     }
     let stored = run.tests.iter().find(|test| test.rank == 1).map(|test| (test.head_mb, test.total_mb, "as stored"));
     let (head_mb, total_mb, how) = stored.unwrap_or((winner.head_mb, winner.total_mb, "nominal"));
+    let heads = stored.and(run.setting("final.ensemble").as_f64()).unwrap_or(1.0);
+    let (mflops, total_mflops) = (heads * winner.mflops, winner.total_mflops + (heads - 1.0) * winner.mflops);
+    let unit = if heads > 1.0 { format!("MFLOPs in {heads} heads") } else { "MFLOPs".to_owned() };
     headlines.extend([
         (format!("{:.2}°", winner.val_mae), "validation MAE".to_owned()),
-        (format!("{:.2}", winner.mflops), format!("MFLOPs; {} with the backbone", digits(winner.total_mflops, 0))),
+        (format!("{mflops:.2}"), format!("{unit}; {} with the backbone", digits(total_mflops, 0))),
         (format!("{head_mb:.2} MB"), format!("{how}; {total_mb:.1} with the backbone")),
     ]);
     headlines
