@@ -28,7 +28,6 @@ pub(super) struct Observation {
 /// `signal * exp(-sum of weight * distance)`, over the genes and the cost, plus `noise`, for standardised values.
 #[derive(Clone)]
 pub(super) struct Kernel {
-    axes: Vec<usize>,
     /// The weight of each gene and of the cost, then the signal and the noise.
     parameters: Vec<f64>,
     prior: Vec<f64>,
@@ -45,15 +44,15 @@ impl Kernel {
         let gaps = |count: usize| {
             (0..count).map(move |apart| if apart == 0 { 0.0 } else { 0.5 + 0.5 * apart as f64 / (count - 1) as f64 })
         };
-        Self { gaps: axes.iter().map(|&count| gaps(count).collect()).collect(), axes, parameters: prior.clone(), prior }
+        Self { gaps: axes.iter().map(|&count| gaps(count).collect()).collect(), parameters: prior.clone(), prior }
     }
 
     fn signal(&self) -> f64 {
-        self.parameters[self.axes.len() + 1]
+        self.parameters[self.gaps.len() + 1]
     }
 
     fn noise(&self) -> f64 {
-        self.parameters[self.axes.len() + 2]
+        self.parameters[self.gaps.len() + 2]
     }
 
     fn distances(&self, a: &Site, b: &Site) -> impl Iterator<Item = f64> {
@@ -82,7 +81,7 @@ impl Kernel {
     fn gradient(&self, observations: &[Observation]) -> Option<Vec<f64>> {
         let fit = Fit::new(self, observations)?;
         let sensitivity = &fit.weights * fit.weights.transpose() - fit.factor.inverse();
-        let (signal, noise) = (self.axes.len() + 1, self.axes.len() + 2);
+        let (signal, noise) = (self.gaps.len() + 1, self.gaps.len() + 2);
         let pull_to_prior = |(parameter, prior): (&f64, &f64)| (prior / parameter).ln() / PRIOR_WIDTH.powi(2);
         let mut gradient: Vec<f64> = self.parameters.iter().zip(&self.prior).map(pull_to_prior).collect();
         for (i, a) in observations.iter().enumerate() {
@@ -163,14 +162,15 @@ impl Surrogate {
     /// Picks among sites, each with its known part, by the lower confidence bound of their fitness. Each pick
     /// shrinks the uncertainty of its like, as if it had been trained, so that a batch is not all the same bet.
     pub fn choose(&self, offers: &[(&Site, f64)], count: usize) -> Vec<usize> {
-        let condition = |(site, known_part): &(&Site, f64)| {
+        let mut expected = Vec::new();
+        // The posterior covariance of two offers is the prior's minus the dot product of their rows.
+        let mut explained: Vec<Vec<f64>> = Vec::new();
+        for (site, known_part) in offers {
             let mut covariances = self.covariances(site);
-            let expected = self.expected(&covariances) + known_part;
+            expected.push(self.expected(&covariances) + known_part);
             self.fit.factor.l_dirty().solve_lower_triangular_mut(&mut covariances);
-            (expected, Vec::from(covariances.data))
-        };
-        // The posterior covariance of two offers is the prior's minus the dot product of their rows in `explained`.
-        let (expected, mut explained): (Vec<f64>, Vec<Vec<f64>>) = offers.iter().map(condition).unzip();
+            explained.push(covariances.data.into());
+        }
         let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
         let mut chosen = Vec::new();
         while chosen.len() < count {
