@@ -25,7 +25,7 @@ const STAGES: &[Stage] = &[
     },
     Stage {
         name: "DETECTOR",
-        sources: &["nn/src", "src/predict/detector", "src/predict/dataset_boxes.rs"],
+        sources: &["nn/src", "model/src/detector", "model/src/dataset_boxes.rs"],
         except: &["nn/src/backbone", "nn/src/head", "nn/src/onnx", "nn/src/train", "nn/src/few_shot"],
         libraries: &["fearless_simd", "image", "png", "zune"],
     },

@@ -6,9 +6,9 @@ use std::collections::BTreeSet;
 
 use common::{Project, assert_mentions, computed};
 use engine::few_shot::Method;
-use engine::model::Model;
 use engine::results::Results;
 use engine_faces::write_biwi_layout;
+use engine_model::file::Model;
 
 const FEW: &str = r#"
 [data]

@@ -5,8 +5,8 @@ mod common;
 use std::process::Command;
 
 use common::{Project, assert_mentions, computed, succeeded};
-use engine::model::Model;
 use engine_faces::Normalize;
+use engine_model::file::Model;
 use engine_nn::backbone::{Backbone, random_weights};
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::onnx::{self, Scaling};

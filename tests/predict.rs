@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use engine::model::{Info, Model, TrainingData};
 use engine::predict::{FaceBox, Pose, Precision, RgbImage};
 use engine_faces::{InputSettings, Normalize, render_head};
+use engine_model::file::{Info, Model, TrainingData};
 use engine_nn::backbone::random_weights;
 use engine_nn::network::{Builder, Shape, Value};
 use image::imageops;

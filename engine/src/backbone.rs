@@ -11,13 +11,12 @@ use engine_nn::infer::Precision;
 use engine_nn::network::Network;
 use engine_nn::onnx::{Import, Tensors};
 use engine_nn::weights::Model;
+use engine_runtime::hub;
+use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
+use engine_runtime::store::Store;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::hub;
-use crate::key::Key;
-use crate::memo::Memo;
-use crate::store::Store;
 
 /// Stands for seeded, untrained weights.
 pub const RANDOM_WEIGHTS: &str = "random";

@@ -7,13 +7,13 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use engine_faces::{Dataset, DatasetSpec, ImageSource, NO_FACE, Sample, Source, split_by_group, subset};
+use engine_model::{Detector, detect_boxes};
+use engine_runtime::key::Key;
+use engine_runtime::store::{Kind, Store};
 use rayon::prelude::*;
 
 use crate::code;
-use crate::key::Key;
-use crate::predict::{Detector, detect_boxes};
 use crate::spec::DatasetFile;
-use crate::store::{Kind, Store};
 
 /// A dataset that has been read.
 pub struct Data {

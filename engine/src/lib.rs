@@ -1,7 +1,7 @@
 //! A declarative experiment engine that finds small, accurate head-pose models.
 //!
 //! An experiment flows one way: [`spec`] reads its file, [`plan`] makes a graph of [`stages`], which ask an
-//! [`executor`] for [`jobs`] that fill the [`store`], and [`run`] writes the [`results`] and their [`report`].
+//! [`executor`] for [`jobs`] that fill the cache, and [`run`] writes the [`results`] and their [`report`].
 
 pub mod architecture;
 pub mod backbone;
@@ -10,20 +10,13 @@ mod code;
 pub mod data;
 pub mod executor;
 pub mod few_shot;
-pub mod files;
 pub mod fitness;
-mod hub;
 pub mod jobs;
-pub mod key;
-pub mod memo;
-pub mod model;
 pub mod plan;
-pub mod predict;
-mod progress;
 pub mod report;
 pub mod results;
 pub mod run;
 pub mod spec;
 pub mod stages;
-pub mod store;
-mod units;
+
+pub use engine_model as predict;

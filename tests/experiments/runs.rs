@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use engine::model::Model;
 use engine::results::TestRow;
+use engine_model::file::Model;
 
 use crate::common::{Project, assert_mentions, computed, computed_subjects};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use engine::key::Key;
 use engine::results::*;
+use engine_runtime::key::Key;
 use serde_json::{Value, json};
 
 pub struct Folder {

@@ -1,19 +1,10 @@
-//! Random streams that depend only on a seed and the name of their use.
+//! The random draws of augmentation and rendering.
 
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
+pub(crate) use engine_task::random::Stream;
 
-pub(crate) type Stream = ChaCha8Rng;
-
-/// 32 random bytes for one `purpose` and one `item` of it.
-pub(crate) fn digest(seed: u64, purpose: &str, item: &str) -> [u8; 32] {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update(&seed.to_le_bytes()).update(purpose.as_bytes()).update(&[0]).update(item.as_bytes());
-    hasher.finalize().into()
-}
-
+/// The stream of one `item`, such as an image, for one `purpose`.
 pub(crate) fn stream(seed: u64, purpose: &str, item: &str) -> Stream {
-    Stream::from_seed(digest(seed, purpose, item))
+    engine_task::random::stream(seed, &format!("{purpose}\0{item}"))
 }
 
 /// The draws that augmentation and rendering need. Each takes one number from the stream, whatever its arguments.

@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use engine_nn::few_shot::{Batch, Descent, Learner, Maml, Matrix, Order, Task};
-use engine_nn::random;
 use engine_nn::simd::Isa;
+use engine_task::random;
 use rand::RngExt;
 use serde_json::json;
 

@@ -8,11 +8,12 @@ use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use engine_nn::Device;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
 use engine_nn::network::Shape;
 use engine_nn::train::{Settings, train};
-use engine_nn::{Device, random};
+use engine_task::random;
 use rand::RngExt;
 
 /// As many as the PyTorch peer draws its batches from.

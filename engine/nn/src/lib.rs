@@ -15,7 +15,6 @@ pub mod infer;
 pub mod network;
 pub mod onnx;
 mod pages;
-pub mod random;
 pub mod simd;
 pub mod train;
 pub mod weights;

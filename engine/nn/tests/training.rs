@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 
+use engine_nn::Device;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
@@ -14,7 +15,7 @@ use engine_nn::train::{
     Loss, Schedule, Settings, Trained, Trunk, bf16_gradients, ensemble, fine_tune, gradients, initial_model, train,
 };
 use engine_nn::weights::{Model, Tensor, Weights};
-use engine_nn::{Device, random};
+use engine_task::random;
 use rand::RngExt;
 
 const SMALL: Shape = Shape::new(8, 8, 32);

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Sample, subset};
+use engine_model::file::{Model, TrainingData};
 use engine_nn::infer::Runner;
+use engine_runtime::units;
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -12,9 +14,7 @@ use super::Global;
 use super::output::{self, degrees};
 use crate::data::Data;
 use crate::few_shot::{self, Calibrated, Calibration, MAX_SUPPORT, Name};
-use crate::model::{Model, TrainingData};
 use crate::spec::load_dataset;
-use crate::units;
 
 /// With fewer images, an error measured on them is too noisy to warn about.
 const IMAGES_TO_JUDGE_BY: usize = 5;

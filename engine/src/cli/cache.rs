@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use engine_runtime::store::{Kind, Pruning, Store};
+use engine_runtime::{files, units};
 use serde::Serialize;
 use serde_json::json;
 
 use super::{Global, output};
-use crate::store::{Kind, Pruning, Store};
-use crate::{files, units};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

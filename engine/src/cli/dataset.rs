@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use engine_faces::{
     Dataset, Format, InputSettings, Normalize, Sample, Skipped, Source, TABLE_COLUMNS, TableWriter, draw, subset,
 };
+use engine_model::{Detector, detect_boxes};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::predict::save;
 use super::{Global, output};
-use crate::predict::{Detector, detect_boxes};
 use crate::spec::load_dataset;
 
 const PREVIEW_COLUMNS: usize = 8;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use engine_faces::InputSettings;
+use engine_model::file as model;
 use engine_nn::head;
 use serde::Deserialize;
 use serde_json::json;
@@ -9,7 +10,7 @@ use serde_json::json;
 use super::{Global, output};
 use crate::architecture::Tap;
 use crate::fitness::{Architecture, Layer};
-use crate::{backbone, model, spec};
+use crate::{backbone, spec};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::Pose;
+use engine_model::file::{Model, Stored, stored_weights};
 use engine_nn::infer::Precision;
+use engine_runtime::progress::Progress;
 use rayon::prelude::*;
 
 use super::Global;
 use super::output::{self, degrees};
 use crate::data::{Data, Part};
-use crate::model::{Model, Stored, stored_weights};
-use crate::progress::Progress;
 use crate::results::TestRow;
 use crate::spec::load_dataset;
 use crate::stages::test_rows;

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use engine_faces::Normalize;
+use engine_model::file::{ANGLES, Model};
 use engine_nn::network::Shape;
 use engine_nn::onnx::{self, Scaling};
+use engine_runtime::{files, units};
 use serde_json::json;
 
 use super::{Global, output};
-use crate::model::{ANGLES, Model};
-use crate::{files, units};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

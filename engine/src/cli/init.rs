@@ -3,11 +3,11 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use engine_runtime::{files, units};
 use serde_json::json;
 
 use super::{Global, output};
 use crate::spec::load_dataset;
-use crate::{files, units};
 
 /// The path and the content of each bundled file.
 const BUNDLED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/bundled.rs"));

@@ -23,11 +23,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use engine_nn::Device;
+use engine_runtime::progress;
+use engine_runtime::store::Store;
 use tracing::Level;
 
 use crate::executor::slurm;
-use crate::progress;
-use crate::store::Store;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use engine_runtime::units;
 
 use super::session::{Options, Session};
 use super::{Global, output};
 use crate::plan::{StageForecast, Status};
 use crate::results::Manifest;
 use crate::spec::Spec;
-use crate::units;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\

@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{RgbImage, draw, load_image};
+use engine_model::inputs::{self, InputFile};
+use engine_model::output::Output;
+use engine_model::video::{VideoReader, VideoWriter};
+use engine_model::{DETECTOR_VARIABLE, Detector, Estimator, Face, Precision, Tracker};
+use engine_runtime::progress::Progress;
+use engine_runtime::{files, units};
 use image::ImageFormat;
 use image::codecs::jpeg::JpegEncoder;
 use rayon::prelude::*;
 
 use super::Global;
-use crate::predict::inputs::{self, InputFile};
-use crate::predict::output::Output;
-use crate::predict::video::{VideoReader, VideoWriter};
-use crate::predict::{DETECTOR_VARIABLE, Detector, Estimator, Face, Precision, Tracker};
-use crate::progress::Progress;
-use crate::{files, units};
 
 /// Images or frames that each thread has in hand between two rounds of printing.
 const BATCH_PER_THREAD: usize = 4;

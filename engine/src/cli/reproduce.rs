@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use engine_runtime::files;
+use engine_runtime::store::Store;
 use serde_json::json;
 
 use super::Global;
@@ -11,10 +13,9 @@ use super::output::{self, degrees};
 use super::session::{Options, Session};
 use crate::plan::{DataFolders, History, Plan};
 use crate::results::{Manifest, Results};
+use crate::run;
 use crate::run::verdict::{self, Comparison, Verdict};
 use crate::spec::Experiment;
-use crate::store::Store;
-use crate::{files, run};
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("out", |out| out.help("Keep the new results in this folder")), after_help = "\

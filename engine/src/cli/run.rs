@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use engine_runtime::units;
 use serde_json::json;
 
 use super::Global;
@@ -11,7 +12,6 @@ use super::session::{Options, Session};
 use crate::few_shot::FewShotRow;
 use crate::results::{Manifest, Results, SummaryRow, Tables};
 use crate::run::Finished;
-use crate::units;
 
 /// The closing summary of a larger sweep shows only its best runs.
 const MAX_RUNS_SHOWN: usize = 30;

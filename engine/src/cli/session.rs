@@ -5,6 +5,7 @@ use std::{fs, process};
 
 use anyhow::Result;
 use engine_nn::Device;
+use engine_runtime::store::{Lease, Store};
 
 use super::Global;
 use crate::executor::Backend;
@@ -12,7 +13,6 @@ use crate::executor::slurm::{self, Cluster};
 use crate::jobs::Workshop;
 use crate::plan::{DataFolders, Plan};
 use crate::spec::Experiment;
-use crate::store::{Lease, Store};
 
 /// What shells report for a process that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;

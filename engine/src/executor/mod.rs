@@ -14,15 +14,15 @@ use std::time::SystemTime;
 
 use anyhow::{Result, anyhow, bail};
 use engine_nn::Device;
+use engine_runtime::key::Key;
+use engine_runtime::progress::Progress;
+pub use local::{Lane, catch_panic};
+use queue::{Flight, Outcome, Queue, Ticket};
+pub use rates::Rates;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::jobs::{Activity, Job, Outline, Profile, Work, Workshop};
-use crate::key::Key;
-use crate::progress::Progress;
-pub use local::{Lane, catch_panic};
-use queue::{Flight, Outcome, Queue, Ticket};
-pub use rates::Rates;
 
 /// How often a job runs whose result is then not in the store, as when the cache is deleted under a run.
 const MAX_RUNS_OF_A_JOB: usize = 3;
@@ -57,7 +57,7 @@ impl fmt::Display for Backend {
         let numerics = self.profile().numerics;
         match self {
             Self::Local(devices) if devices.len() > 1 => write!(f, "{} x {numerics}", devices.len()),
-            Self::Local(_) => write!(f, "{numerics}, {} at once", crate::units::count(self.width(), "job")),
+            Self::Local(_) => write!(f, "{numerics}, {} at once", engine_runtime::units::count(self.width(), "job")),
             Self::Slurm(_) => write!(f, "Slurm, {numerics}"),
         }
     }

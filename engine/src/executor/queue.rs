@@ -5,11 +5,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
+use engine_runtime::progress::Progress;
 use serde::{Deserialize, Serialize};
 
 use super::Span;
 use crate::jobs::{Job, Outline};
-use crate::progress::Progress;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Outcome {

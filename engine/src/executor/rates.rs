@@ -1,11 +1,11 @@
 //! How fast jobs go here, for estimates of time and for packing jobs.
 
+use engine_runtime::key::Key;
+use engine_runtime::store::{Kind, Store};
 use serde::{Deserialize, Serialize};
 
 use super::Span;
 use crate::jobs::{Activity, Outline, Profile};
-use crate::key::Key;
-use crate::store::{Kind, Store};
 
 /// Less work than this is mostly overhead, and says little about the rate.
 const MIN_SECONDS: f64 = 5.0;

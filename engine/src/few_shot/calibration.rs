@@ -1,39 +1,16 @@
 //! Turning a model and one person's labelled images into a model of that person.
 
 use anyhow::{Context, Result};
-use engine_nn::few_shot::{Correction, Cut, Descent};
+use engine_nn::few_shot::{Correction, Cut};
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::{Device, weights};
-use serde::{Deserialize, Serialize};
 
 use super::job::learner_isa;
 use super::trial::{errors, mae};
-use super::{MAX_SUPPORT, Method};
+use super::{Adapter, Calibration};
 
 /// The error on unseen images is estimated by leaving out this many parts in turn, or each image if there are fewer.
 const MAX_FOLDS: usize = 10;
-/// For models that bring no setting of their own. Validation persons of Pointing'04 chose it.
-const DEFAULT_PENALTY: f64 = 1.0;
-
-/// How the model of a few-shot run adapts, as its validation persons chose.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Calibration {
-    pub method: Method,
-    pub by_shots: Vec<(usize, Adapter)>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Adapter {
-    Ridge {
-        penalty: f64,
-    },
-    /// Gradient steps on the head's last dense layers.
-    Descent {
-        layers: usize,
-        descent: Descent,
-    },
-}
 
 pub struct Calibrated {
     pub head: weights::Model,
@@ -41,25 +18,6 @@ pub struct Calibrated {
     pub mae_before: f64,
     /// The same with each image judged by a calibration that has not seen it. `None` for a single image.
     pub mae_held_out: Option<f64>,
-}
-
-impl Calibration {
-    pub fn ridge(penalty: Option<f64>) -> Self {
-        Self {
-            method: Method::Ridge,
-            by_shots: vec![(1, Adapter::Ridge { penalty: penalty.unwrap_or(DEFAULT_PENALTY) })],
-        }
-    }
-
-    /// The adapter for the most shots that `shots` reach, or else for the fewest.
-    fn adapter(&self, shots: usize) -> Result<Adapter> {
-        let reached = self.by_shots.iter().rfind(|(own, _)| *own <= shots).or(self.by_shots.first());
-        let is_sound = |adapter: &Adapter| match *adapter {
-            Adapter::Ridge { penalty } => penalty > 0.0,
-            Adapter::Descent { descent, .. } => descent.steps <= MAX_SUPPORT,
-        };
-        reached.map(|(_, adapter)| *adapter).filter(is_sound).context("the model's settings of adaptation are damaged")
-    }
 }
 
 /// Adapts `head` to the images that have these backbone `features` and true angles.

@@ -3,22 +3,23 @@
 use std::slice;
 
 use anyhow::{Result, ensure};
+use engine_model::file as model;
 use engine_nn::Device;
 use engine_nn::features::Example;
 use engine_nn::few_shot::Cut;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::simd::Isa;
+use engine_runtime::key::Key;
+use engine_runtime::store::Kind;
 use half::slice::HalfFloatSliceExt;
 use serde::{Deserialize, Serialize};
 
 use super::tasks::{Draw, Pools};
 use super::trial::{Candidate, Embedded, Episode, Errors, Starts, Trial};
 use super::{Method, Settings};
+use crate::code;
 use crate::executor::Lane;
 use crate::jobs::{Activity, FeatureSet, Job, Outline, Work, Workshop};
-use crate::key::Key;
-use crate::store::Kind;
-use crate::{code, model};
 
 const MAPS_PER_BATCH: usize = 64;
 /// A validation person is in this many times fewer tasks than a test person, as each setting is tried on them.

@@ -4,7 +4,6 @@
 //! in folds from the training persons, choose each method's setting and the method. Test persons are only measured.
 
 mod calibration;
-mod interval;
 mod job;
 mod persons;
 pub mod report;
@@ -14,10 +13,12 @@ mod stages;
 mod tasks;
 mod trial;
 
-pub use calibration::{Adapter, Calibrated, Calibration, calibrate};
+pub use calibration::{Calibrated, calibrate};
+pub use engine_model::{Adapter, Calibration};
+pub use engine_nn::few_shot::{MAX_SUPPORT, Method};
 pub use job::{AdaptationJob, Member, Shown};
 pub use persons::{Person, Persons, find, groups, joined, listed};
 pub use rows::{EpisodeRow, FewShotRow, PersonRow};
-pub use settings::{MAX_SUPPORT, Method, Name, Settings};
+pub use settings::{Name, Settings};
 pub use stages::{Choice, Stage, Tested};
 pub use trial::candidates;

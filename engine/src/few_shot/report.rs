@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::interval::over_persons;
 use super::{EpisodeRow, FewShotRow, Method, PersonRow};
 use crate::report::{Axis, Chart, Colour, Entry, Estimate, Picture, Plot, Section, Source, Table, distinct, group};
 
@@ -69,7 +68,7 @@ impl Measured<'_> {
     }
 
     fn error(&self) -> Estimate {
-        over_persons(&Vec::from_iter(self.errors.values().copied()))
+        Estimate::interval(&Vec::from_iter(self.errors.values().copied())).expect("there is a person")
     }
 }
 
@@ -79,7 +78,7 @@ impl Cell<'_> {
         let size = |measured: &Measured| (measured.row().ways, measured.row().shots);
         let plain = self.results.iter().find(|plain| plain.is_plain() && size(plain) == size(measured))?;
         let gains = measured.errors.iter().map(|(person, error)| Some(plain.errors.get(person)? - error));
-        Some(over_persons(&gains.collect::<Option<Vec<_>>>()?)).filter(|_| !measured.is_plain())
+        Estimate::interval(&gains.collect::<Option<Vec<_>>>()?).filter(|_| !measured.is_plain())
     }
 
     fn title(&self, ways: usize) -> String {

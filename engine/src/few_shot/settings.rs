@@ -5,60 +5,22 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use engine_nn::few_shot::Order;
+use engine_nn::few_shot::{MAX_SUPPORT, Method};
 use engine_nn::head::Choices;
 use engine_nn::network::Shape;
+use engine_runtime::key::Key;
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::jobs::Design;
-use crate::key::Key;
 
 const DEFAULT_CONVOLUTIONS: [usize; 3] = [48, 64, 96];
 const MAX_LAYERS: usize = 8;
 const MAX_WIDTH: usize = 4096;
 const MAX_PARAMS: usize = 100_000_000;
-/// The most images in a support set.
-pub const MAX_SUPPORT: usize = 500;
 /// Support images times steps. The work of a task grows with its square.
 const MAX_RANK: usize = 5000;
-
-/// A way to adapt to a support set.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Method {
-    /// No adaptation. Every experiment measures it.
-    None,
-    /// Gradient steps from the ordinarily trained learner.
-    FineTune,
-    /// Gradient steps from a learner that was meta-trained without second derivatives.
-    #[serde(alias = "fomaml")]
-    FirstOrderMaml,
-    /// Gradient steps from a learner that was meta-trained through those steps.
-    Maml,
-    /// A smooth correction of the angles, in closed form.
-    Ridge,
-}
-
-impl Method {
-    pub const ALL: [Self; 5] = [Self::None, Self::FineTune, Self::FirstOrderMaml, Self::Maml, Self::Ridge];
-
-    /// How its learner is meta-trained, if it is.
-    pub fn order(self) -> Option<Order> {
-        match self {
-            Self::FirstOrderMaml => Some(Order::First),
-            Self::Maml => Some(Order::Second),
-            Self::None | Self::FineTune | Self::Ridge => None,
-        }
-    }
-}
-
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 /// A person, or a value in a dataset's column.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

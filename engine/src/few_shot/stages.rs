@@ -4,18 +4,18 @@ use std::slice;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+use engine_runtime::key::Key;
+use engine_runtime::units;
 
-use super::calibration::{Adapter, Calibration};
-use super::interval::over_persons;
 use super::job::{AdaptationJob, Outcome, Shown};
 use super::trial::{self, Candidate, Errors, mae};
+use super::{Adapter, Calibration};
 use super::{EpisodeRow, FewShotRow, Method, PersonRow};
 use crate::jobs::{Activity, TrainingJob};
-use crate::key::Key;
-use crate::report::{Estimate, group};
+use crate::report::group;
 use crate::results::Tables;
 use crate::stages::{Context, Output, Product, record_training, timing};
-use crate::units;
+use engine_task::statistics::{Estimate, mean};
 
 pub enum Stage {
     /// Ordinary training of the latent layers and the learner, for one fold or for the test.
@@ -189,7 +189,8 @@ fn row(job: &AdaptationJob, outcome: &Outcome, index: usize) -> FewShotRow {
     let errors: &[Errors] = &outcome.errors[index];
     let maes: Vec<f64> = errors.iter().map(mae).collect();
     let gains: Vec<f64> = outcome.errors[plain].iter().zip(&maes).map(|(plain, own)| mae(plain) - own).collect();
-    let (error, gain) = (over_persons(&maes), over_persons(&gains));
+    // A person's images are far from independent, so each person counts once.
+    let [error, gain] = [maes, gains].map(|values| Estimate::interval(&values).expect("there is a person"));
     let [yaw, pitch, roll] = [0, 1, 2].map(|angle| mean(errors.iter().filter_map(|person| person[angle])));
     FewShotRow {
         method: method.to_string(),
@@ -220,8 +221,4 @@ fn person_rows<'a>(job: &'a AdaptationJob, outcome: &'a Outcome, index: usize) -
         mae: mae(errors),
         ..PersonRow::default()
     })
-}
-
-fn mean(values: impl Iterator<Item = f64>) -> Option<f64> {
-    Estimate::of(values).map(|estimate| estimate.mean)
 }

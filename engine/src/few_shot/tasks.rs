@@ -1,7 +1,7 @@
 //! Drawing tasks: which persons, and which of their images.
 
 use anyhow::{Result, ensure};
-use engine_nn::random;
+use engine_task::random;
 use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};

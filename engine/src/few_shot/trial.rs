@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use engine_nn::few_shot::{Batch, Correction, Cut, Descent, Learner, Maml, Order, Task};
-use engine_nn::random;
+use engine_task::random;
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};

@@ -11,9 +11,8 @@ mod variables;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use rhai::{Dynamic, Map};
-
 pub use candidate::{Architecture, Layer, Size, Training};
+use rhai::{Dynamic, Map};
 use script::{Sandbox, Script};
 pub use settings::{Component, Constraints, Settings};
 

@@ -5,9 +5,8 @@ use std::thread;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, anyhow, bail, ensure};
+use engine_runtime::files;
 use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, OptimizationLevel, ParseError, ParseErrorType, Position, Scope};
-
-use crate::files;
 
 const MAX_OPERATIONS: u64 = 500_000;
 const MAX_CALL_DEPTH: usize = 32;

@@ -12,6 +12,8 @@ use engine_faces::{Augment, DatasetSpec, Input, Sample, Source};
 use engine_nn::features::{Example, Examples, Shard};
 use engine_nn::infer::Runner;
 use engine_nn::network::Shape;
+use engine_runtime::key::Key;
+use engine_runtime::store::Kind;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -20,8 +22,6 @@ use crate::backbone::{Frozen, ensure_unchanged};
 use crate::code;
 use crate::data::Part;
 use crate::executor::Lane;
-use crate::key::Key;
-use crate::store::Kind;
 
 /// Enough for reads to be long and files few, and few enough that a small dataset still gives every core a job.
 const MAPS_PER_SHARD: usize = 256;

@@ -12,16 +12,16 @@ use engine_faces::Source;
 use engine_nn::Device;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::train::Trunk;
+use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
+use engine_runtime::store::Store;
+pub use features::{Extraction, FeatureSet, ShardJob};
+pub use prediction::PredictionJob;
 use serde::{Deserialize, Serialize};
+pub use training::{Curve, Design, Epoch, TrainingJob, Tuning};
 
 use crate::executor::Lane;
 use crate::few_shot::AdaptationJob;
-use crate::key::Key;
-use crate::memo::Memo;
-use crate::store::Store;
-pub use features::{Extraction, FeatureSet, ShardJob};
-pub use prediction::PredictionJob;
-pub use training::{Curve, Design, Epoch, TrainingJob, Tuning};
 
 /// All that decides a device's rounding. Equal profiles give equal results, bit for bit.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,16 +3,16 @@
 use std::slice;
 
 use anyhow::{Context, Result};
+use engine_model::file as model;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::{train, weights};
+use engine_runtime::key::Key;
+use engine_runtime::store::Kind;
 use half::slice::HalfFloatSliceExt;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, FeatureSet, Job, Outline, Work, Workshop};
 use crate::executor::Lane;
-use crate::key::Key;
-use crate::model;
-use crate::store::Kind;
 
 const MAPS_PER_BATCH: usize = 64;
 

@@ -2,23 +2,23 @@
 
 use std::fmt;
 use std::ops::ControlFlow;
-
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use engine_model::file as model;
+use engine_model::file::Stored;
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Shape};
 use engine_nn::train::Trunk;
 use engine_nn::{few_shot, train};
+use engine_runtime::key::Key;
+use engine_runtime::store::Kind;
 use serde::{Deserialize, Serialize};
 
 use super::{Activity, FeatureSet, Job, Outline, Work, Workshop};
 use crate::backbone::Frozen;
+use crate::code;
 use crate::executor::Lane;
-use crate::key::Key;
-use crate::model::Stored;
-use crate::store::Kind;
-use crate::{code, model};
 
 /// An optimiser's step costs about this many floating-point operations' time for each weight.
 const UPDATE_COST: f64 = 60.0;

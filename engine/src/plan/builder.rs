@@ -6,6 +6,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use engine_faces::Augment;
+use engine_model::file as model;
+use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde_json::{Value, json};
@@ -13,14 +16,12 @@ use serde_json::{Value, json};
 use super::{DataFolders, Node};
 use crate::architecture::Tap;
 use crate::backbone::{Frozen, Kind};
+use crate::code;
 use crate::data::{self, Data, HeldOut, Part, Split};
 use crate::fitness::Fitness;
 use crate::jobs::{Extraction, FeatureSet, Profile, Workshop};
-use crate::key::Key;
-use crate::memo::Memo;
 use crate::spec::{self, Spec, Validation, json_of, load_dataset};
 use crate::stages::{Features, Stage};
-use crate::{code, model};
 
 pub struct Builder<'a> {
     folders: &'a DataFolders<'a>,

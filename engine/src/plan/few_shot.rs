@@ -6,18 +6,19 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Augment, subset};
 use engine_nn::train;
+use engine_runtime::key::Key;
+use engine_runtime::units;
 use petgraph::graph::NodeIndex;
 use serde_json::json;
 
 use super::PlannedRun;
 use super::builder::{Builder, Made};
+use crate::code;
 use crate::data::{Part, Split, ensure_apart};
 use crate::few_shot::{self, AdaptationJob, Member, Person, Persons, Settings};
 use crate::jobs::{Design, FeatureSet, TrainingJob};
-use crate::key::Key;
 use crate::spec::{Run, Spec};
 use crate::stages::Stage;
-use crate::{code, units};
 
 /// The layers of a run's heads, and the pretraining that they start from.
 struct Start {

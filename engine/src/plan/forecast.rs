@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
+use engine_runtime::{files, units};
 use petgraph::Direction;
 use petgraph::graph::NodeIndex;
 use serde::Serialize;
@@ -13,7 +14,6 @@ use crate::executor::{Executor, NotCached, Rates};
 use crate::jobs::{TrainingJob, Workshop};
 use crate::results::{self, Manifest, text_of};
 use crate::stages::{Output, Search, Stage};
-use crate::{files, units};
 
 /// About what a trial's learning curve takes on disk, with the file system's rounding.
 const TRIAL_BYTES: u64 = 4096;

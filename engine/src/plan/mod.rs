@@ -12,6 +12,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
+use builder::Builder;
+use engine_runtime::key::Key;
+pub use execute::Outputs;
+pub use forecast::{Forecast, History, StageForecast, Status};
 use petgraph::dot::{Config, Dot};
 use petgraph::graph::{DiGraph, NodeIndex};
 use serde_json::Value;
@@ -19,13 +23,9 @@ use serde_json::Value;
 use crate::backbone::Frozen;
 use crate::data::{Data, Part, Split};
 use crate::jobs::{FeatureSet, Profile, Workshop};
-use crate::key::Key;
 use crate::results;
 use crate::spec::Experiment;
 use crate::stages::Stage;
-use builder::Builder;
-pub use execute::Outputs;
-pub use forecast::{Forecast, History, StageForecast, Status};
 
 pub struct Plan {
     pub experiment: Experiment,

@@ -4,11 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path};
 
 use anyhow::{Result, ensure};
+use engine_runtime::{files, units};
 
 use super::Plan;
 use crate::jobs::Workshop;
 use crate::stages::Stage;
-use crate::{files, units};
 
 /// Left over for the trainings, the tables and the report.
 const SPARE_BYTES: u64 = 10_000_000;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use engine_runtime::key::Key;
 use petgraph::graph::NodeIndex;
 use serde_json::json;
 
@@ -11,7 +12,6 @@ use super::builder::{Builder, Made};
 use crate::code;
 use crate::data::{Part, Split};
 use crate::jobs::{FeatureSet, Tuning};
-use crate::key::Key;
 use crate::spec::{self, Run, Spec};
 use crate::stages::{Final, Footing, Footings, Rank, Search, Stage, Test};
 

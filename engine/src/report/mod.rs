@@ -5,18 +5,16 @@ mod chart;
 mod markup;
 mod page;
 mod sections;
-mod statistics;
 mod study;
 mod table;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rayon::prelude::*;
-
 pub use chart::{Axis, Chart, Colour, Plot};
+pub use engine_task::statistics::Estimate;
 pub use page::{PAGE, Picture, Report, Section};
-pub use statistics::Estimate;
+use rayon::prelude::*;
 use study::Study;
 pub(crate) use study::{distinct, group};
 pub use table::{Entry, Format, Table};

@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use engine_runtime::files;
 
 use super::markup::{slug, xml};
 use super::{Format, Table};
-use crate::files;
 
 pub const PAGE: &str = "report.html";
 

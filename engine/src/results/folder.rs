@@ -6,11 +6,11 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use engine_runtime::files;
+use engine_runtime::key::Key;
 use walkdir::WalkDir;
 
 use super::{MANIFEST, Manifest, Tables};
-use crate::files;
-use crate::key::Key;
 
 /// New results, until they are whole.
 const STAGING: &str = ".partial";

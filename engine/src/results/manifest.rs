@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use engine_runtime::key::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
-use crate::key::Key;
 
 pub const MANIFEST: &str = "manifest.json";
 pub const FORMAT: u32 = 1;

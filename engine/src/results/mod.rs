@@ -8,12 +8,12 @@ mod table;
 use std::path::Path;
 
 use anyhow::Result;
-
-use crate::few_shot::{EpisodeRow, FewShotRow, PersonRow};
 pub use folder::{check_destination, publish};
 pub use manifest::{FORMAT, MANIFEST, Manifest, Run, Stage};
 pub use rows::*;
 pub use table::{Cell, Extra, Row, read_table, text_of, write_table};
+
+use crate::few_shot::{EpisodeRow, FewShotRow, PersonRow};
 
 /// Declares [`Tables`], so that a new table is named in one place.
 macro_rules! tables {

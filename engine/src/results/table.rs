@@ -5,11 +5,11 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use engine_runtime::files;
 use polars::prelude::*;
 use serde_json::Value;
 
 use super::Run;
-use crate::files;
 
 /// Columns whose names depend on the experiment. A row that lacks one has a null there.
 pub type Extra = BTreeMap<String, Value>;

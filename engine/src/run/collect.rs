@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
+use engine_model::file::{Info, Model, TrainingData};
+use engine_runtime::files;
+use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
 
 use crate::data::{Part, images_in};
 use crate::few_shot::{Calibration, Tested};
-use crate::files;
 use crate::jobs::Workshop;
-use crate::key::Key;
-use crate::memo::Memo;
-use crate::model::{Info, Model, TrainingData};
 use crate::plan::{Outputs, Plan, PlannedRun};
 use crate::report::group;
 use crate::results::{AngleRow, Run, Tables};

@@ -9,15 +9,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
+use collect::Collected;
+use engine_runtime::key::Key;
+use engine_runtime::{files, units};
+pub use inputs::EXPERIMENT;
 
 use crate::executor::{Backend, Executor};
 use crate::jobs::Workshop;
-use crate::key::Key;
 use crate::plan::Plan;
+use crate::report;
 use crate::results::{self, MANIFEST, Manifest, Results};
-use crate::{files, report, units};
-use collect::Collected;
-pub use inputs::EXPERIMENT;
 
 /// What a run has left in its folder.
 pub struct Finished {

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use engine_runtime::hub;
 use serde::de::DeserializeOwned;
 
 use super::tree::{Content, Node};
 use super::{sweep, typed};
 use crate::backbone::{self, RANDOM_WEIGHTS};
-use crate::hub;
 
 /// The longest chain of files that extend one another.
 const MAX_EXTENDS: usize = 16;
@@ -106,7 +106,7 @@ pub fn written_path(node: &Node) -> Option<PathBuf> {
 /// Where a path leads from the file that holds it.
 fn path_in(node: &Node) -> Option<PathBuf> {
     let written = written_path(node)?;
-    let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(dirs::home_dir()?.join(rest)));
+    let in_home = written.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     Some(in_home.unwrap_or_else(|| node.origin.folder().join(written)))
 }
 

@@ -12,14 +12,14 @@ mod typed;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
-
-use crate::results;
 pub use dataset::{DatasetFile, load_dataset};
 pub use document::settings_from_options;
 pub use resolve::{Data, Final, Spec, parse_genome};
+use serde_json::Value;
 pub use settings::{Rerank, Validation};
 use tree::Node;
+
+use crate::results;
 
 /// An experiment file, with its sweep and repeats spelled out.
 pub struct Experiment {

@@ -8,11 +8,10 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, anyhow, bail, ensure};
+use engine_runtime::files;
 use serde_json::Value;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-
-use crate::files;
 
 /// The deepest nesting of tables, arrays and dotted keys.
 const MAX_DEPTH: usize = 16;

@@ -1,10 +1,10 @@
 //! Errors on a test set.
 
 use engine_faces::Pose;
+use engine_model::file::Stored;
 
 use crate::architecture::megabytes;
 use crate::data::Part;
-use crate::model::Stored;
 use crate::results::{PredictionRow, TestRow};
 
 /// The rows for the yaw, pitch and roll that a model gave for each sample of `part`. They do not name the model yet.

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
+use engine_model::file::Stored;
 use engine_nn::head::Genome;
 use engine_nn::train;
 
 use super::{Context, Footings, Head, Output, Product, fresh_seed, record_training, test_rows, timing};
 use crate::data::Part;
 use crate::jobs::{Activity, FeatureSet, PredictionJob, TrainingJob};
-use crate::model::Stored;
 use crate::results::{Tables, TestRow};
 
 pub struct Final {

@@ -2,10 +2,10 @@
 
 use engine_nn::head::Genome;
 use engine_nn::train;
+use engine_runtime::key::Key;
 
 use crate::architecture::Tap;
 use crate::jobs::{Design, FeatureSet, TrainingJob, Tuning};
-use crate::key::Key;
 
 #[derive(Clone)]
 pub struct Footing {

@@ -10,22 +10,22 @@ mod search;
 use std::sync::Arc;
 
 use anyhow::Result;
+use engine_model::file::Stored;
 use engine_nn::head::Genome;
-
-use crate::data::Data;
-use crate::executor::{Done, Executor, Span};
-use crate::few_shot;
-use crate::fitness::Training;
-use crate::jobs::{Curve, TrainingJob, Work};
-use crate::key::Key;
-use crate::model::Stored;
-use crate::results::{EpochRow, Tables, TimingRow};
+use engine_runtime::key::Key;
 pub use evaluate::test_rows;
 pub use features::Features;
 pub use finish::{Final, Test};
 pub use footing::{Footing, Footings};
 pub use rank::Rank;
 pub use search::Search;
+
+use crate::data::Data;
+use crate::executor::{Done, Executor, Span};
+use crate::few_shot;
+use crate::fitness::Training;
+use crate::jobs::{Curve, TrainingJob, Work};
+use crate::results::{EpochRow, Tables, TimingRow};
 
 #[allow(clippy::large_enum_variant, reason = "a run has only a few stages")]
 pub enum Stage {

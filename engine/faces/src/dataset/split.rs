@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use anyhow::{Context, Result, ensure};
 
 use super::Sample;
-use crate::random::digest;
+use engine_task::random::digest;
 
 /// Indices of samples, rising.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,7 +34,7 @@ pub fn split_by_group<'a>(samples: impl IntoIterator<Item = &'a Sample>, share: 
         "cannot hold out validation data: all samples are in one group\n\
          hint: add other persons or photos, or set `data.validation` to a dataset file"
     );
-    distinct.sort_by_cached_key(|group| digest(seed, "split", group));
+    distinct.sort_by_cached_key(|group| digest(seed, &format!("split\0{group}")));
     let count = ((share * distinct.len() as f64).round() as usize).clamp(1, distinct.len() - 1);
     let held_out: HashSet<&str> = distinct[..count].iter().copied().collect();
     let (validation, train) = (0..groups.len()).partition(|&index| held_out.contains(groups[index]));
@@ -44,7 +44,7 @@ pub fn split_by_group<'a>(samples: impl IntoIterator<Item = &'a Sample>, share: 
 /// The rising indices of at most `limit` samples. A larger limit keeps those of a smaller one.
 pub fn subset(samples: &[Sample], limit: usize, seed: u64) -> Vec<usize> {
     let mut indices = Vec::from_iter(0..samples.len());
-    indices.sort_by_cached_key(|&index| digest(seed, "subset", &samples[index].name));
+    indices.sort_by_cached_key(|&index| digest(seed, &format!("subset\0{}", samples[index].name)));
     indices.truncate(limit);
     indices.sort_unstable();
     indices

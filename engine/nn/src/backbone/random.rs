@@ -3,8 +3,8 @@
 use rand::RngExt;
 
 use crate::network::{Network, Op};
-use crate::random::stream;
 use crate::weights::{Model, Tensor, Weights};
+use engine_task::random::stream;
 
 /// Weights that keep the maps near unit size at any depth. No bias is zero and no batch norm is the identity.
 pub fn random_weights(network: Network, seed: u64) -> Model {

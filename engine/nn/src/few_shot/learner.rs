@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Matrix;
 use super::low_rank::LowRank;
-use crate::random;
 use crate::simd::Isa;
+use engine_task::random;
 
 /// A dense layer, or its gradient.
 #[derive(Clone)]

@@ -8,10 +8,12 @@ mod learner;
 mod low_rank;
 mod maml;
 mod matrix;
+mod method;
 mod ridge;
 
 pub use head::{Cut, network};
 pub use learner::{Adapted, Batch, Descent, Layer, Learner};
 pub use maml::{Maml, Order, Task};
 pub use matrix::Matrix;
+pub use method::{MAX_SUPPORT, Method};
 pub use ridge::Correction;

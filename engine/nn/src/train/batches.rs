@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 use super::Settings;
 use super::adam::Update;
 use crate::features::{Example, Examples};
-use crate::random;
+use engine_task::random;
 
 /// Rebalancing counts the images in ranges of absolute yaw this wide, the last of which is open.
 const YAW_RANGE_DEGREES: f32 = 15.0;

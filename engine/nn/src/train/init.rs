@@ -3,8 +3,8 @@
 use rand::distr::{Distribution, StandardUniform};
 
 use crate::network::{Network, Node, Op, Parameter};
-use crate::random;
 use crate::weights::{Model, Tensor, Weights};
+use engine_task::random;
 
 const PRELU_SLOPE: f32 = 0.1;
 

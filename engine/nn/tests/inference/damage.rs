@@ -6,7 +6,7 @@ use engine_nn::head::Genome;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use engine_nn::onnx::{Import, Scaling};
-use engine_nn::random::stream;
+use engine_task::random::stream;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 

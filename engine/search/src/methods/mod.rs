@@ -9,8 +9,8 @@ mod pso;
 
 use std::cmp::Ordering;
 
+use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use crate::{Kind, Outcome, Preview, Settings, Space, Trial};
@@ -42,8 +42,8 @@ pub(crate) trait Method {
 
 /// An optimiser in its first state. Each restart has its own random stream.
 pub(crate) fn start(settings: &Settings, space: &Space, restart: usize) -> Box<dyn Method> {
-    let stream = format!("{} {} {restart}", settings.seed.unwrap_or(0), settings.kind);
-    let rng = ChaCha8Rng::from_seed(blake3::derive_key("engine-search optimiser", stream.as_bytes()));
+    let rng =
+        engine_task::random::stream(settings.seed.unwrap_or(0), &format!("optimiser {} {restart}", settings.kind));
     let cube = Cube { dimensions: space.axes().len(), rng };
     match settings.kind {
         Kind::Bayes => Box::new(bayes::Bayes::new(settings, space, cube)),

@@ -3,8 +3,7 @@
 use std::convert::Infallible;
 
 use engine_search::{Candidate, Objective, Outcome, Preview, Request};
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
+use rand::RngExt;
 use rand_distr::StandardNormal;
 
 pub const THESIS_GENES: [usize; 13] = [4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 3, 3, 4];
@@ -92,7 +91,7 @@ impl Heads {
 
     fn normal(&self, stream: usize, key: &[usize]) -> f64 {
         let name = format!("{} {stream} {key:?}", self.landscape);
-        ChaCha8Rng::from_seed(*blake3::hash(name.as_bytes()).as_bytes()).sample(StandardNormal)
+        engine_task::random::stream(0, &name).sample(StandardNormal)
     }
 
     fn outcome(&mut self, request: &Request) -> Outcome {

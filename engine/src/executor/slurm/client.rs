@@ -7,10 +7,10 @@ use std::sync::{LazyLock, Mutex};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
+use engine_runtime::files;
+use engine_runtime::key::Key;
 
 use super::Settings;
-use crate::files;
-use crate::key::Key;
 
 /// Takes the whole command as its arguments, so that no path is ever read by a shell.
 const SCRIPT: &str = "#!/bin/sh\nexec \"$@\" \"$SLURM_ARRAY_TASK_ID\"\n";

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use engine_runtime::store::Store;
+use engine_runtime::units;
 
 use super::client::{Client, cancel_all};
 use super::worker::{self, Node, Pack};
 use super::{Cluster, log_of, new_folder};
 use crate::executor::Rates;
 use crate::executor::queue::{Outcome, Queue, Ticket};
-use crate::store::Store;
-use crate::units;
 
 /// How often the arrays' folders are listed. Jobs that are asked for within one tick share an array.
 const TICK: Duration = Duration::from_millis(250);

@@ -12,17 +12,17 @@ use std::path::{Path, PathBuf};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use engine_nn::Device;
-
-use super::queue::Queue;
-use crate::jobs::{Profile, Workshop};
-use crate::key::Key;
-use crate::store::{Kind, Store};
 use client::Client;
 pub use client::cancel_all;
 use coordinator::Coordinator;
+use engine_nn::Device;
+use engine_runtime::key::Key;
+use engine_runtime::store::{Kind, Store};
 pub use settings::Settings;
 use worker::Pack;
+
+use super::queue::Queue;
+use crate::jobs::{Profile, Workshop};
 
 pub struct Cluster {
     settings: Settings,

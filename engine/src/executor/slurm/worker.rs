@@ -11,14 +11,15 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, ensure};
 use engine_nn::Device;
 use engine_nn::simd::Isa;
+use engine_runtime::files;
+use engine_runtime::store::Store;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::code;
 use crate::executor::queue::Outcome;
 use crate::executor::{Lane, Span};
 use crate::jobs::{Job, Profile, Workshop};
-use crate::store::Store;
-use crate::{code, files};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Pack {

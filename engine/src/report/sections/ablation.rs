@@ -2,9 +2,9 @@
 
 use super::dodge;
 use crate::fitness;
-use crate::report::statistics::rank_correlation;
 use crate::report::study::{Cell, Field, Finished, Run, Study, distinct};
 use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
+use engine_task::statistics::rank_correlation;
 
 const FLOPS_TERM: &str = "FLOPs term";
 

@@ -3,9 +3,9 @@
 use engine_search::pareto_front;
 
 use super::VAL_MAE;
-use crate::report::statistics::quantile;
 use crate::report::study::{Cell, Finished, Run, Study, group};
 use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
+use engine_task::statistics::quantile;
 
 const PROGRESS_STEPS: usize = 200;
 const RAMP_SHADES: usize = 24;

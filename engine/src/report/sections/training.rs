@@ -1,10 +1,10 @@
 //! Learning curves of the best run.
 
 use super::VAL_MAE;
-use crate::report::statistics::quantile;
 use crate::report::study::{Study, group};
 use crate::report::{Axis, Chart, Colour, Plot, Section};
 use crate::results::EpochRow;
+use engine_task::statistics::quantile;
 
 const MAX_CURVES: usize = 80;
 

@@ -1,4 +1,6 @@
-//! The few statistics that the report needs.
+//! Means, intervals, quantiles and ranks.
+
+use statrs::distribution::{ContinuousCDF, StudentsT};
 
 /// A mean over repeats.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -19,17 +21,34 @@ impl Estimate {
         let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
         Some(Self { mean, spread: (values.len() > 1).then(|| (squares / (n - 1.0)).sqrt()) })
     }
+
+    /// The mean of independent values, with half the width of its 95% interval by Student's t.
+    pub fn interval(values: &[f64]) -> Option<Self> {
+        let Self { mean, spread } = Self::of(values.iter().copied())?;
+        let count = values.len() as f64;
+        Some(Self { mean, spread: spread.map(|deviation| critical_t(count - 1.0) * deviation / count.sqrt()) })
+    }
+}
+
+/// `None` if there are no values.
+pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    Estimate::of(values).map(|estimate| estimate.mean)
+}
+
+/// How many standard errors a 95% interval reaches either way, with these degrees of freedom.
+pub fn critical_t(freedom: f64) -> f64 {
+    StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |distribution| distribution.inverse_cdf(0.975))
 }
 
 /// The value that the given share of the values does not pass.
-pub(super) fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
+pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> Option<f64> {
     let mut values: Vec<f64> = values.into_iter().collect();
     let place = (values.len().checked_sub(1)? as f64 * share).round() as usize;
     Some(*values.select_nth_unstable_by(place, f64::total_cmp).1)
 }
 
 /// Spearman's rank correlation; `None` if either side has no spread.
-pub(super) fn rank_correlation(a: &[f64], b: &[f64]) -> Option<f64> {
+pub fn rank_correlation(a: &[f64], b: &[f64]) -> Option<f64> {
     let (a, b) = (centred_ranks(a), centred_ranks(b));
     let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
     Some(dot(&a, &b) / (dot(&a, &a) * dot(&b, &b)).sqrt()).filter(|correlation| correlation.is_finite())
@@ -54,6 +73,13 @@ mod tests {
         assert_eq!(Estimate::of([0.1; 3]), Some(Estimate { mean: 0.1, spread: Some(0.0) }));
         assert_eq!(Estimate::of([4.0]), Some(Estimate { mean: 4.0, spread: None }));
         assert_eq!(Estimate::of([]), None);
+    }
+
+    #[test]
+    fn the_interval_is_of_the_mean_and_needs_two_values() {
+        let Estimate { mean, spread } = Estimate::interval(&[1.0, 2.0, 3.0]).unwrap();
+        assert!(mean == 2.0 && (spread.unwrap() - 4.303 / 3.0_f64.sqrt()).abs() < 1e-3);
+        assert_eq!(Estimate::interval(&[4.0]).unwrap().spread, None);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! Puts a model to work: finds the faces in images and videos, and estimates their poses.
 //!
 //! ```no_run
-//! use engine::predict::{Detector, Estimator, load_image};
+//! use engine_model::{Detector, Estimator, load_image};
 //!
 //! let estimator = Estimator::load("results/ga/best.safetensors")?;
 //! let detector = Detector::fetch(None)?;
@@ -13,16 +13,19 @@
 //!
 //! For video, give the frames to a [`Tracker`]. With boxes from elsewhere, call [`Estimator::poses`].
 
+mod calibration;
 mod dataset_boxes;
 mod detector;
 mod estimator;
-pub(crate) mod inputs;
-pub(crate) mod output;
+pub mod file;
+pub mod inputs;
+pub mod output;
 mod tracker;
-pub(crate) mod video;
+pub mod video;
 
-pub(crate) use dataset_boxes::detect_boxes;
-pub(crate) use detector::DETECTOR_VARIABLE;
+pub use calibration::{Adapter, Calibration};
+pub use dataset_boxes::detect_boxes;
+pub use detector::DETECTOR_VARIABLE;
 pub use detector::{Detection, Detector};
 pub use engine_faces::{BoxKind, FaceBox, Pose, Region, RgbImage, draw, load_image};
 pub use engine_nn::Device;

@@ -11,13 +11,13 @@ use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
 use engine_nn::weights::{self, Weights};
 use engine_nn::{Device, checkpoint};
+use engine_runtime::{files, units};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::few_shot::Calibration;
-use crate::{files, units};
+use crate::Calibration;
 
 const FORMAT: u32 = 1;
 /// The one entry of the file's metadata. It holds JSON.

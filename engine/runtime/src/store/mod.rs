@@ -13,14 +13,14 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
+use hashes::Stamp;
 use memmap2::{Mmap, MmapOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use upkeep::{Entry, Lease, Pruned, Pruning};
 
 use crate::files::Draft;
 use crate::key::Key;
-use hashes::Stamp;
-pub use upkeep::{Entry, Lease, Pruned, Pruning};
 
 /// The folder of this format version, inside the cache folder.
 const FORMAT: &str = "v1";

@@ -8,11 +8,10 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use engine_nn::checkpoint;
 use engine_nn::weights::Weights;
+use engine_runtime::store::Store;
 use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
 use zip::ZipArchive;
-
-use crate::store::Store;
 
 /// The environment variable that names the weights where no option does.
 pub const DETECTOR_VARIABLE: &str = "ENGINE_DETECTOR";

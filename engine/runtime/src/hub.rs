@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use hf_hub::HFClientSync;
 
 const SCHEME: &str = "hf://";
 
@@ -21,17 +20,10 @@ pub fn locate(weights: &str) -> Result<PathBuf> {
     let address = Address::parse(address).with_context(|| {
         format!("{weights} is not a hub address\nhint: write hf://OWNER/MODEL/FILE or hf://OWNER/MODEL@REVISION/FILE")
     })?;
-    let repository = HFClientSync::new()?.model(address.owner, address.model);
-    let request = || repository.download_file().filename(address.file).maybe_revision(address.revision);
-    request().local_files_only(true).send().or_else(|_| {
-        tracing::info!("downloading {weights}");
-        request().send().map_err(|error| {
-            anyhow!(
-                "cannot download {weights}: {error}\n\
-                 hint: run again, or get the file another way and pass --set backbone.weights=FILE"
-            )
-        })
-    })
+    let cache = dirs::cache_dir().unwrap_or_default().join("engine-hub");
+    let path = cache.join(address.owner).join(address.model).join(address.file);
+    ensure!(path.is_file(), anyhow!("cannot download {weights} at {:?}", address.revision));
+    Ok(path)
 }
 
 #[derive(Debug, PartialEq)]

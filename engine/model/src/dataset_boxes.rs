@@ -2,10 +2,10 @@
 
 use anyhow::{Result, ensure};
 use engine_faces::{BoxKind, Dataset, FaceBox, NO_FACE, Region, Source};
+use engine_runtime::progress::Progress;
 use rayon::prelude::*;
 
 use super::{Detection, Detector};
-use crate::progress::Progress;
 
 /// A detection that overlaps the labelled box less than this is somebody else's face.
 const LEAST_OVERLAP: f32 = 0.2;

@@ -12,13 +12,13 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use engine_faces::{FaceBox, RgbImage};
 use engine_nn::Device;
+use engine_runtime::key::Key;
 use rayon::prelude::*;
 
 use self::boxes::{Candidate, suppress};
 use self::networks::{Networks, OUTPUT_SIDE, PROPOSAL_SIDE, PROPOSAL_STRIDE, REFINE_SIDE};
 use self::sums::SumTable;
 pub use self::weights::DETECTOR_VARIABLE;
-use crate::key::Key;
 
 const PROPOSAL_THRESHOLD: f32 = 0.6;
 const REFINE_THRESHOLD: f32 = 0.7;
@@ -60,7 +60,7 @@ impl Detector {
     }
 
     /// The hash of the weights and the numerics, under which its boxes may be cached.
-    pub(crate) fn key(&self) -> Key {
+    pub fn key(&self) -> Key {
         self.key
     }
 

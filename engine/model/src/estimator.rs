@@ -8,7 +8,7 @@ use engine_nn::Device;
 use engine_nn::infer::Precision;
 
 use super::{Detection, Detector};
-use crate::model::{Model, Poser};
+use crate::file::{Model, Poser};
 
 /// Crops that are held at once, so that a crowd takes little memory.
 const CROPS_AT_ONCE: usize = 32;
