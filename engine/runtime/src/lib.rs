@@ -1,5 +1,6 @@
 //! What runs an experiment's work and keeps its results. It knows neither faces nor networks.
 
+pub mod collections;
 pub mod files;
 pub mod hub;
 pub mod key;

@@ -6,7 +6,6 @@
 mod calibration;
 mod job;
 mod persons;
-pub mod report;
 mod rows;
 mod settings;
 mod stages;

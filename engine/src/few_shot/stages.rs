@@ -4,6 +4,7 @@ use std::slice;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+use engine_runtime::collections::group;
 use engine_runtime::key::Key;
 use engine_runtime::units;
 
@@ -12,7 +13,6 @@ use super::trial::{self, Candidate, Errors, mae};
 use super::{Adapter, Calibration};
 use super::{EpisodeRow, FewShotRow, Method, PersonRow};
 use crate::jobs::{Activity, TrainingJob};
-use crate::report::group;
 use crate::results::Tables;
 use crate::stages::{Context, Output, Product, record_training, timing};
 use engine_task::statistics::{Estimate, mean};

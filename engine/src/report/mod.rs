@@ -16,7 +16,6 @@ pub use engine_task::statistics::Estimate;
 pub use page::{PAGE, Picture, Report, Section};
 use rayon::prelude::*;
 use study::Study;
-pub(crate) use study::{distinct, group};
 pub use table::{Entry, Format, Table};
 
 use crate::results::Results;

@@ -1,5 +1,6 @@
 //! The result folder: a manifest and typed tables.
 
+mod choice;
 mod folder;
 mod manifest;
 mod rows;
@@ -8,6 +9,7 @@ mod table;
 use std::path::Path;
 
 use anyhow::Result;
+pub use choice::{ValidationSet, best_run, lowest_error};
 pub use folder::{check_destination, publish};
 pub use manifest::{FORMAT, MANIFEST, Manifest, Run, Stage};
 pub use rows::*;

@@ -14,8 +14,7 @@ use crate::data::{Part, images_in};
 use crate::few_shot::{Calibration, Tested};
 use crate::jobs::Workshop;
 use crate::plan::{Outputs, Plan, PlannedRun};
-use crate::report::group;
-use crate::results::{AngleRow, Run, Tables};
+use crate::results::{AngleRow, Run, Tables, best_run};
 use crate::stages::{Head, Output, Product};
 
 #[derive(Default)]
@@ -127,26 +126,15 @@ impl Collected {
         self.runs[0].failure.as_deref().filter(|_| is_empty)
     }
 
-    /// The run whose winner has the lowest validation error, among those with a final model if there are any.
+    /// The place in `runs` of the run that gives `best.safetensors`.
     pub fn best_run(&self) -> Option<usize> {
-        let (best, _) = self.best()?;
-        self.runs.iter().position(|run| run.name == best)
+        let (best, _) = best_run(&self.runs, &self.tables)?;
+        self.runs.iter().position(|run| run.name == best.name)
     }
 
     /// The name of the model that is also `best.safetensors`.
     pub fn best_model(&self) -> Option<&str> {
-        self.best()?.1
-    }
-
-    /// The name of the best run, and of its model.
-    fn best(&self) -> Option<(&str, Option<&str>)> {
-        let searched = self.tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_mae));
-        let deciding = self.tables.few_shot.iter().filter(|row| row.model.is_some());
-        let adapted = group(deciding, |row| row.run.as_str()).into_iter().map(|(run, rows)| {
-            (run, rows[0].model.as_deref(), rows.iter().map(|row| row.val_mae).sum::<f64>() / rows.len() as f64)
-        });
-        let best = searched.chain(adapted).min_by(|a, b| a.1.is_none().cmp(&b.1.is_none()).then(a.2.total_cmp(&b.2)));
-        best.map(|(run, model, _)| (run, model))
+        best_run(&self.runs, &self.tables)?.1
     }
 
     pub fn write_models(&self, plan: &Plan, workshop: &Workshop, folder: &Path) -> Result<()> {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use engine_task::statistics::Estimate;
 use serde::Serialize;
 
-use crate::report::Estimate;
 use crate::results::{Results, Tables};
 
 /// Two trainings that differ only in their seed end within this share of each other's error, as a rule.

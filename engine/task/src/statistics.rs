@@ -2,6 +2,9 @@
 
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
+/// With two seeds or two test groups, a 95% interval over both misses in up to 11% of simulated cases.
+pub const MIN_DRAWS: usize = 3;
+
 /// A mean over repeats.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Estimate {
@@ -27,6 +30,36 @@ impl Estimate {
         let Self { mean, spread } = Self::of(values.iter().copied())?;
         let count = values.len() as f64;
         Some(Self { mean, spread: spread.map(|deviation| critical_t(count - 1.0) * deviation / count.sqrt()) })
+    }
+
+    /// The mean of a full table of values, such as paired differences with a row for each seed and a column for each
+    /// test group, with half the width of a 95% interval for which both the rows and the columns are random draws.
+    /// There is no interval with fewer than [`MIN_DRAWS`] of either.
+    ///
+    /// This is the two-way analysis of variance with random effects, with Satterthwaite's degrees of freedom.
+    pub fn crossed_interval(table: &[Vec<f64>]) -> Option<Self> {
+        let row_means: Vec<f64> = table.iter().map(|row| mean(row.iter().copied())).collect::<Option<_>>()?;
+        let column = |column: usize| mean(table.iter().map(|row| row[column]));
+        let column_means: Vec<f64> = (0..table.first()?.len()).map(column).collect::<Option<_>>()?;
+        let (of_rows, of_columns) = (Self::of(row_means.iter().copied())?, Self::of(column_means.iter().copied())?);
+        if row_means.len().min(column_means.len()) < MIN_DRAWS {
+            return Some(Self { spread: None, ..of_rows });
+        }
+        let (rows, columns) = (row_means.len() as f64, column_means.len() as f64);
+        let residuals = table.iter().zip(&row_means).flat_map(|(row, row_mean)| {
+            row.iter().zip(&column_means).map(move |(value, column_mean)| value - row_mean - column_mean + of_rows.mean)
+        });
+        let freedoms = [rows - 1.0, columns - 1.0, (rows - 1.0) * (columns - 1.0)];
+        let by_rows = of_rows.spread?.powi(2) / rows;
+        let by_columns = of_columns.spread?.powi(2) / columns;
+        let by_residuals = residuals.map(|residual| residual.powi(2)).sum::<f64>() / (freedoms[2] * rows * columns);
+
+        // The first two both hold the residual variance. The floors keep a chance low estimate from narrowing the interval.
+        let variance = (by_rows + by_columns - by_residuals).max(by_rows.min(by_columns));
+        let parts = [by_rows, by_columns, by_residuals].into_iter().zip(freedoms);
+        let freedom = variance.powi(2) / parts.map(|(part, freedom)| part.powi(2) / freedom).sum::<f64>();
+        let freedom = freedom.max(freedoms[0].min(freedoms[1]));
+        Some(Self { spread: Some(critical_t(freedom) * variance.sqrt()), ..of_rows })
     }
 }
 
@@ -80,6 +113,18 @@ mod tests {
         let Estimate { mean, spread } = Estimate::interval(&[1.0, 2.0, 3.0]).unwrap();
         assert!(mean == 2.0 && (spread.unwrap() - 4.303 / 3.0_f64.sqrt()).abs() < 1e-3);
         assert_eq!(Estimate::interval(&[4.0]).unwrap().spread, None);
+    }
+
+    #[test]
+    fn a_crossed_interval_needs_three_of_each_and_follows_the_larger_noise() {
+        let table = |rows: &[f64], columns| rows.iter().map(|&value| vec![value; columns]).collect::<Vec<_>>();
+        let spread = |table: Vec<Vec<f64>>| Estimate::crossed_interval(&table).unwrap().spread;
+        assert_eq!(spread(table(&[1.0, 2.0], 50)), None);
+        assert_eq!(spread(table(&[1.0, 2.0, 3.0], 2)), None);
+        assert_eq!(spread(table(&[1.0; 3], 3)), Some(0.0));
+        let over_rows = Estimate::interval(&[1.0, 2.0, 3.0]).unwrap().spread.unwrap();
+        assert!((spread(table(&[1.0, 2.0, 3.0], 50)).unwrap() - over_rows).abs() < 1e-6);
+        assert!((spread(vec![vec![1.0, 2.0, 3.0]; 50]).unwrap() - over_rows).abs() < 1e-6);
     }
 
     #[test]

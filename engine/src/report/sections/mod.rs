@@ -4,6 +4,7 @@ mod ablation;
 mod accuracy;
 mod architecture;
 mod data;
+mod few_shot;
 mod genes;
 mod overview;
 mod published;
@@ -19,7 +20,7 @@ const VAL_MAE: &str = "Validation MAE (°)";
 
 pub(super) fn all(study: &Study) -> Vec<Section> {
     let mut sections = vec![overview::section(study), accuracy::section(study), published::section(study)];
-    sections.extend(crate::few_shot::report::sections(study.sources));
+    sections.extend(few_shot::sections(study.sources));
     sections.extend(sweeps::sections(study));
     sections.extend([
         scaling::section(study),

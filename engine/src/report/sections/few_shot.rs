@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::{EpisodeRow, FewShotRow, Method, PersonRow};
-use crate::report::{Axis, Chart, Colour, Entry, Estimate, Picture, Plot, Section, Source, Table, distinct, group};
+use engine_runtime::collections::{distinct, group};
+
+use crate::few_shot::{EpisodeRow, FewShotRow, Method, PersonRow};
+use crate::report::{Axis, Chart, Colour, Entry, Estimate, Picture, Plot, Section, Source, Table};
 
 const MAX_PLOTS: usize = 12;
 

@@ -1,0 +1,80 @@
+//! Which run is best. Errors are ranked only where they were measured on the same data.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use engine_runtime::collections::group;
+use engine_task::statistics::mean;
+use serde_json::Value;
+
+use super::{Run, Tables};
+
+/// The settings that decide which images are held out of the training data, and which tasks are made of them.
+const SPLIT_KEYS: [&str; 10] = [
+    "data.validation",
+    "data.limit",
+    "data.seed",
+    "few_shot.test_persons",
+    "few_shot.ways",
+    "few_shot.shots",
+    "few_shot.queries",
+    "few_shot.tasks",
+    "few_shot.support",
+    "few_shot.query",
+];
+
+/// What a run's validation errors were measured on.
+#[derive(Debug, PartialEq)]
+pub struct ValidationSet<'a> {
+    pub datasets: Vec<&'a str>,
+    /// The settings that pick a part of them; empty for a validation dataset, which is used whole.
+    pub split: Vec<&'a Value>,
+    /// The columns that are predicted.
+    pub labels: &'a [Value],
+}
+
+impl Run {
+    /// The value of a dotted key, such as `fitness.w`; null if there is none.
+    pub fn setting(&self, key: &str) -> &Value {
+        key.split('.').fold(&self.settings, |table, part| &table[part])
+    }
+
+    pub fn validation_set(&self) -> ValidationSet<'_> {
+        let labels = self.setting("task.columns").as_array().map_or(&[][..], Vec::as_slice);
+        let file = self.setting("data.validation").as_str();
+        match file.and_then(|file| Path::new(file).file_stem()?.to_str()) {
+            Some(dataset) => ValidationSet { datasets: vec![dataset], split: Vec::new(), labels },
+            None => ValidationSet {
+                datasets: self.train_data.iter().map(String::as_str).collect(),
+                split: SPLIT_KEYS.map(|key| self.setting(key)).to_vec(),
+                labels,
+            },
+        }
+    }
+}
+
+/// The item with the lowest error, among those that were measured on the same data as the first.
+pub fn lowest_error<T, D: PartialEq>(items: impl IntoIterator<Item = (T, D, f64)>) -> Option<T> {
+    let better = |best: (T, D, f64), next: (T, D, f64)| {
+        if next.1 == best.1 && next.2.total_cmp(&best.2).is_lt() { next } else { best }
+    };
+    items.into_iter().reduce(better).map(|(item, ..)| item)
+}
+
+/// The run with the lowest validation error, and the name of its model. Runs that have a final model come first.
+pub fn best_run<'a>(runs: &'a [Run], tables: &'a Tables) -> Option<(&'a Run, Option<&'a str>)> {
+    let searched = tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_mae));
+    let deciding = group(tables.few_shot.iter().filter(|row| row.model.is_some()), |row| row.run.as_str());
+    let adapted = deciding
+        .into_iter()
+        .filter_map(|(run, rows)| Some((run, rows[0].model.as_deref(), mean(rows.iter().map(|row| row.val_mae))?)));
+    let mut finished: Vec<_> = searched.chain(adapted).collect();
+    if finished.iter().any(|(_, model, _)| model.is_some()) {
+        finished.retain(|(_, model, _)| model.is_some());
+    }
+    let by_name: HashMap<&str, &Run> = runs.iter().map(|run| (run.name.as_str(), run)).collect();
+    lowest_error(finished.into_iter().filter_map(|(name, model, error)| {
+        let run = *by_name.get(name)?;
+        Some(((run, model), run.validation_set(), error))
+    }))
+}
