@@ -29,13 +29,13 @@ struct Entry {
     in_panels: bool,
 }
 
-pub(super) struct Layout {
+pub(super) struct ParameterLayout {
     panel_width: usize,
     entries: Vec<Entry>,
     len: usize,
 }
 
-impl Layout {
+impl ParameterLayout {
     pub fn new(panel_width: usize) -> Self {
         Self { panel_width, entries: Vec::new(), len: 0 }
     }

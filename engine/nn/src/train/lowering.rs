@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::layout::{Layout, Slot};
-use super::program::{Channelwise, Convolution, InputGradient, Kind, Layer, Links, Norm, Program, Source};
+use super::layout::{ParameterLayout, Slot};
+use super::program::{Channelwise, Convolution, InputGradient, Layer, LayerKind, Links, Norm, Program, Source};
 use super::trainee::Trainee;
 use crate::head::DEPTHWISE_MULTIPLIER;
 use crate::network::{Conv, Network, Node, Op, Shape, Value};
@@ -19,14 +19,14 @@ pub(super) struct Target {
 
 pub(super) fn lower(trainee: &Trainee, target: Target) -> Result<Program> {
     let network = &trainee.model.network;
-    let layout = Layout::new(target.panel_width);
+    let layout = ParameterLayout::new(target.panel_width);
     let program = Program { maps: vec![network.input], layers: Vec::new(), output_scale: 1.0, layout };
     let mut lowering = Lowering { trainee, network, uses: network.uses(), target, program, maps: vec![0] };
     while let Some(node) = network.nodes.get(lowering.latest().0) {
         if let Some(dropout) = trainee.dropout.filter(|_| lowering.latest() == trainee.head_input) {
             let source = lowering.maps[trainee.head_input.0];
             lowering.maps[trainee.head_input.0] = lowering.new_map(network.shape(trainee.head_input));
-            lowering.push(source, 1.0, Kind::Dropout(dropout));
+            lowering.push(source, 1.0, LayerKind::Dropout(dropout));
         }
         lowering.lower(node).with_context(|| format!("layer `{}` cannot be trained", node.name))?;
     }
@@ -57,22 +57,23 @@ impl<'a> Lowering<'a> {
                 let norm = Some(Norm { epsilon, weight, bias, running_mean, running_variance });
                 let skip = self.fuse(|op| op == Op::Add).map(|add| self.skip(add));
                 let slope = self.fuse(|op| op == Op::PRelu).map(|prelu| self.tensors::<1>(prelu)[0]);
-                Kind::Channelwise(Channelwise { norm, skip, slope })
+                LayerKind::Channelwise(Channelwise { norm, skip, slope })
             }
             (Op::PRelu, _) => {
-                Kind::Channelwise(Channelwise { norm: None, skip: None, slope: Some(self.tensors::<1>(node)[0]) })
+                LayerKind::Channelwise(Channelwise { norm: None, skip: None, slope: Some(self.tensors::<1>(node)[0]) })
             }
-            (Op::Add, _) => {
-                Kind::Elementwise { skip: Some(self.skip(node)), rectifies: self.fuse(|op| op == Op::Relu).is_some() }
-            }
-            (Op::Relu, _) => Kind::Elementwise { skip: None, rectifies: true },
+            (Op::Add, _) => LayerKind::Elementwise {
+                skip: Some(self.skip(node)),
+                rectifies: self.fuse(|op| op == Op::Relu).is_some(),
+            },
+            (Op::Relu, _) => LayerKind::Elementwise { skip: None, rectifies: true },
             (Op::MaxPool(_), _) if input.positions() == 1 && node.shape == input => return Ok(()),
-            (Op::MaxPool(window), _) => Kind::MaxPool(Links::new(window, input)),
+            (Op::MaxPool(window), _) => LayerKind::MaxPool(Links::new(window, input)),
             (Op::Concat, _) => {
                 self.finish_value();
                 let mut first = 0;
                 for part in &node.inputs {
-                    self.push(self.maps[part.0], rate, Kind::Join(first));
+                    self.push(self.maps[part.0], rate, LayerKind::Join(first));
                     first += self.network.shape(*part).channels;
                 }
                 return Ok(());
@@ -89,14 +90,14 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    fn convolution(&mut self, node: &Node, links: Links, expansion: Option<Slot>) -> Kind {
+    fn convolution(&mut self, node: &Node, links: Links, expansion: Option<Slot>) -> LayerKind {
         let parameters = self.network.parameters(node);
         let weight = self.program.layout.panels(&parameters[0]);
         let bias = parameters.get(1).map(|bias| self.program.layout.plain(bias));
-        Kind::Convolution(Convolution { links, weight, bias, expansion })
+        LayerKind::Convolution(Convolution { links, weight, bias, expansion })
     }
 
-    fn depthwise(&mut self, node: &Node, conv: Conv) -> Result<Kind> {
+    fn depthwise(&mut self, node: &Node, conv: Conv) -> Result<LayerKind> {
         let input = self.network.input_shape(node);
         let expands = conv.groups == input.channels && node.shape.channels == DEPTHWISE_MULTIPLIER * conv.groups;
         ensure!(expands && !conv.bias, "it is not depthwise with a multiplier of {DEPTHWISE_MULTIPLIER} and no bias");
@@ -105,7 +106,7 @@ impl<'a> Lowering<'a> {
         let is_pointwise = |next: Conv| next.groups == 1 && Links::new(next.window, node.shape).is_pointwise();
         Ok(match self.fuse(|op| folds && matches!(op, Op::Conv(next) if is_pointwise(next))) {
             Some(pointwise) => self.convolution(pointwise, links, Some(weight)),
-            None => Kind::Depthwise { links, weight },
+            None => LayerKind::Depthwise { links, weight },
         })
     }
 
@@ -147,7 +148,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Adds a layer that writes the newest map.
-    fn push(&mut self, map: usize, rate: f32, kind: Kind) {
+    fn push(&mut self, map: usize, rate: f32, kind: LayerKind) {
         let Program { maps, layers, .. } = &mut self.program;
         let (source, target) = (Source { map, gradient: InputGradient::Unused }, maps.len() - 1);
         layers.push(Layer { source, target, input: maps[map], output: maps[target], rate, kind });
@@ -158,7 +159,7 @@ impl<'a> Lowering<'a> {
 fn route_gradients(program: &mut Program) {
     let mut next = vec![InputGradient::Unused; program.maps.len()];
     for layer in &program.layers {
-        let trains = matches!(layer.kind, Kind::Convolution(_)) || layer.kind.plain_trainable().next().is_some();
+        let trains = matches!(layer.kind, LayerKind::Convolution(_)) || layer.kind.plain_trainable().next().is_some();
         let mut sources = [layer.source].into_iter().chain(layer.kind.skip());
         if trains || sources.any(|source| next[source.map] != InputGradient::Unused) {
             next[layer.target] = InputGradient::Write;
@@ -166,7 +167,7 @@ fn route_gradients(program: &mut Program) {
     }
     for layer in program.layers.iter_mut().rev() {
         let skip = match &mut layer.kind {
-            Kind::Channelwise(Channelwise { skip, .. }) | Kind::Elementwise { skip, .. } => skip.as_mut(),
+            LayerKind::Channelwise(Channelwise { skip, .. }) | LayerKind::Elementwise { skip, .. } => skip.as_mut(),
             _ => None,
         };
         for source in skip.into_iter().chain([&mut layer.source]) {

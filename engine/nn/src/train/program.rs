@@ -1,7 +1,7 @@
 //! The few fused layers that the tuned back ends supply.
 
 use super::dropout::Dropout;
-use super::layout::{Layout, Slot};
+use super::layout::{ParameterLayout, Slot};
 use crate::network::{Shape, Window};
 
 /// Layers in the order of the forward pass. They read and write numbered maps, of which the first is the input and the
@@ -10,7 +10,7 @@ pub(super) struct Program {
     pub maps: Vec<Shape>,
     pub layers: Vec<Layer>,
     pub output_scale: f32,
-    pub layout: Layout,
+    pub layout: ParameterLayout,
 }
 
 pub(super) struct Layer {
@@ -20,7 +20,7 @@ pub(super) struct Layer {
     pub output: Shape,
     /// Its share of the learning rate.
     pub rate: f32,
-    pub kind: Kind,
+    pub kind: LayerKind,
 }
 
 /// A map that a layer reads, and what the backward pass does with its gradient.
@@ -39,7 +39,7 @@ pub(super) enum InputGradient {
     Add,
 }
 
-pub(super) enum Kind {
+pub(super) enum LayerKind {
     Convolution(Convolution),
     /// Its weight is plain: `[tap, input channel, multiplier]`.
     Depthwise {
@@ -58,7 +58,7 @@ pub(super) enum Kind {
     Dropout(Dropout),
 }
 
-impl Kind {
+impl LayerKind {
     pub fn skip(&self) -> Option<Source> {
         match self {
             Self::Channelwise(Channelwise { skip, .. }) | Self::Elementwise { skip, .. } => *skip,

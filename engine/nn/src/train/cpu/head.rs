@@ -18,7 +18,7 @@ use crate::simd::Isa;
 use crate::train::adam::Update;
 use crate::train::layout::Slot;
 use crate::train::lowering::{Target, lower};
-use crate::train::program::{InputGradient, Kind, Layer, Program};
+use crate::train::program::{InputGradient, Layer, LayerKind, Program};
 use crate::train::trainee::Trainee;
 
 pub struct Head {
@@ -67,14 +67,14 @@ impl Head {
         for layer in &program.layers {
             let mut note = Notes::default();
             match &layer.kind {
-                Kind::Convolution(conv) => {
+                LayerKind::Convolution(conv) => {
                     let sizes = Sizes::new(layer, &conv.links, groups);
                     turned_len = turned_len.max(conv::turned_len(sizes));
                     if conv.expansion.is_some() {
                         note.folded_kernel = Line::zeros(sizes.kernel_line(sizes.panels(), 0, 0));
                     }
                 }
-                Kind::Channelwise(_) => note.statistics = vec![Statistics::IDENTITY; layer.output.channels],
+                LayerKind::Channelwise(_) => note.statistics = vec![Statistics::IDENTITY; layer.output.channels],
                 _ => {}
             }
             notes.push(note);
@@ -118,7 +118,7 @@ impl Head {
         let x = inputs.x;
         let geometry = |links| (Sizes::new(layer, links, self.groups), links);
         match &layer.kind {
-            Kind::Convolution(conv) => {
+            LayerKind::Convolution(conv) => {
                 let (sizes, links) = geometry(&conv.links);
                 #[cfg(target_arch = "x86_64")]
                 if const { has_wide_registers::<S>() }
@@ -143,20 +143,22 @@ impl Head {
                 let bias = conv.bias.map(|bias| parameters.floats(bias));
                 conv::forward((pass, Plain(pass.crew.simd)), (sizes, links), (kernel, bias), x, y);
             }
-            Kind::Depthwise { links, weight } => {
+            LayerKind::Depthwise { links, weight } => {
                 depthwise::forward(pass, geometry(links), parameters.floats(*weight), x, y)
             }
-            Kind::Channelwise(kind) => channelwise::forward(pass, (kind, &mut notes.statistics), parameters, inputs, y),
-            Kind::Elementwise { rectifies, .. } => elementwise::forward(pass, (x, inputs.skip), *rectifies, y),
-            Kind::MaxPool(links) => pool::forward(pass, geometry(links), x, y),
-            Kind::Join(first) => elementwise::copy_channels(
+            LayerKind::Channelwise(kind) => {
+                channelwise::forward(pass, (kind, &mut notes.statistics), parameters, inputs, y)
+            }
+            LayerKind::Elementwise { rectifies, .. } => elementwise::forward(pass, (x, inputs.skip), *rectifies, y),
+            LayerKind::MaxPool(links) => pool::forward(pass, geometry(links), x, y),
+            LayerKind::Join(first) => elementwise::copy_channels(
                 pass,
                 layer.input.channels,
                 (x, layer.input, 0),
                 (y, layer.output, *first),
                 false,
             ),
-            Kind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), x, y),
+            LayerKind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), x, y),
         }
     }
 
@@ -191,7 +193,7 @@ impl Head {
         let geometry = |links| (Sizes::new(layer, links, self.groups), links);
         match &layer.kind {
             #[cfg(target_arch = "x86_64")]
-            Kind::Convolution(conv)
+            LayerKind::Convolution(conv)
                 if const { has_wide_registers::<S>() }
                     && let Some(paired) = &mut self.paired
                     && let (sizes, _) = geometry(&conv.links)
@@ -199,33 +201,33 @@ impl Head {
             {
                 paired.backward(pass, (sizes, conv), (parameters, update), ([x, dy], (dx, mode)), &mut self.turned);
             }
-            Kind::Convolution(conv) => {
+            LayerKind::Convolution(conv) => {
                 let ((sizes, links), plain) = (geometry(&conv.links), (pass, Plain(pass.crew.simd)));
                 let kernel =
                     if conv.expansion.is_some() { &notes.folded_kernel } else { parameters.lines(conv.weight) };
                 conv::input_gradient(plain, (sizes, links), kernel, dy, (dx, mode));
                 conv::update(plain, (sizes, conv), (parameters, update), (x, dy), &mut self.turned);
             }
-            Kind::Depthwise { links, weight } => {
+            LayerKind::Depthwise { links, weight } => {
                 let weight = (&floats(&parameters.weights)[weight.range()], &mut parameters.gradients[weight.range()]);
                 depthwise::backward(pass, geometry(links), weight, (x, dy), (dx, mode));
             }
-            Kind::Channelwise(kind) => {
+            LayerKind::Channelwise(kind) => {
                 channelwise::backward(pass, (kind, &notes.statistics), parameters, (inputs, dy), (dx, mode))
             }
-            Kind::Elementwise { rectifies, .. } => {
+            LayerKind::Elementwise { rectifies, .. } => {
                 if *rectifies {
                     elementwise::unrectify(pass, y, dy);
                 }
                 elementwise::pass_back(pass, dy, (dx, mode));
             }
             _ if mode == InputGradient::Unused => {}
-            Kind::MaxPool(links) => pool::backward(pass, geometry(links), (x, y, dy), (dx, mode)),
-            Kind::Join(first) => {
+            LayerKind::MaxPool(links) => pool::backward(pass, geometry(links), (x, y, dy), (dx, mode)),
+            LayerKind::Join(first) => {
                 let (from, to) = ((&**dy, layer.output, *first), (dx, layer.input, 0));
                 elementwise::copy_channels(pass, layer.input.channels, from, to, mode == InputGradient::Add);
             }
-            Kind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), dy, dx),
+            LayerKind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), dy, dx),
         }
         // `dy` now holds a skip connection's gradient, and is not needed again in this step.
         match layer.kind.skip() {

@@ -20,7 +20,7 @@ use crate::network::Shape;
 use crate::pages::Pages;
 use crate::simd::Isa;
 use crate::train::adam::Update;
-use crate::train::program::{Convolution, InputGradient, Kind, Program};
+use crate::train::program::{Convolution, InputGradient, LayerKind, Program};
 
 pub struct Paired {
     format: Bf16,
@@ -33,7 +33,7 @@ impl Paired {
     pub fn new(isa: Isa, program: &Program, groups: usize) -> Result<Option<Self>> {
         let Some(format) = Bf16::new(isa) else { return Ok(None) };
         let kernels = program.layers.iter().filter_map(|layer| match &layer.kind {
-            Kind::Convolution(conv) => Some(conv.weight.range().len() / LANES),
+            LayerKind::Convolution(conv) => Some(conv.weight.range().len() / LANES),
             _ => None,
         });
         let len = program.maps.iter().map(|map| groups * map.elements()).chain(kernels).max().unwrap_or(0) / 2;

@@ -14,7 +14,7 @@ use crate::network::Shape;
 use crate::train::adam::Update;
 use crate::train::dropout::Dropout;
 use crate::train::layout::Slot;
-use crate::train::program::{Kind, Layer, Program};
+use crate::train::program::{Layer, LayerKind, Program};
 
 type Halves = [f16; LANES];
 
@@ -39,9 +39,10 @@ pub struct Stem {
 impl Stem {
     /// `None` if the first layers cannot read the features directly, and need [`copy_features`].
     pub fn new(program: &Program) -> Option<Self> {
-        let dropout = if let Kind::Dropout(dropout) = program.layers.first()?.kind { Some(dropout) } else { None };
+        let dropout = if let LayerKind::Dropout(dropout) = program.layers.first()?.kind { Some(dropout) } else { None };
         let layers = 1 + usize::from(dropout.is_some());
-        let Layer { kind: Kind::Convolution(conv), input, output, target, .. } = program.layers.get(layers - 1)? else {
+        let Layer { kind: LayerKind::Convolution(conv), input, output, target, .. } = program.layers.get(layers - 1)?
+        else {
             return None;
         };
         let is_plain = conv.links.is_pointwise() && conv.bias.is_none() && conv.expansion.is_none();

@@ -12,7 +12,7 @@ use super::memory::{Arena, Buffer};
 use super::{BLOCK, LANES};
 use crate::network::Shape;
 use crate::train::layout::Slot;
-use crate::train::program::{InputGradient, Kind, Layer, Link, Links, Program, Source};
+use crate::train::program::{InputGradient, Layer, LayerKind, Link, Links, Program, Source};
 
 // As in `kernels/`.
 const MAX_WARPS: usize = 16;
@@ -130,7 +130,7 @@ impl Layers {
         if training {
             let has_work = |layer: &Layer| {
                 let mut sources = [layer.source].into_iter().chain(layer.kind.skip());
-                matches!(layer.kind, Kind::Channelwise(_))
+                matches!(layer.kind, LayerKind::Channelwise(_))
                     || sources.any(|source| source.gradient != InputGradient::Unused)
             };
             launches.extend(
@@ -158,20 +158,20 @@ impl Launch {
         let channel_blocks = layer.input.channels.div_ceil(CHANNEL_WARPS * CHANNELS_PER_WARP);
         let elementwise = config([channel_blocks, layer.input.positions(), groups], CHANNEL_WARPS, 0);
         let (kernels, config) = match &layer.kind {
-            Kind::Convolution(conv) => {
+            LayerKind::Convolution(conv) => {
                 let tiles = conv.links.count.div_ceil(written.positions()) * read.channels.div_ceil(BLOCK);
                 let warps = tiles.div_ceil(2).min(MAX_WARPS);
                 let grid = [written.channels.div_ceil(BLOCK), written.positions(), groups];
                 (["conv_forward", "conv_backward"], config(grid, warps, warps * BLOCK * LANES))
             }
-            Kind::Depthwise { .. } => {
+            LayerKind::Depthwise { .. } => {
                 (["depthwise_forward", "depthwise_backward"], warp_for_each_channel(written.positions()))
             }
-            Kind::MaxPool(_) => (["pool_forward", "pool_backward"], warp_for_each_channel(written.positions())),
-            Kind::Elementwise { .. } => (["elementwise_forward", "elementwise_backward"], elementwise),
-            Kind::Join(_) => (["join_forward", "join_backward"], elementwise),
-            Kind::Dropout(_) => (["dropout_forward", "dropout_backward"], elementwise),
-            Kind::Channelwise(_) => {
+            LayerKind::MaxPool(_) => (["pool_forward", "pool_backward"], warp_for_each_channel(written.positions())),
+            LayerKind::Elementwise { .. } => (["elementwise_forward", "elementwise_backward"], elementwise),
+            LayerKind::Join(_) => (["join_forward", "join_backward"], elementwise),
+            LayerKind::Dropout(_) => (["dropout_forward", "dropout_backward"], elementwise),
+            LayerKind::Channelwise(_) => {
                 let warps = (groups * written.positions()).div_ceil(4).min(MAX_WARPS);
                 (["channelwise_forward", "channelwise_backward"], config([written.channels, 1, 1], warps, 0))
             }
@@ -190,8 +190,8 @@ fn config(grid: [usize; 3], warps: usize, shared_floats: usize) -> LaunchConfig 
 
 fn links(layer: &Layer) -> Option<&Links> {
     match &layer.kind {
-        Kind::Convolution(conv) => Some(&conv.links),
-        Kind::Depthwise { links, .. } | Kind::MaxPool(links) => Some(links),
+        LayerKind::Convolution(conv) => Some(&conv.links),
+        LayerKind::Depthwise { links, .. } | LayerKind::MaxPool(links) => Some(links),
         _ => None,
     }
 }
@@ -230,18 +230,18 @@ fn tensors_and_sizes(layer: &Layer) -> on_gpu::Layer {
     };
     let offset = |slot: Option<Slot>| slot.map_or(ABSENT, |slot| slot.start as i32);
     match &layer.kind {
-        Kind::Convolution(conv) => (own.weight, own.bias) = (offset(Some(conv.weight)), offset(conv.bias)),
-        Kind::Depthwise { weight, .. } => own.weight = offset(Some(*weight)),
-        Kind::Channelwise(kind) => {
+        LayerKind::Convolution(conv) => (own.weight, own.bias) = (offset(Some(conv.weight)), offset(conv.bias)),
+        LayerKind::Depthwise { weight, .. } => own.weight = offset(Some(*weight)),
+        LayerKind::Channelwise(kind) => {
             let slots = kind.norm.map(|norm| [norm.weight, norm.bias, norm.running_mean, norm.running_variance]);
             [own.weight, own.bias, own.running_mean, own.running_variance] =
                 std::array::from_fn(|index| offset(slots.map(|slots| slots[index])));
             (own.slope, own.epsilon) = (offset(kind.slope), kind.norm.map_or(0.0, |norm| norm.epsilon));
         }
-        Kind::Elementwise { rectifies, .. } => own.rectifies = i32::from(*rectifies),
-        Kind::Join(first) => own.first_channel = *first as i32,
-        Kind::Dropout(dropout) => (own.dropout_threshold, own.dropout_gain) = (dropout.threshold, dropout.gain),
-        Kind::MaxPool(_) => {}
+        LayerKind::Elementwise { rectifies, .. } => own.rectifies = i32::from(*rectifies),
+        LayerKind::Join(first) => own.first_channel = *first as i32,
+        LayerKind::Dropout(dropout) => (own.dropout_threshold, own.dropout_gain) = (dropout.threshold, dropout.gain),
+        LayerKind::MaxPool(_) => {}
     }
     own
 }
@@ -252,11 +252,11 @@ fn plan_update(program: &Program, arguments: &[on_gpu::Layer], groups: usize) ->
     for (layer, arguments) in program.layers.iter().zip(arguments) {
         let (taps, panels) = (arguments.taps as usize, layer.output.channels.div_ceil(BLOCK));
         let tensors = match &layer.kind {
-            Kind::Convolution(conv) => [
+            LayerKind::Convolution(conv) => [
                 Some((Tensor::Kernel, panels * taps * layer.input.channels.div_ceil(BLOCK))),
                 conv.bias.map(|_| (Tensor::Bias, panels)),
             ],
-            Kind::Depthwise { .. } => [Some((Tensor::Depthwise, taps * layer.input.channels)), None],
+            LayerKind::Depthwise { .. } => [Some((Tensor::Depthwise, taps * layer.input.channels)), None],
             _ => [None; 2],
         };
         let warps_per_task = (groups * layer.output.positions()).div_ceil(4).next_power_of_two().min(UPDATE_WARPS);
