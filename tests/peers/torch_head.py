@@ -3,7 +3,7 @@
 
     torch_head.py size GENOME...     parameters, MB and nominal MFLOPs
     torch_head.py speed [GENOME...]  training throughput in PyTorch's best set-up (see `speed` and `speed_in_graphs`)
-    torch_head.py gradients --folder DIR GENOME...   weights, a batch and its gradients, as DIR/N.safetensors
+    torch_head.py gradients --folder DIR GENOME...   the gradients for the weights and batch in DIR/N.safetensors
 
 Needs: pip install torch safetensors. The structure is the one in docs/heads.md.
 """
@@ -111,20 +111,20 @@ def size(genome: str) -> dict:
 
 
 def save_gradients(genome: str, path: str) -> None:
-    """Tensors are numbered in the order of the layers. The arithmetic is in doubles, on features that fit 16 bits."""
-    from safetensors.torch import save_file
+    """Replaces a file of weights and a batch by their loss and gradients, computed in doubles.
 
-    model = head(genome, channels=32)
-    with torch.no_grad():
-        for vector in (p for p in model.parameters() if p.ndim == 1):
-            vector += 0.2 * torch.randn_like(vector)
-    features, angles = torch.randn(12, 8, 8, 32).half(), 30 * torch.randn(12, 3)
-    loss = F.huber_loss(model.double()(features.double().permute(0, 3, 1, 2)), angles.double(), delta=5.0)
-    loss.backward()
-    tensors = {"features": features, "angles": angles, "loss": loss.reshape(1)}
+    All tensors are flat, and numbered in the order of the layers.
+    """
+    from safetensors.torch import load_file, save_file
+
+    given, model = {name: tensor.double() for name, tensor in load_file(path).items()}, head(genome, channels=32)
     for index, parameter in enumerate(model.parameters()):
-        tensors |= {f"weight.{index}": parameter, f"gradient.{index}": parameter.grad}
-    save_file({name: tensor.detach().float().contiguous() for name, tensor in tensors.items()}, path)
+        parameter.data = given[f"weight.{index}"].view_as(parameter)
+    outputs = model.double()(given["features"].view(-1, 8, 8, 32).permute(0, 3, 1, 2))
+    loss = F.huber_loss(outputs, given["angles"].view_as(outputs), delta=5.0)
+    loss.backward()
+    tensors = {"loss": loss} | {f"gradient.{index}": value.grad for index, value in enumerate(model.parameters())}
+    save_file({name: tensor.detach().float().flatten() for name, tensor in tensors.items()}, path)
 
 
 def facenet_blocks(count: int) -> list[nn.Module]:
@@ -248,7 +248,6 @@ if __name__ == "__main__":
     if a.verb == "size":
         print("\n".join(json.dumps(size(g)) for g in chosen))
     elif a.verb == "gradients":
-        torch.manual_seed(a.seed)
         for index, genome in enumerate(chosen):
             save_gradients(genome, f"{a.folder}/{index}.safetensors")
     else:

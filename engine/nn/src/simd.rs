@@ -1,6 +1,6 @@
 //! Chooses the vector instructions that the CPU kernels run on.
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use fearless_simd::Level;
 
 const AVX512_BF16: &str = "avx512-bf16";
@@ -13,14 +13,18 @@ pub struct Isa {
 }
 
 impl Isa {
-    /// The best available, unless the environment variable `ENGINE_SIMD` names another.
+    /// The best available. Fails if the environment variable `ENGINE_SIMD` names one that this processor lacks.
     pub fn detect() -> Result<Self> {
         let available = Self::available();
-        let Ok(wanted) = std::env::var("ENGINE_SIMD") else { return Ok(available[0]) };
-        available.iter().copied().find(|isa| isa.name.eq_ignore_ascii_case(&wanted)).with_context(|| {
-            let names: Vec<_> = available.iter().map(|isa| isa.name).collect();
-            format!("ENGINE_SIMD is `{wanted}`, but this processor offers {}", names.join(", "))
-        })
+        if let Ok(wanted) = std::env::var("ENGINE_SIMD") {
+            let names = available.iter().map(|isa| isa.name).collect::<Vec<_>>().join(", ");
+            ensure!(available[0].is_requested(), "ENGINE_SIMD is `{wanted}`, but this processor offers {names}");
+        }
+        Ok(available[0])
+    }
+
+    fn is_requested(&self) -> bool {
+        std::env::var("ENGINE_SIMD").is_ok_and(|wanted| wanted.eq_ignore_ascii_case(self.name))
     }
 
     pub fn has_bf16(&self) -> bool {
@@ -32,7 +36,7 @@ impl Isa {
         self.name.starts_with("avx512")
     }
 
-    /// Every choice on this processor, the best first.
+    /// Every choice on this processor, the best first. `ENGINE_SIMD` hides those above the one that it names.
     pub fn available() -> Vec<Self> {
         let mut available = Vec::new();
         #[cfg(target_arch = "x86_64")]
@@ -47,6 +51,6 @@ impl Isa {
         }
         let baseline = if cfg!(target_arch = "aarch64") { "neon" } else { "baseline" };
         available.push(Self { name: baseline, level: Level::baseline() });
-        available
+        available.split_off(available.iter().position(Self::is_requested).unwrap_or(0))
     }
 }

@@ -1,7 +1,7 @@
 //! Channel dropout. A mask is a hash of its place, so every back end draws the same one without storing it.
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Dropout {
+pub struct Dropout {
     /// Hashes below this are dropped.
     pub threshold: u32,
     /// What the kept channels are multiplied by.

@@ -19,6 +19,7 @@ use std::ops::ControlFlow;
 
 use anyhow::{Result, ensure};
 
+pub use dropout::Dropout;
 pub use ensemble::ensemble;
 pub use init::initial_model;
 pub use loss::Errors;

@@ -167,19 +167,23 @@ pub fn backward<S: Simd>(
         for channel in channels(blocks, shape) {
             let Statistics { mean, inverse_deviation } = statistics[channel];
             let transform = Transform::new(layer, weights, channel, statistics[channel]);
-            let [mut of_bias, mut of_weight, mut of_slope] = [zero; 3];
-            for row in 0..pass.masks.len() * shape.positions() {
-                let line = row * shape.channels + channel;
-                // SAFETY: a unit owns its block of channels.
-                let slot = unsafe { dy.at(line) };
-                let (z, gradient) = (transform.before_activation(simd, &inputs, line), slot.load(simd));
-                let dz = z.simd_gt(0.0).select(gradient, gradient * transform.slope);
-                slot.store(dz);
-                of_bias += dz;
-                of_weight = dz.mul_add(inputs.x[line].load(simd) - mean, of_weight);
-                of_slope = gradient.mul_add(z.min(0.0), of_slope);
+            let [mut of_bias, mut of_weight, mut of_slope, mut residue] = [zero; 4];
+            for (group, mask) in pass.masks.iter().enumerate() {
+                for line in lines(shape, group, channel) {
+                    // SAFETY: a unit owns its block of channels.
+                    let slot = unsafe { dy.at(line) };
+                    let (z, gradient) = (transform.before_activation(simd, &inputs, line), slot.load(simd));
+                    let dz = z.simd_gt(0.0).select(gradient, gradient * transform.slope);
+                    let centred = inputs.x[line].load(simd) - mean;
+                    slot.store(dz);
+                    of_bias += dz;
+                    of_weight = dz.mul_add(centred, of_weight);
+                    of_slope = gradient.mul_add(z.min(0.0), of_slope);
+                    residue = centred.mul_add(mask.load(simd), residue);
+                }
             }
-            let [of_bias, of_weight, of_slope, _] = sums([of_bias, of_weight * inverse_deviation, of_slope, zero]);
+            let [of_bias, of_weight, of_slope, residue] =
+                sums([of_bias, of_weight * inverse_deviation, of_slope, residue]);
             let slots = [layer.norm.map(|norm| norm.bias), layer.norm.map(|norm| norm.weight), layer.slope];
             for (slot, gradient) in slots.into_iter().zip([of_bias, of_weight, of_slope]) {
                 if let Some(slot) = slot {
@@ -190,7 +194,9 @@ pub fn backward<S: Simd>(
             if mode == InputGradient::Unused {
                 continue;
             }
-            let (through_mean, through_variance) = (of_bias * share, of_weight * share * inverse_deviation);
+            let through_variance = of_weight * share * inverse_deviation;
+            // The mean is rounded, so the centred values sum to `residue`, not to zero. `dx` must not inherit that.
+            let through_mean = (of_bias - residue * through_variance) * share;
             for (group, mask) in pass.masks.iter().enumerate() {
                 let scale = mask.load(simd) * transform.scale;
                 for line in lines(shape, group, channel) {
