@@ -8,17 +8,20 @@ use std::collections::hash_map::Entry;
 
 use anyhow::Result;
 use candle_core::{D, Device, Tensor};
+use candle_nn::{BatchNorm, Linear, Module, ModuleT, ops};
 
 use crate::network::{Activation, Conv, Network, Node, Op, Shape, Window};
 use crate::weights::Model;
 
 pub type Tensors = HashMap<String, Tensor>;
 
-/// A batch's mean and biased variance at a batch-norm node.
-pub struct BatchStatistics<'a> {
-    pub node: &'a Node,
-    pub mean: Tensor,
-    pub variance: Tensor,
+/// Which statistics batch norm uses.
+#[derive(Clone, Copy)]
+pub enum Mode {
+    /// The running ones.
+    Evaluation,
+    /// The batch's own, of which this share goes into the running ones. Those must be variables.
+    Training { momentum: f64 },
 }
 
 pub fn upload(model: &Model, device: &Device) -> Result<Tensors> {
@@ -30,76 +33,18 @@ pub fn upload(model: &Model, device: &Device) -> Result<Tensors> {
 }
 
 /// The network's outputs. All maps are `[batch, positions, channels]`.
-///
-/// With `training`, batch norm uses the batch's own statistics and records them there.
-pub fn forward<'a>(
-    network: &'a Network,
-    tensors: &Tensors,
-    input: Tensor,
-    training: Option<&mut Vec<BatchStatistics<'a>>>,
-) -> Result<Vec<Tensor>> {
-    forward_with(&mut Windows::default(), network, tensors, input, training)
-}
-
-/// [`forward`], with the windows' indices kept on the device from one pass to the next.
-pub fn forward_with<'a>(
+pub fn forward(
     windows: &mut Windows,
-    network: &'a Network,
+    network: &Network,
     tensors: &Tensors,
     input: Tensor,
-    mut training: Option<&mut Vec<BatchStatistics<'a>>>,
+    mode: Mode,
 ) -> Result<Vec<Tensor>> {
     let mut uses = network.uses();
     let mut values = HashMap::from([(0, input)]);
     for (value, node) in network.values() {
         let inputs: Vec<_> = node.inputs.iter().map(|value| &values[&value.0]).collect();
-        let own: Vec<_> = network.parameters(node).iter().map(|parameter| &tensors[&parameter.name]).collect();
-        let (x, shape) = (inputs[0], network.input_shape(node));
-        let output = match node.op {
-            Op::Conv(conv) => convolve(&windows.patches(x, shape, conv.window, Outside::Zero)?, conv, &own)?,
-            Op::Dense => x.flatten_from(1)?.matmul(&own[0].flatten_to(2)?)?.broadcast_add(own[1])?.unsqueeze(1)?,
-            Op::BatchNorm { epsilon } => {
-                let (mean, variance) = match &mut training {
-                    Some(statistics) => {
-                        let rows = x.flatten_to(1)?;
-                        let mean = rows.mean(0)?;
-                        let variance = rows.broadcast_sub(&mean)?.sqr()?.mean(0)?;
-                        statistics.push(BatchStatistics { node, mean: mean.detach(), variance: variance.detach() });
-                        (mean, variance)
-                    }
-                    None => (own[2].clone(), own[3].clone()),
-                };
-                let scale = (own[0] / (variance + f64::from(epsilon))?.sqrt()?)?;
-                x.broadcast_sub(&mean)?.broadcast_mul(&scale)?.broadcast_add(own[1])?
-            }
-            Op::PRelu => x.gt(0.0)?.where_cond(x, &x.broadcast_mul(own[0])?)?,
-            Op::Relu => x.relu()?,
-            Op::MaxPool(window) => maximum(&windows.patches(x, shape, window, Outside::Repeat)?)?,
-            Op::GlobalAveragePool => x.mean_keepdim(1)?,
-            Op::Add => (x + inputs[1])?,
-            Op::Concat => Tensor::cat(&inputs, 2)?,
-            Op::Scale(factor) => (x * f64::from(factor))?,
-            Op::Activation(activation) => activate(x, activation)?,
-            Op::Mul => x.broadcast_mul(inputs[1])?,
-            Op::AveragePool { window, counts_padding } => {
-                let sum = windows.patches(x, shape, window, Outside::Zero)?.sum(2)?;
-                if counts_padding {
-                    (sum / window.taps() as f64)?
-                } else {
-                    let ones = Tensor::ones((1, shape.positions(), 1), x.dtype(), x.device())?;
-                    sum.broadcast_div(&windows.patches(&ones, shape, window, Outside::Zero)?.sum(2)?)?
-                }
-            }
-            Op::LayerNorm { epsilon } => {
-                let centred = x.broadcast_sub(&x.mean_keepdim(2)?)?;
-                let deviation = (centred.sqr()?.mean_keepdim(2)? + f64::from(epsilon))?.sqrt()?;
-                centred.broadcast_div(&deviation)?.broadcast_mul(own[0])?.broadcast_add(own[1])?
-            }
-            Op::Attention { heads } => attend(x, heads)?,
-            Op::Tokens => x.pad_with_zeros(1, 1, 0)?.broadcast_add(own[0])?,
-            Op::Patches { .. } => x.narrow(1, 1, node.shape.positions())?.contiguous()?,
-        };
-        values.insert(value.0, output);
+        values.insert(value.0, apply(windows, network, node, tensors, &inputs, mode)?);
         for input in &node.inputs {
             uses[input.0] -= 1;
             if uses[input.0] == 0 {
@@ -108,6 +53,64 @@ pub fn forward_with<'a>(
         }
     }
     Ok(network.outputs.iter().map(|value| values[&value.0].clone()).collect())
+}
+
+/// The output of one node.
+pub fn apply(
+    windows: &mut Windows,
+    network: &Network,
+    node: &Node,
+    tensors: &Tensors,
+    inputs: &[&Tensor],
+    mode: Mode,
+) -> Result<Tensor> {
+    let own: Vec<_> = network.parameters(node).iter().map(|parameter| &tensors[&parameter.name]).collect();
+    let (x, shape) = (inputs[0], network.input_shape(node));
+    Ok(match node.op {
+        Op::Conv(conv) => convolve(&windows.patches(x, shape, conv.window, Outside::Zero)?, conv, &own)?,
+        Op::Dense => {
+            let layer = Linear::new(own[0].flatten_to(2)?.t()?, Some(own[1].clone()));
+            layer.forward(&x.flatten_from(1)?)?.unsqueeze(1)?
+        }
+        Op::BatchNorm { epsilon } => normalize_batch(x, &own, epsilon, mode)?,
+        // candle-nn's PReLU takes the mean of both slopes at zero, unlike PyTorch and our kernels.
+        Op::PRelu => x.gt(0.0)?.where_cond(x, &x.broadcast_mul(own[0])?)?,
+        Op::Relu => x.relu()?,
+        Op::MaxPool(window) => maximum(&windows.patches(x, shape, window, Outside::Repeat)?)?,
+        Op::GlobalAveragePool => x.mean_keepdim(1)?,
+        Op::Add => (x + inputs[1])?,
+        Op::Concat => Tensor::cat(inputs, 2)?,
+        Op::Scale(factor) => (x * f64::from(factor))?,
+        Op::Activation(activation) => activate(x, activation)?,
+        Op::Mul => x.broadcast_mul(inputs[1])?,
+        Op::AveragePool { window, counts_padding } => {
+            let sum = windows.patches(x, shape, window, Outside::Zero)?.sum(2)?;
+            if counts_padding {
+                (sum / window.taps() as f64)?
+            } else {
+                let ones = Tensor::ones((1, shape.positions(), 1), x.dtype(), x.device())?;
+                sum.broadcast_div(&windows.patches(&ones, shape, window, Outside::Zero)?.sum(2)?)?
+            }
+        }
+        // candle-nn's fused layer norm and softmax pass no gradient back.
+        Op::LayerNorm { epsilon } if x.track_op() || own[0].track_op() => {
+            ops::layer_norm_slow(x, own[0], own[1], epsilon)?
+        }
+        Op::LayerNorm { epsilon } => ops::layer_norm(&x.contiguous()?, own[0], own[1], epsilon)?,
+        Op::Attention { heads } => attend(x, heads)?,
+        Op::Tokens => x.pad_with_zeros(1, 1, 0)?.broadcast_add(own[0])?,
+        Op::Patches { .. } => x.narrow(1, 1, node.shape.positions())?.contiguous()?,
+    })
+}
+
+fn normalize_batch(x: &Tensor, own: &[&Tensor], epsilon: f32, mode: Mode) -> Result<Tensor> {
+    let [weight, bias, mean, variance] = std::array::from_fn(|index| own[index].clone());
+    let (is_training, momentum) = match mode {
+        Mode::Evaluation => (false, 0.0),
+        Mode::Training { momentum } => (true, momentum),
+    };
+    let layer = BatchNorm::new_with_momentum(x.dim(2)?, mean, variance, weight, bias, epsilon.into(), momentum)?;
+    Ok(layer.forward_t(&x.flatten_to(1)?, is_training)?.reshape(x.shape())?)
 }
 
 fn convolve(patches: &Tensor, conv: Conv, own: &[&Tensor]) -> Result<Tensor> {
@@ -140,7 +143,7 @@ fn activate(x: &Tensor, activation: Activation) -> candle_core::Result<Tensor> {
     let hard_sigmoid = |slope: f32, offset: f32| x.affine(slope.into(), offset.into())?.clamp(0f32, 1f32);
     match activation {
         Activation::Clip { min, max } => x.clamp(min, max),
-        Activation::Sigmoid => (x.neg()?.exp()? + 1.0)?.recip(),
+        Activation::Sigmoid => ops::sigmoid(x),
         Activation::HardSigmoid { slope, offset } => hard_sigmoid(slope, offset),
         Activation::HardSwish => x * hard_sigmoid(1.0 / 6.0, 0.5)?,
         Activation::Gelu => x.gelu_erf(),
@@ -152,8 +155,8 @@ fn attend(x: &Tensor, heads: usize) -> Result<Tensor> {
     let width = channels / 3 / heads;
     let parts = x.reshape((batch, tokens, 3, heads, width))?.permute((2, 0, 3, 1, 4))?.contiguous()?;
     let scores = (parts.get(0)?.matmul(&parts.get(1)?.t()?)? / (width as f64).sqrt())?;
-    let shares = scores.broadcast_sub(&scores.max_keepdim(D::Minus1)?.detach())?.exp()?;
-    let mixed = shares.matmul(&parts.get(2)?)?.broadcast_div(&shares.sum_keepdim(D::Minus1)?)?;
+    let shares = if scores.track_op() { ops::softmax(&scores, D::Minus1)? } else { ops::softmax_last_dim(&scores)? };
+    let mixed = shares.matmul(&parts.get(2)?)?;
     Ok(mixed.transpose(1, 2)?.reshape((batch, tokens, heads * width))?)
 }
 

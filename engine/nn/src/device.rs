@@ -2,8 +2,11 @@
 
 use anyhow::{Context, Result, bail};
 
+use crate::cuda::Gpu;
 use crate::simd::Isa;
-use crate::train::cuda::{Gpu, PARALLEL_TRAININGS};
+
+/// Enough to fill a large GPU.
+const PARALLEL_TRAININGS: usize = 16;
 
 #[derive(Clone, Debug)]
 pub enum Device {

@@ -6,6 +6,7 @@
 pub mod backbone;
 mod candle;
 pub mod checkpoint;
+mod cuda;
 mod desk;
 mod device;
 pub mod features;
@@ -19,4 +20,5 @@ pub mod simd;
 pub mod train;
 pub mod weights;
 
+pub use cuda::Gpu;
 pub use device::Device;

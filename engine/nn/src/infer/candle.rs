@@ -6,7 +6,7 @@ use anyhow::Result;
 use candle_core::{Device, Tensor};
 
 use super::Backend;
-use crate::candle::{Tensors, Windows, forward, forward_with, upload};
+use crate::candle::{Mode, Tensors, Windows, forward, upload};
 use crate::network::{Network, Node, Shape};
 use crate::weights::Model;
 
@@ -54,11 +54,11 @@ impl Backend for Pass {
             outputs.iter().map(|output| Ok(output.narrow(0, 0, count)?.flatten_all()?.to_vec1()?)).collect()
         };
         if !self.is_batched(network) {
-            return download(forward(network, &self.tensors, upload()?, None)?);
+            return download(forward(&mut Windows::default(), network, &self.tensors, upload()?, Mode::Evaluation)?);
         }
         let mut windows = self.windows.lock().unwrap_or_else(PoisonError::into_inner);
         // cuBLAS picks its kernel, and so its rounding, by the size of a product. All batches are therefore full.
         let input = upload()?.pad_with_zeros(0, 0, self.group_size(network) - count)?;
-        download(forward_with(&mut windows, network, &self.tensors, input, None)?)
+        download(forward(&mut windows, network, &self.tensors, input, Mode::Evaluation)?)
     }
 }

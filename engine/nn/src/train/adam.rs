@@ -1,4 +1,4 @@
-//! The numbers of one Adam step, which every back end applies in the same way.
+//! The numbers of one Adam step, which every tuned back end applies in the same way.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -6,7 +6,7 @@ use super::Settings;
 
 pub(crate) const BETA1: f32 = 0.9;
 pub(crate) const BETA2: f32 = 0.999;
-const EPSILON: f64 = 1e-8;
+pub(super) const EPSILON: f64 = 1e-8;
 
 /// With `g = gradient + l2 w` and its running moments `m` and `v`, a step is
 /// `w = keep w - rate m / (sqrt(v) + epsilon)`. The bias corrections are folded into `rate` and `epsilon`.

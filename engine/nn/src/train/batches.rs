@@ -14,6 +14,8 @@ const YAW_RANGES: usize = 6;
 
 pub(super) struct Step {
     pub batch: Vec<Example>,
+    pub learning_rate: f64,
+    /// The step at that rate, as the tuned back ends take it.
     pub update: Update,
     /// Decides the dropout masks.
     pub seed: u32,
@@ -50,9 +52,11 @@ impl<'a> Batches<'a> {
             let images = &order[index * order.len() / steps..(index + 1) * order.len() / steps];
             let batch = images.iter().map(|image| rows[image * views + (self.first_views[*image] + epoch) % views]);
             let number = epoch * steps + index;
+            let learning_rate = self.settings.rate(number, steps);
             Step {
                 batch: batch.collect(),
-                update: Update::new(self.settings, number, self.settings.rate(number, steps)),
+                learning_rate,
+                update: Update::new(self.settings, number, learning_rate),
                 seed: seeds.random(),
             }
         };

@@ -1,17 +1,21 @@
-//! Training by candle's automatic differentiation. It takes any network, and is the oracle for the tuned back ends.
+//! Training by candle's automatic differentiation. It takes any network, and is the oracle for the tuned back ends:
+//! its layers, losses and optimiser are candle-nn's, and share no arithmetic with theirs.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use candle_core::{DType, Device, Tensor, Var};
+use candle_core::backprop::GradStore;
+use candle_core::{DType, Tensor, Var};
+use candle_nn::{AdamW, Optimizer, ParamsAdamW, loss};
 
-use super::adam::{BETA1, BETA2, Update};
+use super::adam::{BETA1, BETA2, EPSILON};
 use super::batches::Step;
 use super::dropout::Dropout;
 use super::loss::Criterion;
 use super::trainee::{Trainee, after};
-use super::{Learner, NORM_MOMENTUM};
-use crate::candle::{self, BatchStatistics, Tensors};
+use super::{Learner, Loss, NORM_MOMENTUM};
+use crate::Device;
+use crate::candle::{self, Mode, Tensors, Windows};
 use crate::features::{Example, Examples};
 use crate::network::Network;
 use crate::weights::{self, Weights};
@@ -25,101 +29,119 @@ pub(super) struct CandleLearner {
     dropout: Option<Dropout>,
     criterion: Criterion,
     device: Device,
+    windows: Windows,
     tensors: Tensors,
     trainable: BTreeMap<String, Trainable>,
 }
 
+/// A tensor with an optimiser of its own, since layers differ in their learning rate.
 struct Trainable {
     value: Var,
-    rate: f32,
-    first_moment: Tensor,
-    second_moment: Tensor,
+    /// Its share of the learning rate.
+    rate: f64,
+    optimizer: AdamW,
+    first_gradient: Option<Tensor>,
 }
 
 impl Trainable {
-    fn apply(&mut self, gradient: &Tensor, update: Update) -> candle_core::Result<()> {
-        let update = update.scaled(self.rate);
-        let [l2, keep, rate, epsilon] = [update.l2, update.keep, update.rate, update.epsilon].map(f64::from);
-        let value = self.value.as_detached_tensor();
-        let gradient = (gradient.detach() + (&value * l2)?)?;
-        self.first_moment = blend(&self.first_moment, &gradient, 1.0 - BETA1)?;
-        self.second_moment = blend(&self.second_moment, &gradient.sqr()?, 1.0 - BETA2)?;
-        let direction = (&self.first_moment / (self.second_moment.sqrt()? + epsilon)?)?;
-        self.value.set(&((value * keep)? - (direction * rate)?)?)
+    fn update(&mut self, gradients: &mut GradStore, step: &Step) -> Result<()> {
+        let gradient = gradients.get(&self.value).context("it has no gradient")?.detach();
+        let gradient = (gradient + (self.value.as_detached_tensor() * f64::from(step.update.l2))?)?;
+        self.first_gradient.get_or_insert_with(|| gradient.clone());
+        gradients.insert(&self.value, gradient);
+        self.optimizer.set_learning_rate(self.rate * step.learning_rate);
+        Ok(self.optimizer.step(gradients)?)
     }
-}
-
-fn blend(old: &Tensor, new: &Tensor, share: f32) -> candle_core::Result<Tensor> {
-    old + ((new - old)? * f64::from(share))?
 }
 
 impl CandleLearner {
-    pub fn new(trainee: &Trainee, device: Device) -> Result<Self> {
-        let Trainee { model, head_input, dropout, criterion, rates, .. } = trainee;
-        let mut tensors = candle::upload(model, &device)?;
+    pub fn new(trainee: &Trainee, device: &Device) -> Result<Self> {
+        let Trainee { model, head_input, dropout, criterion, rates, weight_decay, .. } = trainee;
+        let (beta1, beta2) = (BETA1.into(), BETA2.into());
+        let adam = ParamsAdamW { lr: 0.0, beta1, beta2, eps: EPSILON, weight_decay: *weight_decay };
+        let mut tensors = candle::upload(model, &device.candle())?;
         let mut trainable = BTreeMap::new();
         for (node, &rate) in model.network.nodes.iter().zip(rates) {
-            for parameter in model.network.parameters(node).into_iter().filter(|parameter| parameter.trainable) {
+            for parameter in model.network.parameters(node) {
                 let value = Var::from_tensor(&tensors[&parameter.name])?;
-                let zeros = value.zeros_like()?;
                 tensors.insert(parameter.name.clone(), value.as_tensor().clone());
-                trainable.insert(
-                    parameter.name,
-                    Trainable { value, rate, first_moment: zeros.clone(), second_moment: zeros },
-                );
+                if parameter.trainable {
+                    let optimizer = AdamW::from_slice(&[&value], adam.clone())?;
+                    let own = Trainable { value, rate: rate.into(), optimizer, first_gradient: None };
+                    trainable.insert(parameter.name, own);
+                }
             }
         }
-        let trunk = model.network.up_to(&[*head_input]);
-        let head = after(&model.network, *head_input)?;
-        Ok(Self { trunk, head, dropout: *dropout, criterion: *criterion, device, tensors, trainable })
+        Ok(Self {
+            trunk: model.network.up_to(&[*head_input]),
+            head: after(&model.network, *head_input)?,
+            dropout: *dropout,
+            criterion: *criterion,
+            device: device.clone(),
+            windows: Windows::default(),
+            tensors,
+            trainable,
+        })
     }
 
-    /// What the head reads, before dropout.
-    fn input(&self, examples: &Examples, batch: &[Example]) -> Result<Tensor> {
-        let maps: Vec<_> = batch.iter().map(|example| examples.features(example)).collect();
-        let dims = (batch.len(), self.trunk.input.positions(), self.trunk.input.channels);
-        let features = Tensor::from_vec(maps.concat(), dims, &self.device)?.to_dtype(DType::F32)?;
-        Ok(candle::forward(&self.trunk, &self.tensors, features, None)?.remove(0))
+    /// The copy of each shard that the device keeps, if any.
+    fn resident(&self, examples: &Examples) -> Result<Vec<Option<Tensor>>> {
+        match &self.device {
+            Device::Cuda(gpu) => gpu.resident(&examples.shards),
+            _ => Ok(vec![None; examples.shards.len()]),
+        }
     }
 
-    fn step(&mut self, examples: &Examples, step: &Step) -> Result<f32> {
-        let mut input = self.input(examples, &step.batch)?;
-        if let Some(dropout) = self.dropout {
-            let (samples, channels) = (step.batch.len(), self.head.input.channels);
-            let mask = (0..samples * channels).map(|at| dropout.factor(step.seed, at / channels, at % channels));
-            input = input.broadcast_mul(&Tensor::from_iter(mask, &self.device)?.reshape((samples, 1, channels))?)?;
-        }
-        let mut statistics = Vec::new();
-        let output = candle::forward(&self.head, &self.tensors, input, Some(&mut statistics))?.remove(0);
-        let (loss, slopes) = self.criterion.evaluate(&angles(&output)?, &step.batch);
-        let slopes = Tensor::from_slice(slopes.as_flattened(), output.shape(), &self.device)?;
-        let gradients = (output * slopes)?.sum_all()?.backward()?;
-        for (name, trainable) in &mut self.trainable {
-            let gradient = gradients.get(&trainable.value).with_context(|| format!("`{name}` has no gradient"))?;
-            trainable.apply(gradient, step.update)?;
-        }
-        for BatchStatistics { node, mean, variance } in statistics {
-            let count = (step.batch.len() * node.shape.positions()) as f64;
-            let unbiased = (variance * (count / (count - 1.0)))?;
-            for (parameter, batch_value) in self.head.parameters(node).into_iter().skip(2).zip([mean, unbiased]) {
-                let running = blend(&self.tensors[&parameter.name], &batch_value, NORM_MOMENTUM)?;
-                self.tensors.insert(parameter.name, running);
+    /// The outputs as `[sample, angle]`. With a `seed` for dropout, it is the pass of a training step.
+    fn forward(
+        &mut self,
+        examples: &Examples,
+        resident: &[Option<Tensor>],
+        batch: &[Example],
+        seed: Option<u32>,
+    ) -> Result<Tensor> {
+        let (device, samples) = (&self.device.candle(), batch.len());
+        let on_device = |example: &Example| Some(resident[example.shard as usize].as_ref()?.get(example.map as usize));
+        let features = match batch.iter().map(on_device).collect::<Option<Result<Vec<_>, _>>>() {
+            Some(maps) => Tensor::cat(&maps?, 0)?,
+            None => {
+                Tensor::new(Vec::from_iter(batch.iter().map(|example| examples.features(example))).concat(), device)?
             }
+        };
+        let features = features.reshape((samples, (), self.trunk.input.channels))?.to_dtype(DType::F32)?;
+        let mut input =
+            candle::forward(&mut self.windows, &self.trunk, &self.tensors, features, Mode::Evaluation)?.remove(0);
+        if let (Some(dropout), Some(seed)) = (self.dropout, seed) {
+            let channels = self.head.input.channels;
+            let mask = (0..samples * channels).map(|at| dropout.factor(seed, at / channels, at % channels));
+            input = input.broadcast_mul(&Tensor::from_iter(mask, device)?.reshape((samples, 1, channels))?)?;
         }
-        Ok(loss)
+        let mode = seed.map_or(Mode::Evaluation, |_| Mode::Training { momentum: NORM_MOMENTUM.into() });
+        Ok(candle::forward(&mut self.windows, &self.head, &self.tensors, input, mode)?[0].flatten_from(1)?)
     }
 }
 
 impl Learner for CandleLearner {
     fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>> {
-        steps.iter().map(|step| self.step(examples, step)).collect()
+        let (resident, mut losses) = (self.resident(examples)?, Vec::new());
+        for step in steps {
+            let predictions = self.forward(examples, &resident, &step.batch, Some(step.seed))?;
+            let loss = mean_loss(self.criterion, &predictions, &step.batch)?;
+            let mut gradients = loss.backward()?;
+            for (name, trainable) in &mut self.trainable {
+                trainable.update(&mut gradients, step).with_context(|| format!("cannot update `{name}`"))?;
+            }
+            losses.push(loss.detach());
+        }
+        // Read last, so that the host does not wait for a GPU after each step.
+        losses.iter().map(|loss| Ok(loss.to_scalar()?)).collect()
     }
 
     fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
-        let mut predictions = Vec::new();
+        let (resident, mut predictions) = (self.resident(examples)?, Vec::new());
         for batch in examples.rows.chunks(PREDICTION_BATCH) {
-            let outputs = candle::forward(&self.head, &self.tensors, self.input(examples, batch)?, None)?;
-            predictions.extend(angles(&outputs[0])?);
+            let angles = self.forward(examples, &resident, batch, None)?.flatten_all()?.to_vec1()?;
+            predictions.extend(angles.as_chunks().0);
         }
         Ok(predictions)
     }
@@ -128,13 +150,53 @@ impl Learner for CandleLearner {
         self.tensors.iter().map(|(name, tensor)| download(name, tensor)).collect()
     }
 
+    /// Those after the first step, which is when they are asked for. candle-nn keeps its own private.
     fn first_moments(&self) -> Result<Weights> {
-        self.trainable.iter().map(|(name, trainable)| download(name, &trainable.first_moment)).collect()
+        let moment = |(name, trainable): (&String, &Trainable)| {
+            let gradient = trainable.first_gradient.as_ref().context("no step has been taken")?;
+            download(name, &(gradient * f64::from(1.0 - BETA1))?)
+        };
+        self.trainable.iter().map(moment).collect()
     }
 }
 
-fn angles(output: &Tensor) -> Result<Vec<[f32; 3]>> {
-    Ok(output.flatten_all()?.to_vec1()?.as_chunks().0.to_vec())
+/// The mean loss over the batch's labelled angles.
+fn mean_loss(criterion: Criterion, predictions: &Tensor, batch: &[Example]) -> Result<Tensor> {
+    let labels: Vec<f32> = batch.iter().flat_map(|example| example.angles).collect();
+    let (labelled, wanted): (Vec<u32>, Vec<f32>) = (0..).zip(labels).filter(|(_, label)| !label.is_nan()).unzip();
+    if labelled.is_empty() {
+        // Zero, by a way that still gives each weight a gradient.
+        return Ok(predictions.mul(&predictions.zeros_like()?)?.sum_all()?);
+    }
+    let (device, count) = (predictions.device(), labelled.len() as f64);
+    let predicted = predictions.flatten_all()?.index_select(&Tensor::new(labelled, device)?, 0)?;
+    let wanted = Tensor::new(wanted, device)?;
+    let mean = match criterion.loss {
+        Loss::Mae => (predicted - wanted)?.abs()?.mean_all()?,
+        Loss::Mse => loss::mse(&predicted, &wanted)?,
+        Loss::Huber => loss::huber(&predicted, &wanted, criterion.delta.into())?,
+    };
+    if criterion.geodesic == 0.0 {
+        return Ok(mean);
+    }
+    // A sample's three angles share its weight in the mean.
+    Ok((mean + (geodesic_sum(predictions, batch)? * (3.0 * f64::from(criterion.geodesic) / count))?)?)
+}
+
+/// The sum of `geodesic` in loss.rs over the samples that have all three labels.
+fn geodesic_sum(predictions: &Tensor, batch: &[Example]) -> Result<Tensor> {
+    let column = |of: &dyn Fn([f32; 3]) -> f32| {
+        let value = |&Example { angles, .. }: &Example| {
+            if angles.iter().any(|angle| angle.is_nan()) { 0.0 } else { of(angles) }
+        };
+        Tensor::from_iter(batch.iter().map(value), predictions.device())
+    };
+    let error = |angle: usize| predictions.get_on_dim(1, angle)? - column(&|label| label[angle])?;
+    let (yaw, pitch, roll) = (error(0)?, error(1)?, error(2)?);
+    let coupling = ((&pitch * &roll)? * column(&|label| 2.0 * label[0].to_radians().sin())?)?;
+    let square = (((yaw.sqr()? + pitch.sqr()?)? + roll.sqr()?)? - coupling)?;
+    let distance = ((square.relu()? + 1.0)?.sqrt()? - 1.0)?;
+    Ok((distance * column(&|_| 1.0)?)?.sum_all()?)
 }
 
 fn download(name: &str, tensor: &Tensor) -> Result<(String, weights::Tensor)> {

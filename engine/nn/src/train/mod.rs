@@ -4,7 +4,7 @@ pub(crate) mod adam;
 mod batches;
 mod candle;
 pub(crate) mod cpu;
-pub(crate) mod cuda;
+mod cuda;
 mod dropout;
 mod ensemble;
 mod init;
@@ -166,7 +166,7 @@ fn gradients_of(device: &Device, trainee: &Trainee, batch: &Examples) -> Result<
     let mut learner = learner(device, trainee, batch.rows.len())?;
     // Kernels hand gradients straight to Adam without storing them, so they are read back from its first moments.
     let update = Update { l2: 0.0, keep: 1.0, rate: 0.0, epsilon: 1.0 };
-    let losses = learner.learn(batch, &[Step { batch: batch.rows.clone(), update, seed: 0 }])?;
+    let losses = learner.learn(batch, &[Step { batch: batch.rows.clone(), learning_rate: 0.0, update, seed: 0 }])?;
     let mut gradients = learner.first_moments()?;
     gradients.values_mut().flat_map(|tensor| &mut tensor.data).for_each(|moment| *moment /= 1.0 - BETA1);
     Ok((losses[0], gradients))
@@ -182,7 +182,7 @@ fn learner(device: &Device, trainee: &Trainee, capacity: usize) -> Result<Box<dy
     match device {
         Device::Cpu(isa) => cpu::learner(*isa, trainee, capacity),
         Device::Cuda(gpu) if gpu.is_fused() => cuda::learner(gpu, trainee, capacity),
-        Device::Candle | Device::Cuda(_) => Ok(Box::new(candle::CandleLearner::new(trainee, device.candle())?)),
+        Device::Candle | Device::Cuda(_) => Ok(Box::new(candle::CandleLearner::new(trainee, device)?)),
     }
 }
 

@@ -67,6 +67,7 @@ pub(super) struct Trainee {
     /// Acts on the head's input.
     pub dropout: Option<Dropout>,
     pub criterion: Criterion,
+    pub weight_decay: f64,
     pub allows_bf16: bool,
 }
 
@@ -90,6 +91,7 @@ impl Trainee {
             rates,
             dropout: Dropout::new(settings.dropout),
             criterion: Criterion::new(settings),
+            weight_decay: settings.weight_decay,
             allows_bf16: trunk.is_some_and(|trunk| trunk.precision != Precision::F32),
         })
     }

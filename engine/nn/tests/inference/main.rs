@@ -8,8 +8,8 @@ mod onnx;
 use std::path::Path;
 use std::process::Command;
 
-use engine_nn::Device;
 use engine_nn::simd::Isa;
+use engine_nn::{Device, Gpu};
 
 /// The largest difference, as a share of the largest expected value.
 fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
@@ -22,9 +22,10 @@ fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
         .fold(0.0, |error: f32, (actual, expected)| error.max((actual - expected).abs() / largest))
 }
 
-/// Every instruction set of this processor, and the GPU in a CUDA build that finds one.
+/// Every instruction set of this processor, and the GPU in a CUDA build or on the emulator, which must open.
 fn tuned_devices() -> Vec<Device> {
-    Isa::available().into_iter().map(Device::Cpu).chain(Device::open("cuda").unwrap_or_default()).collect()
+    let gpu = Gpu::is_supported().then(|| Device::Cuda(Gpu::open(0).unwrap()));
+    Isa::available().into_iter().map(Device::Cpu).chain(gpu).collect()
 }
 
 /// Runs a script of tests/peers on `folder`.

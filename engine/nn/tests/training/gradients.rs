@@ -14,7 +14,7 @@ use engine_task::random;
 use rand::RngExt;
 
 use crate::reference::{self, model_without_kinks, random_model};
-use crate::{SMALL, examples, head, noise_floor, norm, run_torch_peer, tuned_devices, worst_error};
+use crate::{SMALL, examples, fastest_device, head, noise_floor, norm, run_torch_peer, tuned_devices, worst_error};
 
 /// Each seed gives another batch and other weights.
 const SEEDS: Range<u64> = 0..2;
@@ -209,8 +209,7 @@ fn with_values(model: &Model, name: &str, values: impl Iterator<Item = f32>) -> 
 fn gradients_match_finite_differences() {
     /// A share of each weight. It moves no value as far as a kink.
     const STEP: f32 = 2e-6;
-    let (device, settings) =
-        (Device::open("auto").unwrap().remove(0), Settings { loss: Loss::Mse, ..Settings::default() });
+    let (device, settings) = (fastest_device(), Settings { loss: Loss::Mse, ..Settings::default() });
     for (seed, genome) in SEEDS.zip(["0123320121010", "3210232110100"].into_iter().cycle()) {
         let (batch, mut rng) = (examples(SMALL, 8, seed), random::stream(seed, "directions"));
         let model = model_without_kinks(&head(genome, SMALL).without_dead_taps(), &batch, 0.0, seed);
@@ -258,7 +257,7 @@ fn a_large_bias_before_batch_norm_gets_no_gradient() {
     let normalized = builder.map("norm", hidden, Op::BatchNorm { epsilon: 1e-5 });
     let angles = builder.dense("angles", normalized, 3);
     let model = with_values(&random_model(&builder.finish(&[angles]), 0), "hidden.bias", [1000.0; 20].into_iter());
-    for device in Isa::available().into_iter().map(Device::Cpu) {
+    for device in tuned_devices() {
         let gradients = gradients(&device, &model, &Settings::default(), &examples(SMALL, 20, 0)).unwrap().1;
         let [bias, reference] = ["hidden.bias", "norm.bias"].map(|name| norm(gradients[name].data.iter().copied()));
         assert!(bias < 1e-6 * reference, "{}: {bias} beside {reference}", device.numerics());

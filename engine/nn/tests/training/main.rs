@@ -1,13 +1,12 @@
 //! The tuned back ends against candle and finite differences, and the training loop's promises.
 //!
-//! Each test runs on every instruction set of this processor, and on the GPU in a CUDA build that finds one.
+//! Each test runs on every instruction set of this processor, and on the GPU in a CUDA build or on the emulator.
 
 mod gradients;
 mod reference;
 
 use std::ops::ControlFlow;
 
-use engine_nn::Device;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
@@ -15,6 +14,7 @@ use engine_nn::network::{Network, Shape};
 use engine_nn::simd::Isa;
 use engine_nn::train::{Loss, Schedule, Settings, Trained, ensemble, train};
 use engine_nn::weights::{Model, Weights};
+use engine_nn::{Device, Gpu};
 use engine_task::random;
 use rand::RngExt;
 
@@ -22,9 +22,17 @@ use self::reference::random_model;
 
 const SMALL: Shape = Shape::new(8, 8, 32);
 
+/// In a CUDA build or on the emulator, a GPU that fails to open fails the test.
+fn gpu() -> Option<Device> {
+    Gpu::is_supported().then(|| Device::Cuda(Gpu::open(0).unwrap()))
+}
+
 fn tuned_devices() -> Vec<Device> {
-    let gpus = Device::open("cuda").unwrap_or_default();
-    Isa::available().into_iter().map(Device::Cpu).chain(gpus).collect()
+    Isa::available().into_iter().map(Device::Cpu).chain(gpu()).collect()
+}
+
+fn fastest_device() -> Device {
+    gpu().unwrap_or(Device::Cpu(Isa::available()[0]))
 }
 
 fn head(genome: &str, shape: Shape) -> Network {
@@ -126,7 +134,7 @@ fn a_head_learns_and_its_saved_model_gives_the_reported_error() {
 fn results_do_not_depend_on_the_thread_count() {
     let (training, validation) = (examples(SMALL, 150, 7), examples(SMALL, 40, 8));
     let settings = Settings { epochs: 2, ..Settings::default() };
-    let device = Device::open("auto").unwrap().remove(0);
+    let device = fastest_device();
     for genome in ["0123321212121", "3210232101011,stem_width=24"] {
         let [one, four] = [1, 4].map(|threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
@@ -138,7 +146,7 @@ fn results_do_not_depend_on_the_thread_count() {
 
 #[test]
 fn a_training_that_stops_early_is_the_start_of_the_whole_one() {
-    let (training, device) = (examples(SMALL, 64, 9), Device::open("auto").unwrap().remove(0));
+    let (training, device) = (examples(SMALL, 64, 9), fastest_device());
     let (head, settings) = (head("1111110111101", SMALL), Settings::default());
     let until = |last| {
         let stop = |epoch: &engine_nn::train::Epoch| {

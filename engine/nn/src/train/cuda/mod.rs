@@ -1,20 +1,16 @@
-//! Training on a GPU.
+//! Training on the fused CUDA kernels.
 //!
 //! Heads are so small that launches bound them. So layers are fused, a whole step is one CUDA graph, and many trainings
-//! share the GPU, each on a stream of its own. A build without the feature `cuda` has a stand-in that cannot be opened.
+//! share the GPU, each on a stream of its own.
 
-#[cfg(not(feature = "cuda"))]
-mod absent;
-#[cfg(feature = "cuda")]
-mod present;
+mod arguments;
+#[allow(unsafe_code)]
+mod graph;
+mod learner;
 
-#[cfg(not(feature = "cuda"))]
-use absent as build;
-#[cfg(feature = "cuda")]
-use present as build;
+pub(super) use learner::learner;
 
-pub use build::Gpu;
-pub(super) use build::learner;
-
-/// Enough to fill a large GPU.
-pub const PARALLEL_TRAININGS: usize = 16;
+/// Samples in a group: one for each thread of a warp.
+const LANES: usize = crate::cuda::WARP;
+/// Output channels in a panel. The kernels' tiles are square.
+const BLOCK: usize = crate::train::layout::INPUT_BLOCK;

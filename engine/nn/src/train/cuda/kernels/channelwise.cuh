@@ -73,8 +73,9 @@ extern "C" __global__ void channelwise_backward(const Head head, const Layer lay
     const auto dz = [&](size_t at) {
         return __ldg(layer.dy + at) * (transform.before_activation(layer, at) > 0.f ? 1.f : transform.slope);
     };
-    float of_bias = 0.f, of_weight = 0.f, of_slope = 0.f;
-    for_each_row(head, layer, step.samples, [&](size_t at, bool) {
+    float of_bias = 0.f, of_weight = 0.f, of_slope = 0.f, residue = 0.f;
+    for_each_row(head, layer, step.samples, [&](size_t at, bool real) {
+        residue += real ? normalised(at) : 0.f;
         of_bias += dz(at);
         of_weight += dz(at) * normalised(at);
         of_slope += __ldg(layer.dy + at) * fminf(transform.before_activation(layer, at), 0.f);
@@ -84,9 +85,11 @@ extern "C" __global__ void channelwise_backward(const Head head, const Layer lay
     of_slope = block_sum(of_slope);
 
     const float share = layer.weight == ABSENT ? 0.f : 1.f / (step.samples * layer.input_positions);
+    // The mean is rounded, so the normalised values sum to `residue`, not to zero. `dx` must not inherit that.
+    const float offset = of_bias - share * of_weight * block_sum(residue);
     for_each_row(head, layer, step.samples, [&](size_t at, bool real) {
         const float gradient = dz(at);
-        const float dx = transform.scale * (gradient - share * (of_bias + of_weight * normalised(at)));
+        const float dx = transform.scale * (gradient - share * (offset + of_weight * normalised(at)));
         if (layer.dskip) layer.store_dskip(at, gradient);
         if (layer.dx) layer.store_dx(at, real ? dx : 0.f);
     });

@@ -1,8 +1,6 @@
 // The arguments of the kernels, mirrored in arguments.rs, and the pieces that they share.
 #pragma once
 
-#include <cuda_fp16.h>
-
 constexpr int LANES = 32;
 constexpr int BLOCK = 8;       // a kernel is stored in tiles of BLOCK input by BLOCK output channels
 constexpr int MULTIPLIER = 6;  // of depthwise layers

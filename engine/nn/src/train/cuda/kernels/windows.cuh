@@ -4,7 +4,7 @@
 // Grid: blocks of channels, positions, groups. The warps share out the tiles of the kernel, then add up their sums.
 template <bool BACKWARD>
 __device__ inline void convolve(const Head& head, const Layer& layer) {
-    extern __shared__ float partial[];  // [warp, BLOCK, LANES]
+    float* partial = dynamic_shared_memory();  // [warp, BLOCK, LANES]
     const int own = blockIdx.x, position = blockIdx.y, group = blockIdx.z;
     const Links links = BACKWARD ? layer.by_input : layer.by_output;
     const int others = BACKWARD ? layer.panels() : layer.input_blocks();

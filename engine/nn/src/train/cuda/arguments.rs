@@ -2,9 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::cuda::Address;
 use crate::train::adam::Update;
-
-pub type Address = u64;
 
 /// The offset of a tensor that a layer does not have.
 pub const ABSENT: i32 = -1;
@@ -103,10 +102,3 @@ pub struct Work {
     pub tasks: i32,
     pub warps_per_task: i32,
 }
-
-/// Passes plain data to a kernel by value.
-#[repr(transparent)]
-pub struct ByValue<T>(pub T);
-
-// SAFETY: `Pod` data has a defined layout and holds no references to the host.
-unsafe impl<T: Pod> super::driver::DeviceRepr for ByValue<T> {}

@@ -6,11 +6,10 @@ use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use half::f16;
 
-use super::arguments::{self as on_gpu, Address, Sample};
-use super::driver::{CudaGraph, CudaStream};
+use super::arguments::{self as on_gpu, Sample};
 use super::graph::Layers;
-use super::memory::Buffer;
-use super::{BLOCK, Gpu, LANES};
+use super::{BLOCK, LANES};
+use crate::cuda::{Address, Buffer, Gpu, Graph, Stream, address_of};
 use crate::features::{Example, Examples};
 use crate::train::adam::{BETA1, BETA2};
 use crate::train::batches::Step;
@@ -34,7 +33,7 @@ pub(in crate::train) fn learner(gpu: &Gpu, trainee: &Trainee, capacity: usize) -
     let mut packed = vec![0.0; program.layout.len()];
     program.layout.pack(&trainee.model, &mut packed)?;
 
-    let stream = gpu.context.new_stream()?;
+    let stream = gpu.stream()?;
     let training_groups = capacity.div_ceil(LANES);
     let prediction_groups = training_groups.max(PREDICTION_GROUPS);
     let layers = Layers::new(&stream, &program, training_groups, prediction_groups)?;
@@ -52,7 +51,7 @@ pub(in crate::train) fn learner(gpu: &Gpu, trainee: &Trainee, capacity: usize) -
     };
     let record = |groups: usize, training: bool| -> Result<Pass> {
         let head = buffers.arguments(&program, trainee.criterion, groups, training);
-        Ok(Pass { graph: layers.record(&gpu.kernels, &program, head)?, lanes: groups * LANES })
+        Ok(Pass { graph: layers.record(&program, head)?, lanes: groups * LANES })
     };
     let (training, prediction) = (record(training_groups, true)?, record(prediction_groups, false)?);
     Ok(Box::new(GpuLearner {
@@ -73,7 +72,7 @@ struct GpuLearner {
 }
 
 struct Pass {
-    graph: CudaGraph,
+    graph: Graph,
     /// The most samples that it takes.
     lanes: usize,
 }
@@ -140,7 +139,7 @@ impl Buffers {
 
 struct Feeder {
     gpu: Gpu,
-    stream: Arc<CudaStream>,
+    stream: Arc<dyn Stream>,
     buffers: Buffers,
 }
 
@@ -153,7 +152,9 @@ impl Feeder {
         batches: &[(&[Example], on_gpu::Step)],
         results_each: usize,
     ) -> Result<Vec<f32>> {
-        let resident = self.gpu.shards.addresses(&examples.shards)?;
+        let copies = self.gpu.resident(&examples.shards)?;
+        let resident =
+            copies.iter().map(|copy| copy.as_ref().map(address_of).transpose()).collect::<Result<Vec<_>>>()?;
         let map_bytes = examples.shards.first().map_or(0, |shard| shard.shape().elements() * size_of::<f16>());
         let batch_bytes = pass.lanes * map_bytes;
         let round_len = if resident.contains(&None) { (STAGING_BYTES / batch_bytes).clamp(1, ROUND) } else { ROUND };
@@ -183,7 +184,7 @@ impl Feeder {
             self.buffers.samples.write(&samples)?;
             self.buffers.steps.write(&steps)?;
             self.buffers.next_step.write(&[0i32])?;
-            round.iter().try_for_each(|_| pass.graph.launch())?;
+            round.iter().try_for_each(|_| (pass.graph)())?;
             results.extend(self.buffers.results.read(round.len() * results_each)?);
         }
         Ok(results)

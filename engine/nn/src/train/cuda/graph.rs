@@ -2,15 +2,12 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytemuck::Zeroable;
 
-use super::arguments::{self as on_gpu, ABSENT, Address, ByValue, Tensor, Work};
-use super::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
-use super::driver::{CudaGraph, CudaModule, CudaStream, LaunchConfig, PushKernelArg};
-use super::memory::{Arena, Buffer};
+use super::arguments::{self as on_gpu, ABSENT, Tensor, Work};
 use super::{BLOCK, LANES};
-use crate::network::Shape;
+use crate::cuda::{Address, Buffer, Graph, Launch, Stream};
 use crate::train::layout::Slot;
 use crate::train::program::{InputGradient, Layer, LayerKind, Link, Links, Program, Source};
 
@@ -25,54 +22,54 @@ const CHANNEL_WARPS: usize = 8;
 
 /// The arguments of each layer, and the memory that they point to.
 pub struct Layers {
-    stream: Arc<CudaStream>,
+    stream: Arc<dyn Stream>,
     arguments: Vec<on_gpu::Layer>,
     works: Buffer,
     work_of_block: Buffer,
     update_blocks: usize,
-    _maps: Buffer,
+    _maps: Vec<Buffer>,
     _links: Buffer,
 }
 
 impl Layers {
     /// Maps have room for `prediction_groups`, which is no fewer than `training_groups`.
     pub fn new(
-        stream: &Arc<CudaStream>,
+        stream: &Arc<dyn Stream>,
         program: &Program,
         training_groups: usize,
         prediction_groups: usize,
     ) -> Result<Self> {
-        let mut arena = Arena::default();
-        let shapes = || program.maps.iter().copied();
-        let mut reserve = |shape: Shape, groups: usize| arena.reserve::<f32>(groups * shape.elements() * LANES);
-        let values: Vec<_> = shapes().map(|shape| reserve(shape, prediction_groups)).collect();
-        let gradients: Vec<_> = shapes()
-            .enumerate()
-            .map(|(map, shape)| reserve(shape, if map == 0 { 0 } else { training_groups }))
-            .collect();
-        let statistics: Vec<_> =
-            program.layers.iter().map(|layer| arena.reserve::<[f32; 2]>(layer.output.channels)).collect();
-        let maps = Buffer::zeros(stream, arena.len())?;
+        // Each map is an allocation of its own, so that a sanitizer sees a kernel that leaves one.
+        let mut maps = Vec::new();
+        let mut allocate = |floats: usize| -> Result<Address> {
+            maps.push(Buffer::zeros(stream, floats * size_of::<f32>())?);
+            Ok(maps[maps.len() - 1].address)
+        };
+        let (mut values, mut gradients) = (Vec::new(), Vec::new());
+        for (map, shape) in program.maps.iter().enumerate() {
+            values.push(allocate(prediction_groups * shape.elements() * LANES)?);
+            gradients.push(if map == 0 { 0 } else { allocate(training_groups * shape.elements() * LANES)? });
+        }
+        let statistics = program.layers.iter().map(|layer| allocate(2 * layer.output.channels));
+        let statistics = statistics.collect::<Result<Vec<_>>>()?;
 
         let mut table = Vec::new();
         let link_offsets: Vec<_> =
             program.layers.iter().map(|layer| links(layer).map(|links| append_links(&mut table, links))).collect();
         let link_table = Buffer::holding(stream, &table)?;
 
-        let in_maps = |offset: usize| maps.address + offset as Address;
         let layer_arguments = |(index, layer): (usize, &Layer)| {
             let mut arguments = tensors_and_sizes(layer);
             // A null address tells the kernels that there is no such map, or no use for its gradient.
             let read = |source: Source| {
-                let gradient =
-                    if source.gradient == InputGradient::Unused { 0 } else { in_maps(gradients[source.map]) };
-                (in_maps(values[source.map]), gradient, i32::from(source.gradient == InputGradient::Add))
+                let gradient = if source.gradient == InputGradient::Unused { 0 } else { gradients[source.map] };
+                (values[source.map], gradient, i32::from(source.gradient == InputGradient::Add))
             };
             (arguments.x, arguments.dx, arguments.adds_to_dx) = read(layer.source);
             (arguments.skip, arguments.dskip, arguments.adds_to_dskip) =
                 layer.kind.skip().map(read).unwrap_or_default();
-            (arguments.y, arguments.dy) = (in_maps(values[layer.target]), in_maps(gradients[layer.target]));
-            arguments.statistics = in_maps(statistics[index]);
+            (arguments.y, arguments.dy) = (values[layer.target], gradients[layer.target]);
+            arguments.statistics = statistics[index];
             if let Some(offsets) = link_offsets[index] {
                 let at = |offset: Address| link_table.address + offset;
                 [arguments.by_output, arguments.by_input, arguments.by_tap] =
@@ -93,98 +90,58 @@ impl Layers {
         })
     }
 
-    /// Records one step, or with `head.training` zero, one forward pass. The graph must not outlive `self` or `head`'s buffers.
-    pub fn record(&self, kernels: &Arc<CudaModule>, program: &Program, head: on_gpu::Head) -> Result<CudaGraph> {
-        let launches = self.launches(program, head.groups as usize, head.training != 0);
-        let functions: Vec<_> =
-            launches.iter().map(|launch| kernels.load_function(launch.kernel)).collect::<Result<_, _>>()?;
-        let update = kernels.load_function("update_weights")?;
-        let head_argument = ByValue(head);
-        self.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)?;
-        for (launch, function) in launches.iter().zip(&functions) {
-            let layer = ByValue(self.arguments[launch.layer]);
-            // SAFETY: these kernels take a `Head` and a `Layer`, whose buffers were sized for this program and grid.
-            unsafe { self.stream.launch_builder(function).arg(&head_argument).arg(&layer).launch(launch.config) }?;
-        }
-        if head.training != 0 {
-            let mut launch = self.stream.launch_builder(&update);
-            launch.arg(&head_argument).arg(&self.works.address).arg(&self.work_of_block.address);
-            // SAFETY: the arguments are the kernel's, and the tables have an entry for each block.
-            unsafe { launch.launch(config([self.update_blocks, 1, 1], UPDATE_WARPS, 0)) }?;
-        }
-        // The graph allocates nothing, so this flag, of which the driver's binding needs one, has no effect.
-        let flag = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH;
-        self.stream.end_capture(flag)?.context("CUDA recorded no graph")
-    }
-
-    fn launches(&self, program: &Program, groups: usize, training: bool) -> Vec<Launch> {
-        let load = config([program.maps[0].elements().div_ceil(LOAD_SPAN), groups, 1], CHANNEL_WARPS, 0);
-        let mut launches = vec![Launch { kernel: "load_features", layer: 0, config: load }];
+    /// Records one step, or with `head.training` zero, one forward pass.
+    /// The graph must not outlive `self` or `head`'s buffers.
+    pub fn record(&self, program: &Program, head: on_gpu::Head) -> Result<Graph> {
+        let groups = head.groups as usize;
+        let on_layer = |launch: Launch, layer: usize| launch.with_argument(&head).with_argument(&self.arguments[layer]);
         let layers = || program.layers.iter().enumerate();
-        launches.extend(layers().map(|(index, layer)| Launch::of(index, layer, groups, false)));
-        launches.push(Launch {
-            kernel: "finish_forward",
-            layer: program.layers.len() - 1,
-            config: config([1; 3], 3, 0),
-        });
-        if training {
-            let has_work = |layer: &Layer| {
-                let mut sources = [layer.source].into_iter().chain(layer.kind.skip());
-                matches!(layer.kind, LayerKind::Channelwise(_))
-                    || sources.any(|source| source.gradient != InputGradient::Unused)
-            };
-            launches.extend(
-                layers()
-                    .rev()
-                    .filter(|(_, layer)| has_work(layer))
-                    .map(|(index, layer)| Launch::of(index, layer, groups, true)),
-            );
+
+        let load = [program.maps[0].elements().div_ceil(LOAD_SPAN), groups, 1];
+        let mut launches = vec![on_layer(Launch::new("load_features", load, CHANNEL_WARPS), 0)];
+        launches.extend(layers().map(|(index, layer)| on_layer(launch_of(layer, groups, false), index)));
+        launches.push(on_layer(Launch::new("finish_forward", [1; 3], 3), program.layers.len() - 1));
+        if head.training != 0 {
+            let backward = layers().rev().filter(|(_, layer)| has_backward_pass(layer));
+            launches.extend(backward.map(|(index, layer)| on_layer(launch_of(layer, groups, true), index)));
+            let update = Launch::new("update_weights", [self.update_blocks, 1, 1], UPDATE_WARPS).with_argument(&head);
+            launches.push(update.with_argument(&self.works.address).with_argument(&self.work_of_block.address));
         }
-        launches
+        // SAFETY: the arguments are the kernels', and their buffers and tables were sized for this program and grid.
+        unsafe { self.stream.record(launches) }
     }
 }
 
-struct Launch {
-    kernel: &'static str,
-    layer: usize,
-    config: LaunchConfig,
+fn has_backward_pass(layer: &Layer) -> bool {
+    let mut sources = [layer.source].into_iter().chain(layer.kind.skip());
+    matches!(layer.kind, LayerKind::Channelwise(_)) || sources.any(|source| source.gradient != InputGradient::Unused)
 }
 
-impl Launch {
-    fn of(index: usize, layer: &Layer, groups: usize, backward: bool) -> Self {
-        let (written, read) = if backward { (layer.input, layer.output) } else { (layer.output, layer.input) };
-        let warp_for_each_channel =
-            |positions| config([layer.input.channels.div_ceil(CHANNEL_WARPS), positions, groups], CHANNEL_WARPS, 0);
-        let channel_blocks = layer.input.channels.div_ceil(CHANNEL_WARPS * CHANNELS_PER_WARP);
-        let elementwise = config([channel_blocks, layer.input.positions(), groups], CHANNEL_WARPS, 0);
-        let (kernels, config) = match &layer.kind {
-            LayerKind::Convolution(conv) => {
-                let tiles = conv.links.count.div_ceil(written.positions()) * read.channels.div_ceil(BLOCK);
-                let warps = tiles.div_ceil(2).min(MAX_WARPS);
-                let grid = [written.channels.div_ceil(BLOCK), written.positions(), groups];
-                (["conv_forward", "conv_backward"], config(grid, warps, warps * BLOCK * LANES))
-            }
-            LayerKind::Depthwise { .. } => {
-                (["depthwise_forward", "depthwise_backward"], warp_for_each_channel(written.positions()))
-            }
-            LayerKind::MaxPool(_) => (["pool_forward", "pool_backward"], warp_for_each_channel(written.positions())),
-            LayerKind::Elementwise { .. } => (["elementwise_forward", "elementwise_backward"], elementwise),
-            LayerKind::Join(_) => (["join_forward", "join_backward"], elementwise),
-            LayerKind::Dropout(_) => (["dropout_forward", "dropout_backward"], elementwise),
-            LayerKind::Channelwise(_) => {
-                let warps = (groups * written.positions()).div_ceil(4).min(MAX_WARPS);
-                (["channelwise_forward", "channelwise_backward"], config([written.channels, 1, 1], warps, 0))
-            }
-        };
-        Self { kernel: kernels[usize::from(backward)], layer: index, config }
-    }
-}
-
-fn config(grid: [usize; 3], warps: usize, shared_floats: usize) -> LaunchConfig {
-    LaunchConfig {
-        grid_dim: grid.map(|blocks| blocks as u32).into(),
-        block_dim: (LANES as u32, warps as u32, 1),
-        shared_mem_bytes: (shared_floats * size_of::<f32>()) as u32,
+/// The kernel and the grid of one pass through `layer`.
+fn launch_of(layer: &Layer, groups: usize, backward: bool) -> Launch {
+    let (written, read) = if backward { (layer.input, layer.output) } else { (layer.output, layer.input) };
+    let launch = |kernels: [&'static str; 2], grid, warps| Launch::new(kernels[usize::from(backward)], grid, warps);
+    let by_channel = |kernels, channels_per_warp: usize, positions| {
+        let blocks = layer.input.channels.div_ceil(CHANNEL_WARPS * channels_per_warp);
+        launch(kernels, [blocks, positions, groups], CHANNEL_WARPS)
+    };
+    let elementwise = |kernels| by_channel(kernels, CHANNELS_PER_WARP, layer.input.positions());
+    match &layer.kind {
+        LayerKind::Convolution(conv) => {
+            let tiles = conv.links.count.div_ceil(written.positions()) * read.channels.div_ceil(BLOCK);
+            let warps = tiles.div_ceil(2).min(MAX_WARPS);
+            let grid = [written.channels.div_ceil(BLOCK), written.positions(), groups];
+            launch(["conv_forward", "conv_backward"], grid, warps).with_shared_floats(warps * BLOCK * LANES)
+        }
+        LayerKind::Depthwise { .. } => by_channel(["depthwise_forward", "depthwise_backward"], 1, written.positions()),
+        LayerKind::MaxPool(_) => by_channel(["pool_forward", "pool_backward"], 1, written.positions()),
+        LayerKind::Elementwise { .. } => elementwise(["elementwise_forward", "elementwise_backward"]),
+        LayerKind::Join(_) => elementwise(["join_forward", "join_backward"]),
+        LayerKind::Dropout(_) => elementwise(["dropout_forward", "dropout_backward"]),
+        LayerKind::Channelwise(_) => {
+            let warps = (groups * written.positions()).div_ceil(4).min(MAX_WARPS);
+            launch(["channelwise_forward", "channelwise_backward"], [written.channels, 1, 1], warps)
+        }
     }
 }
 
