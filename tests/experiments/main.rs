@@ -7,6 +7,7 @@ mod caching;
 mod commands;
 mod faults;
 mod files;
+mod leaks;
 mod runs;
 mod slow;
 mod slurm;

@@ -3,6 +3,7 @@
 //! A [`DatasetSpec`] opens as a [`Source`], which reads a [`Dataset`] of [`Sample`]s and loads their images.
 //! [`Input`] cuts a network's input out of an image, and [`Augment`] varies that cut for training.
 
+mod csv_file;
 mod dataset;
 pub mod draw;
 mod photo;
@@ -10,18 +11,19 @@ mod pose;
 mod random;
 mod region;
 mod render;
-mod sheet;
+mod thumbnail;
 mod view;
 mod zbuffer;
 
+pub use csv_file::{CsvFile, CsvRow};
 pub use dataset::{
-    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Sample, Skipped, Source, Split, TABLE_COLUMNS,
-    TableWriter, split_by_group, subset, write_biwi_layout,
+    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Overlap, Sample, Skipped, Source, Split,
+    TABLE_COLUMNS, TableWriter, canonical, groups_of, split_by_group, subset, write_biwi_layout,
 };
 pub use image::RgbImage;
-pub use photo::{MAX_PIXELS, has_ending, is_clutter, is_image_name, load_image};
+pub use photo::{MAX_PIXELS, has_ending, is_clutter, is_image, is_image_name, load_image};
 pub use pose::Pose;
 pub use region::{BoxKind, FaceBox, Region};
 pub use render::{HeadPlace, Portrait, render_head};
-pub use sheet::{Sheet, SheetRow};
+pub use thumbnail::{Thumbnail, find_copies};
 pub use view::{Augment, AugmentSettings, Crop, Input, InputSettings, Normalize, Recipe, Views};

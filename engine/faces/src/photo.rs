@@ -2,20 +2,24 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 
 /// The largest image that is read. The largest camera sensors have 200 megapixels.
 pub const MAX_PIXELS: u64 = 250_000_000;
 
-const ENDINGS: [&str; 6] = ["jpg", "jpeg", "jfif", "png", "webp", "bmp"];
-
 /// Whether the name ends as that of a readable image, in any letter case.
 pub fn is_image_name(path: &Path) -> bool {
-    has_ending(path, &ENDINGS)
+    ImageFormat::from_path(path).is_ok_and(|format| format.reading_enabled())
+}
+
+/// Whether a file's name or content is that of a readable image.
+pub fn is_image(path: &Path) -> bool {
+    is_image_name(path) || image_size(path).is_ok()
 }
 
 /// Whether the name has one of the `endings` after its last dot, in any letter case.
@@ -32,34 +36,69 @@ pub fn is_clutter(name: &OsStr) -> bool {
 /// Reads an image as upright 8-bit RGB. What is transparent becomes black, as is all outside an image in a crop.
 pub fn load_image(path: impl AsRef<Path>) -> Result<RgbImage> {
     let path = path.as_ref();
-    decode(path).with_context(|| format!("cannot read the image {}", path.display()))
+    let decode = || decode_image(BufReader::new(File::open(path)?));
+    decode().with_context(|| format!("cannot read the image {}", path.display()))
 }
 
-fn decode(path: &Path) -> Result<RgbImage> {
-    let mut file = BufReader::new(File::open(path)?);
-    match ImageReader::new(&mut file).with_guessed_format()?.format() {
-        Some(ImageFormat::Jpeg) => {
-            ensure!(jpeg_is_complete(&mut file)?, "the JPEG file is cut short");
-            file.rewind()?;
-        }
-        Some(ImageFormat::Png | ImageFormat::WebP | ImageFormat::Bmp) => {}
-        _ => bail!("it is not a JPEG, PNG, WebP or BMP file"),
+/// The width and height of the upright image, from the file's header.
+pub(crate) fn image_size(path: &Path) -> Result<[u32; 2]> {
+    let mut decoder = decoder(BufReader::new(File::open(path)?))?;
+    let (width, height) = decoder.dimensions();
+    let mut probe = DynamicImage::new_luma8(2, 1);
+    probe.apply_orientation(orientation(&mut decoder)?);
+    Ok(if probe.width() == 1 { [height, width] } else { [width, height] })
+}
+
+fn decode_image(mut file: impl BufRead + Seek) -> Result<RgbImage> {
+    if ImageReader::new(&mut file).with_guessed_format()?.format() == Some(ImageFormat::Jpeg) {
+        ensure!(jpeg_is_complete(&mut file)?, "the JPEG file is cut short");
+        file.rewind()?;
     }
+    let mut decoder = decoder(file)?;
+    let orientation = orientation(&mut decoder)?;
+    let mut image = DynamicImage::ImageRgb8(without_alpha(at_full_range(DynamicImage::from_decoder(decoder)?)));
+    image.apply_orientation(orientation);
+    Ok(image.into_rgb8())
+}
+
+fn decoder<'a>(file: impl BufRead + Seek + 'a) -> Result<impl ImageDecoder + 'a> {
     let mut reader = ImageReader::new(file).with_guessed_format()?;
+    ensure!(
+        reader.format().is_some_and(|format| format.reading_enabled()),
+        "it is not a JPEG, PNG, WebP, BMP, TIFF, GIF or PNM file"
+    );
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_PIXELS * 8);
     reader.limits(limits);
-    let mut decoder = reader.into_decoder()?;
+    let decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
     ensure!(
         (1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))),
         "it has {width} x {height} pixels, and the limit is {} megapixels",
         MAX_PIXELS / 1_000_000
     );
-    let orientation = decoder.orientation()?;
-    let mut image = DynamicImage::ImageRgb8(without_alpha(DynamicImage::from_decoder(decoder)?));
-    image.apply_orientation(orientation);
-    Ok(image.into_rgb8())
+    Ok(decoder)
+}
+
+/// Some programs start the EXIF data of a WebP or a PNG with JPEG's prefix, which the decoders do not expect.
+fn orientation(decoder: &mut impl ImageDecoder) -> Result<Orientation> {
+    let exif = decoder.exif_metadata().ok().flatten().unwrap_or_default();
+    let prefixed = exif.strip_prefix(b"Exif\0\0").and_then(Orientation::from_exif_chunk);
+    Ok(prefixed.map_or_else(|| decoder.orientation(), Ok)?)
+}
+
+/// Cameras put their 8, 10, 12 or 14 bits into the low end of 16, where they would all round to black.
+fn at_full_range(image: DynamicImage) -> DynamicImage {
+    if image.color().bits_per_pixel() != 16 * u16::from(image.color().channel_count()) {
+        return image;
+    }
+    let mut image = image.into_rgba16();
+    let largest = image.pixels().flat_map(|pixel| &pixel.0[..3]).fold(0, |largest, &value| value.max(largest));
+    let white = (1 << (u16::BITS - largest.leading_zeros()).next_multiple_of(2).max(8)) - 1;
+    for value in image.pixels_mut().flat_map(|pixel| &mut pixel.0[..3]) {
+        *value = (u32::from(*value) * u32::from(u16::MAX) / white) as u16;
+    }
+    image.into()
 }
 
 /// Whether an end marker follows the picture's data. The decoder would fill in what is missing with grey.

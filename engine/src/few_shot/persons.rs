@@ -1,6 +1,6 @@
 //! Sorting a dataset into persons to train on and persons to test on.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -9,9 +9,11 @@ use engine_faces::{Sample, subset};
 use super::Settings;
 use super::settings::Name;
 use super::tasks::Pools;
-use crate::data::{self, Data, Part};
+use crate::data::{Copies, Data, Overlap, Part, frame_order};
 
 const MAX_NAMES_SHOWN: usize = 30;
+/// Frames left out between support and query: a second of video, or a tenth of a short one.
+const MAX_GAP: usize = 30;
 
 /// One group of a dataset.
 pub struct Person {
@@ -26,7 +28,13 @@ pub struct Persons {
 
 impl Persons {
     /// `limit` and `seed` take a subset of the training persons' images.
-    pub fn new(data: &Arc<Data>, settings: &Settings, limit: Option<usize>, seed: u64) -> Result<Self> {
+    pub fn new(
+        data: &Arc<Data>,
+        settings: &Settings,
+        limit: Option<usize>,
+        seed: u64,
+        overlap: Overlap,
+    ) -> Result<Self> {
         let samples = &data.dataset.samples;
         let groups = groups(data)?;
         let names: Vec<&str> = groups.iter().map(|(name, _)| *name).collect();
@@ -47,18 +55,68 @@ impl Persons {
             *indices = subset(&own, share, seed).into_iter().map(|place| indices[place]).collect();
         }
 
+        let indices = training.iter().chain(&test).flat_map(|(_, indices)| indices).copied();
+        let everyone = Part::new(data, indices.collect());
+        let copies = Copies::among([&everyone], overlap)?;
+        ensure_distinct(&everyone, &copies)?;
+
         let person = |(name, indices): (&str, Vec<usize>)| {
             let part = Part::new(data, indices);
             let [support, query] = [&settings.support, &settings.query].map(|wanted| pool(&part, wanted));
-            let pools = Pools { name: name.to_owned(), support: support?, query: query? };
+            let mut pools = Pools { name: name.to_owned(), support: support?, query: query? };
+            count_copies_once(&mut pools, &part, &copies);
+            if overlap != Overlap::Frames && pools.shared() > 0 {
+                part_in_time(&mut pools, &part, settings.most_shots())?;
+            }
             pools.check(settings.most_shots())?;
             Ok(Person { part, pools })
         };
         let [training, test] = [training, test].map(|groups| groups.into_iter().map(person).collect::<Result<_>>());
-        let persons = Self { training: training?, test: test? };
-        data::ensure_apart(&[joined(&persons.training)], &[joined(&persons.test)], "test")?;
-        Ok(persons)
+        Ok(Self { training: training?, test: test? })
     }
+}
+
+/// Any two persons are on different sides of some fold or of the test, so none may share an image.
+fn ensure_distinct(everyone: &Part, copies: &Copies) -> Result<()> {
+    let mut seen = HashMap::<_, &Sample>::new();
+    for (image, sample) in everyone.images() {
+        let mut earlier = copies.of(image).filter_map(|copy| seen.get(&copy));
+        if let Some(other) = earlier.find(|other| other.group != sample.group) {
+            bail!(
+                "two of its persons share an image: {} is a copy of {}\n\
+                 hint: give both the same `group`, or take one of the two out",
+                sample.name,
+                other.name
+            );
+        }
+        seen.insert(image, sample);
+    }
+    Ok(())
+}
+
+/// Leaves only the first of an image's copies in the pools.
+fn count_copies_once(pools: &mut Pools, part: &Part, copies: &Copies) {
+    let mut kept = HashSet::new();
+    let image = |place: usize| part.data.images[part.indices[place]];
+    for place in pools.places() {
+        if copies.of(image(place)).all(|copy| !kept.contains(&copy)) {
+            kept.insert(image(place));
+        }
+    }
+    pools.retain(|place| kept.contains(&image(place)), |place| kept.contains(&image(place)));
+}
+
+/// In video, takes support from the earlier frames and queries from the later ones, so that none are neighbours.
+fn part_in_time(pools: &mut Pools, part: &Part, shots: usize) -> Result<()> {
+    let Some(mut order) = frame_order(part)? else { return Ok(()) };
+    let places = pools.places();
+    order.retain(|place| places.contains(place));
+    let gap = (order.len() / 10).clamp(1, MAX_GAP);
+    let cut = ((order.len() - gap) / 2).max(shots);
+    let earlier: HashSet<_> = order.iter().take(cut).collect();
+    let later: HashSet<_> = order.iter().skip(cut + gap).collect();
+    pools.retain(|place| earlier.contains(&place), |place| later.contains(&place));
+    Ok(())
 }
 
 /// All the images of these persons.

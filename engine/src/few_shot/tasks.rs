@@ -1,5 +1,7 @@
 //! Drawing tasks: which persons, and which of their images.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use engine_task::random;
 use rand::Rng;
@@ -31,14 +33,29 @@ pub struct Size {
 }
 
 impl Pools {
+    /// The images in either pool.
+    pub fn places(&self) -> BTreeSet<usize> {
+        self.support.iter().chain(&self.query).copied().collect()
+    }
+
+    /// How many images are in both pools.
+    pub fn shared(&self) -> usize {
+        self.query.iter().filter(|image| self.support.binary_search(image).is_ok()).count()
+    }
+
+    pub fn retain(&mut self, in_support: impl Fn(usize) -> bool, in_query: impl Fn(usize) -> bool) {
+        self.support.retain(|&image| in_support(image));
+        self.query.retain(|&image| in_query(image));
+    }
+
     /// Fails unless any draw of `shots` leaves a query image.
     pub fn check(&self, shots: usize) -> Result<()> {
         let Self { name, support, query } = self;
-        let shared = query.iter().filter(|image| support.binary_search(image).is_ok()).count();
         ensure!(
-            support.len() >= shots && query.len() > shared.min(shots),
+            support.len() >= shots && query.len() > self.shared().min(shots),
             "person {name} has {} images for support and {} for queries, too few for {shots} shots and a query\n\
-             hint: lower `few_shot.shots`, or check `few_shot.support`, `few_shot.query` and `data.limit`",
+             hint: lower `few_shot.shots`, or check `few_shot.support`, `few_shot.query` and `data.limit`; copies \
+             count once, and in video the earlier frames are support and the later ones queries",
             support.len(),
             query.len()
         );

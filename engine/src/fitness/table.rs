@@ -3,42 +3,42 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::{Sheet, SheetRow};
+use engine_faces::{CsvFile, CsvRow};
 use rhai::{Array, Dynamic, Map};
 
 use super::script::MAX_ELEMENTS;
 
 pub(super) fn read(path: &Path) -> Result<Array> {
-    Sheet::read(path, &[]).and_then(|sheet| maps(&sheet)).with_context(|| path.display().to_string())
+    CsvFile::read(path, &[]).and_then(|csv| maps(&csv)).with_context(|| path.display().to_string())
 }
 
-fn maps(sheet: &Sheet) -> Result<Array> {
-    let names = || sheet.header.iter().enumerate().filter(|(_, name)| !name.is_empty());
+fn maps(csv: &CsvFile) -> Result<Array> {
+    let names = || csv.header.iter().enumerate().filter(|(_, name)| !name.is_empty());
     ensure!(names().any(|(_, name)| name.starts_with(char::is_alphabetic)), "its first row must name the columns");
-    ensure!(!sheet.rows.is_empty(), "it has no rows below its header");
-    let cells = sheet.rows.len() * names().count();
+    ensure!(!csv.rows.is_empty(), "it has no rows below its header");
+    let cells = csv.rows.len() * names().count();
     ensure!(cells <= MAX_ELEMENTS, "it has {cells} cells, and the limit is {MAX_ELEMENTS}");
-    let is_numeric: Vec<bool> = (0..sheet.header.len()).map(|column| is_numeric(sheet, column)).collect();
-    sheet.check_decimal_marks(|column| is_numeric[column])?;
+    let is_numeric: Vec<bool> = (0..csv.header.len()).map(|column| is_numeric(csv, column)).collect();
+    csv.check_decimal_marks(|column| is_numeric[column])?;
 
-    let value = |row: &SheetRow, column: usize| -> Result<Dynamic> {
+    let value = |row: &CsvRow, column: usize| -> Result<Dynamic> {
         if !is_numeric[column] {
             return Ok(row.cell(column).into());
         }
-        let number = sheet.number(row, column).with_context(|| format!("line {}", row.line))?;
+        let number = csv.number(row, column).with_context(|| format!("line {}", row.line))?;
         // A gap would fail only for the candidates that happen to need it, long after the search began.
-        let missing = || format!("line {}: {} has no number", row.line, sheet.header[column]);
+        let missing = || format!("line {}: {} has no number", row.line, csv.header[column]);
         number.map(Dynamic::from_float).with_context(missing)
     };
     let map = |row| names().map(|(column, name)| Ok((name.into(), value(row, column)?))).collect::<Result<Map>>();
-    sheet.rows.iter().map(|row| map(row).map(Dynamic::from_map)).collect()
+    csv.rows.iter().map(|row| map(row).map(Dynamic::from_map)).collect()
 }
 
 /// A few words among numbers are mistakes, not a column of text. A genome is text, though it may be all digits.
-fn is_numeric(sheet: &Sheet, column: usize) -> bool {
-    let cells = || sheet.rows.iter().map(|row| sheet.number(row, column));
+fn is_numeric(csv: &CsvFile, column: usize) -> bool {
+    let cells = || csv.rows.iter().map(|row| csv.number(row, column));
     let numbers = cells().filter(|cell| matches!(cell, Ok(Some(_)))).count();
-    sheet.header[column] != "genome" && numbers >= cells().filter(Result::is_err).count().max(1)
+    csv.header[column] != "genome" && numbers >= cells().filter(Result::is_err).count().max(1)
 }
 
 #[cfg(test)]

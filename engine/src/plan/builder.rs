@@ -158,9 +158,10 @@ impl<'a> Builder<'a> {
         let names: Vec<_> = datasets.iter().map(|data| data.name()).collect();
         let facts = json!({
             "data": { "train": names, "validation": validation, "limit": settings.limit, "seed": settings.seed },
+            "overlap": settings.overlap,
         });
         let node = self.node(format!("split {}", names.join(" + ")), facts, &inputs, || Ok(Stage::Split))?;
-        let split = || Ok(Arc::new(Split::new(&datasets, &held_out, settings.limit, settings.seed)?));
+        let split = || Ok(Arc::new(Split::new(&datasets, &held_out, settings.limit, settings.seed, settings.overlap)?));
         Ok(Made { node, value: self.splits.get(self.graph[node].key, split)? })
     }
 
@@ -169,7 +170,12 @@ impl<'a> Builder<'a> {
         let Made { node, value: data } = self.dataset(path)?;
         let part = self.wholes.get(path.to_owned(), || Ok(Part::whole(&data)))?;
         self.tested.get((self.graph[split.node].key, part.key), || {
-            data::ensure_apart(&Vec::from_iter(split.value.parts().cloned()), std::slice::from_ref(&part), "test")
+            data::ensure_apart(
+                &Vec::from_iter(split.value.parts().cloned()),
+                std::slice::from_ref(&part),
+                "test",
+                split.value.overlap,
+            )
         })?;
         Ok(Made { node, value: part })
     }

@@ -36,13 +36,18 @@ impl Builder<'_> {
     pub(super) fn few_shot_run(&mut self, run: &Run, settings: &Settings) -> Result<PlannedRun> {
         let (spec, name) = (&run.spec, &run.info.name);
         let dataset = self.dataset(&spec.data.train[0])?;
-        let persons = Persons::new(&dataset.value, settings, spec.data.limit, spec.data.seed)
+        let persons = Persons::new(&dataset.value, settings, spec.data.limit, spec.data.seed, spec.data.overlap)
             .with_context(|| format!("cannot make few-shot tasks of {}", dataset.value.file.path.display()))?;
         let ways = possible_ways(settings, persons.test.len())?;
         let [training, test] = [&persons.training, &persons.test].map(|persons| few_shot::joined(persons));
         let start = self.start(run, settings)?;
         if let Some(Made { value: pretraining, .. }) = &start.pretraining {
-            ensure_apart(slice::from_ref(pretraining), &[training.clone(), test.clone()], "few-shot")?;
+            ensure_apart(
+                slice::from_ref(pretraining),
+                &[training.clone(), test.clone()],
+                "few-shot",
+                spec.data.overlap,
+            )?;
         }
 
         // Each person has features of their own, so that all folds share them, and so do other choices of test persons.
@@ -58,8 +63,7 @@ impl Builder<'_> {
             folds.push(AdaptationJob { candidates: few_shot::candidates(settings, &ways), ..prepared.job });
             inputs.append(&mut prepared.inputs);
         }
-        let facts =
-            json!({ "few_shot": folds[0].settings, "data": { "seed": spec.data.seed }, "code": code::FEW_SHOT });
+        let facts = json!({ "few_shot": folds[0].settings, "data": { "seed": spec.data.seed, "overlap": spec.data.overlap }, "code": code::FEW_SHOT });
         let stage = || Ok(Stage::FewShot(few_shot::Stage::Validate(folds)));
         let validation = self.node(format!("validate {name}"), facts, &inputs, stage)?;
 
@@ -74,7 +78,7 @@ impl Builder<'_> {
         self.models.insert(Key::of(&(backbone.frozen.key(), &spec.backbone.layer)), backbone.stored_weights);
         Ok(PlannedRun {
             nodes: self.take_used(),
-            split: Arc::new(Split { train: vec![training], validation: Vec::new() }),
+            split: Arc::new(Split { train: vec![training], validation: Vec::new(), overlap: spec.data.overlap }),
             tests: vec![test],
             pretraining: start.pretraining.map(|made| made.value),
             backbone: backbone.frozen.clone(),

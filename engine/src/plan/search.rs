@@ -72,7 +72,7 @@ impl Builder<'_> {
                 let made = parts.iter().map(|part| self.features(&cached, split.node, part, role, augment));
                 made.map(|made| made.inspect(|made| inputs.push(made.node)).map(|made| made.value)).collect()
             };
-            let Split { train, validation: held_out } = &*split.value;
+            let Split { train, validation: held_out, .. } = &*split.value;
             let (mut training, mut validation) = (sets(train, "train", Some(spec.augment))?, Vec::new());
             match phase {
                 Phase::Search => validation = sets(held_out, "validation", None)?,

@@ -51,6 +51,7 @@ pub struct Data {
     pub test: Vec<PathBuf>,
     pub limit: Option<usize>,
     pub seed: u64,
+    pub overlap: engine_faces::Overlap,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -233,7 +234,14 @@ fn data(settings: &DataSettings, seed: u64, check: Checker) -> Result<Data> {
         check.that(&["data", "validation"], *share > 0.0 && *share < 1.0, problem)?;
     }
     let seed = settings.seed.unwrap_or(seed);
-    Ok(Data { train, validation: validation.clone(), test: settings.test.to_vec(), limit: *limit, seed })
+    Ok(Data {
+        train,
+        validation: validation.clone(),
+        test: settings.test.to_vec(),
+        limit: *limit,
+        seed,
+        overlap: settings.overlap,
+    })
 }
 
 /// Gives the errors of checks the place in the file that they are about.

@@ -63,7 +63,7 @@ fn one() -> usize {
 pub struct DataSettings {
     /// What to train on.
     pub train: Paths,
-    /// The share of the training data's groups (photos or persons) that is held out, or a dataset of its own.
+    /// The share of the training data that is held out, in whole groups (photos or persons), or a dataset of its own.
     #[serde(default)]
     pub validation: Validation,
     /// What the final models are tested on. It never steers a choice.
@@ -73,6 +73,9 @@ pub struct DataSettings {
     pub limit: Option<usize>,
     /// Decides the split and the subset. Default: the experiment's `seed`.
     pub seed: Option<u64>,
+    /// What the training data may share with validation and test data, and support images with queries.
+    #[serde(default)]
+    pub overlap: engine_faces::Overlap,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

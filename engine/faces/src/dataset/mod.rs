@@ -17,8 +17,8 @@ use serde::{Deserialize, Serialize};
 
 pub use biwi::write_biwi_layout;
 pub use source::Source;
-pub use spec::{Boxes, DatasetSpec, Format};
-pub use split::{Split, split_by_group, subset};
+pub use spec::{Boxes, DatasetSpec, Format, canonical};
+pub use split::{Overlap, Split, groups_of, split_by_group, subset};
 pub use table::{TABLE_COLUMNS, TableWriter};
 
 use crate::{HeadPlace, Portrait, Pose, Region};

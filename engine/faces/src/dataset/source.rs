@@ -135,7 +135,7 @@ fn select(spec: &DatasetSpec, samples: &mut Vec<Sample>) -> Result<()> {
 
 fn regroup(spec: &DatasetSpec, samples: &mut [Sample]) -> Result<()> {
     let Some(column) = &spec.group else { return Ok(()) };
-    let column = if column.eq_ignore_ascii_case("none") { "image" } else { column };
+    let column = if spec.has_unrelated_images() { "image" } else { column };
     require_column("group", column, samples)?;
     for sample in samples {
         sample.group = sample.column(column).filter(|cell| !cell.is_empty()).map(canonical);

@@ -63,6 +63,17 @@ pub enum Unit {
     Radians,
 }
 
+/// What the corners of a table's boxes are counted in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum BoxUnit {
+    Pixels,
+    /// From 0 to 100 across the image.
+    Percent,
+    /// From 0 to 1 across the image.
+    Fraction,
+}
+
 /// The factors of the rotation matrix, from left to right.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -124,7 +135,7 @@ impl Values {
 }
 
 /// The form in which two spellings of one value are equal, such as `1`, `01` and `1.0`, or `A` and `a`.
-pub(super) fn canonical(value: &str) -> String {
+pub fn canonical(value: &str) -> String {
     match value.parse::<f64>() {
         // Beyond this, distinct whole numbers, such as long identifiers, would round to one.
         Ok(number) if number.abs() < 1e15 => number.to_string(),
@@ -160,6 +171,8 @@ pub struct DatasetSpec {
     pub order: Option<Order>,
     /// `csv`: how the boxes were drawn, where the table has no column `box_kind`. Default: `landmarks`.
     pub box_kind: Option<BoxKind>,
+    /// `csv`: what the boxes' corners are counted in. Default: `pixels`.
+    pub box_unit: Option<BoxUnit>,
 
     /// `biwi`: angles in the colour camera's frame, not in the depth camera's as in published results.
     pub calibrated: Option<bool>,
@@ -183,6 +196,7 @@ impl DatasetSpec {
             ("signs", self.signs.is_some(), Format::Csv),
             ("order", self.order.is_some(), Format::Csv),
             ("box_kind", self.box_kind.is_some(), Format::Csv),
+            ("box_unit", self.box_unit.is_some(), Format::Csv),
             ("calibrated", self.calibrated.is_some(), Format::Biwi),
             ("seed", self.seed.is_some(), Format::Synthetic),
             ("persons", self.persons.is_some(), Format::Synthetic),
@@ -200,6 +214,17 @@ impl DatasetSpec {
         ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");
         ensure!(self.max_angle.is_none_or(|angle| angle > 0.0), "`max_angle` must be above 0");
         Ok(())
+    }
+
+    /// Whether each image is a group of its own.
+    pub fn has_unrelated_images(&self) -> bool {
+        self.group.as_deref().is_some_and(|column| ["none", "image"].contains(&&*column.to_lowercase()))
+    }
+
+    /// The column that the file names as that of the groups.
+    pub fn group_column(&self) -> Option<&str> {
+        let renamed = self.columns.as_ref().and_then(|columns| columns.group.as_deref());
+        self.group.as_deref().or(renamed).filter(|_| !self.has_unrelated_images())
     }
 
     /// The signs of yaw, pitch and roll.

@@ -86,7 +86,7 @@ pub(super) fn head(person: &Person) -> Mesh {
             let mut point = Vec3::new(half_width * sin, y, (front + back) / 2.0 - (back - front) / 2.0 * forward);
             let hair = person.hair_thickness * ramp(0.0, rise, person.depth_in_hair(point));
             if cos > 0.0 {
-                point.z -= relief(person, point.x.abs(), y);
+                point.z -= protrusion(person, point.x.abs(), y);
             }
             point + point.normalize() * hair
         })
@@ -106,7 +106,7 @@ fn cut(ring: usize) -> [f32; 4] {
 }
 
 /// How far the face stands out from the bare skull, at `x` from its middle.
-fn relief(person: &Person, x: f32, y: f32) -> f32 {
+fn protrusion(person: &Person, x: f32, y: f32) -> f32 {
     let nose_profile = ((y + 12.0) / (NOSE_TIP_Y + 12.0)).clamp(0.0, 1.0) * ramp(NOSE_TIP_Y + 15.0, NOSE_TIP_Y, y);
     let nose = person.nose_height * nose_profile * bump(0.0, person.nose_width * (0.7 + 0.3 * ramp(0.0, 35.0, y)), x);
     let wings = 7.0 * bump(person.nose_width * 0.55, 12.0, x) * bump(NOSE_TIP_Y + 4.0, 12.0, y);

@@ -4,9 +4,9 @@ use anyhow::{Context, Result, bail};
 use image::RgbImage;
 use nalgebra::{Matrix3, Rotation3, Unit, Vector3};
 
+use super::depth_mesh::DepthMesh;
 use super::patch::{Patch, Window};
 use super::pixels::Pixels;
-use super::relief::Relief;
 use crate::pose::MAX_ANGLE;
 use crate::random::{Draw, Stream, stream};
 use crate::{Augment, FaceBox, HeadPlace, Input, Pose, Region, Sample};
@@ -22,7 +22,7 @@ pub struct Views<'a> {
     frame: FaceBox,
     patch: Patch,
     /// Only where views may be tilted.
-    relief: Option<Relief>,
+    mesh: Option<DepthMesh>,
 }
 
 impl Augment {
@@ -35,8 +35,8 @@ impl Augment {
         // The backdrop is foreshortened, so a tilted view sees more of it.
         let reach = if tilts { reach / self.tilt.to_radians().cos() } else { reach };
         let reach = FaceBox::around(frame.centre(), reach, reach);
-        let relief = if tilts { Some(Relief::new(head_place(sample)?, sample.pose, &reach)) } else { None };
-        Ok(Views { augment: self, input, sample, frame, patch: Patch::new(image, &reach, &frame, input.size), relief })
+        let mesh = if tilts { Some(DepthMesh::new(head_place(sample)?, sample.pose, &reach)) } else { None };
+        Ok(Views { augment: self, input, sample, frame, patch: Patch::new(image, &reach, &frame, input.size), mesh })
     }
 }
 
@@ -59,14 +59,14 @@ impl Views<'_> {
 
         let (size, upright) = (self.input.size, self.sample.pose);
         let mut random = draws("tilt");
-        let relief = self.relief.as_ref().filter(|_| random.chance(augment.tilt_chance));
+        let mesh = self.mesh.as_ref().filter(|_| random.chance(augment.tilt_chance));
         let tilted = Pose { pitch: upright.pitch + random.within(augment.tilt), ..upright };
-        let relief = relief.filter(|_| tilted.largest_angle() <= MAX_ANGLE);
-        let (window, pose) = self.window(index, relief.map_or(upright, |_| tilted), &mut draws("geometry"));
-        let mut pixels = match relief {
-            Some(relief) => {
+        let mesh = mesh.filter(|_| tilted.largest_angle() <= MAX_ANGLE);
+        let (window, pose) = self.window(index, mesh.map_or(upright, |_| tilted), &mut draws("geometry"));
+        let mut pixels = match mesh {
+            Some(mesh) => {
                 let motion = (tilted.rotation() * upright.rotation().inverse()).cast::<f32>();
-                self.patch.gather(&relief.sources(&motion, &window, size), size)
+                self.patch.gather(&mesh.sources(&motion, &window, size), size)
             }
             None => self.patch.sample(&window, size),
         };

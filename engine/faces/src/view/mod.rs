@@ -1,11 +1,11 @@
 //! From an image and a box to a network's input. Training, evaluation and prediction all take this path.
 
 mod augment;
+mod depth_mesh;
 mod input;
 mod patch;
 mod pixels;
 mod recipe;
-mod relief;
 
 pub use augment::Views;
 pub use input::{Crop, Input, InputSettings, Normalize};

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use engine_faces::{Dataset, Portrait, Pose, Sample, split_by_group, subset, write_biwi_layout};
+use engine_faces::{Dataset, Portrait, Pose, Sample, groups_of, split_by_group, subset, write_biwi_layout};
 use proptest::prelude::*;
 use tempfile::tempdir;
 
@@ -191,7 +191,7 @@ fn rendered() -> Vec<Sample> {
 fn a_split_keeps_groups_apart_whatever_their_order() {
     let mut samples = rendered();
     let sides = |samples: &[Sample], seed| {
-        let split = split_by_group(samples, 0.3, seed).unwrap();
+        let split = split_by_group(&groups_of(samples).unwrap(), 0.3, seed).unwrap();
         assert_eq!(split.train.len() + split.validation.len(), samples.len());
         [split.train, split.validation].map(|side| BTreeSet::from_iter(side.iter().map(|&i| samples[i].group.clone())))
     };
@@ -201,7 +201,22 @@ fn a_split_keeps_groups_apart_whatever_their_order() {
     assert_ne!(sides(&samples, 1)[1], validation);
     samples.reverse();
     assert_eq!(sides(&samples, 0)[1], validation);
-    assert_fails(split_by_group(&samples[..3], 0.3, 0), "all samples are in one group");
+    assert_fails(split_by_group(&["1"; 3], 0.3, 0), "all samples are in one group");
+}
+
+#[test]
+fn a_split_of_unequal_groups_is_near_the_share_or_refused() {
+    let groups =
+        |sizes: &[usize]| Vec::from_iter(["a", "b", "c", "d"].iter().zip(sizes).flat_map(|(a, &n)| vec![*a; n]));
+    for seed in 0..20 {
+        for sizes in [[2, 2, 10, 22], [1, 1, 20, 20], [3, 3, 3, 30]] {
+            let groups = groups(&sizes);
+            let share = split_by_group(&groups, 0.3, seed).unwrap().validation.len() as f64 / groups.len() as f64;
+            assert!((0.15..=0.6).contains(&share), "{share} of {sizes:?}");
+        }
+        assert_fails(split_by_group(&groups(&[2, 34]), 0.3, seed), "`a`, which has 0.06");
+        assert_eq!(split_by_group(&groups(&[2, 34]), 0.06, seed).unwrap().validation, [0, 1]);
+    }
 }
 
 #[test]

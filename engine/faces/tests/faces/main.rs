@@ -1,5 +1,6 @@
 //! The crate's tests, linked once.
 
+mod copies;
 mod folders;
 mod photos;
 mod poses;

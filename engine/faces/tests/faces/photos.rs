@@ -4,6 +4,8 @@ use std::process::Command;
 use anyhow::Result;
 use engine_faces::{Portrait, RgbImage, load_image};
 use image::codecs::jpeg::JpegEncoder;
+use image::codecs::png::PngEncoder;
+use image::codecs::webp::WebPEncoder;
 use image::{DynamicImage, ImageEncoder, ImageFormat, RgbaImage, imageops};
 use tempfile::tempdir;
 
@@ -36,13 +38,39 @@ fn assert_alike(actual: &RgbImage, expected: &RgbImage) {
 #[test]
 fn every_format_and_colour_type_gives_the_same_pixels() {
     let photo = DynamicImage::from(photo());
-    for format in [ImageFormat::Jpeg, ImageFormat::Png, ImageFormat::WebP, ImageFormat::Bmp] {
+    for format in
+        [ImageFormat::Jpeg, ImageFormat::Png, ImageFormat::WebP, ImageFormat::Bmp, ImageFormat::Tiff, ImageFormat::Pnm]
+    {
         assert_alike(&load(&encoded(photo.clone(), format)).unwrap(), &photo.to_rgb8());
     }
     let others: [DynamicImage; 4] =
         [photo.to_rgba8().into(), photo.to_rgb16().into(), photo.to_luma8().into(), photo.to_luma16().into()];
     for other in others {
         assert!(load(&encoded(other.clone(), ImageFormat::Png)).unwrap() == other.to_rgb8());
+    }
+}
+
+#[test]
+fn sixteen_bits_of_which_only_some_are_used_are_not_black() {
+    for bits in [8, 10, 12, 14] {
+        let mut image = DynamicImage::from(photo()).into_rgb16();
+        image.iter_mut().for_each(|value| *value >>= 16 - bits);
+        assert_alike(&load(&encoded(image, ImageFormat::Png)).unwrap(), &photo());
+    }
+}
+
+#[test]
+fn the_orientation_is_read_with_or_without_the_prefix_of_jpeg() {
+    const MIRROR: &[u8] = b"MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0\x02\0\0\0\0\0\0";
+    fn write_mirrored(mut encoder: impl ImageEncoder, prefix: &[u8]) {
+        encoder.set_exif_metadata([prefix, MIRROR].concat()).unwrap();
+        imageops::flip_horizontal(&photo()).write_with_encoder(encoder).unwrap();
+    }
+    for prefix in [&b""[..], b"Exif\0\0"] {
+        let (mut webp, mut png) = (Vec::new(), Vec::new());
+        write_mirrored(WebPEncoder::new_lossless(&mut webp), prefix);
+        write_mirrored(PngEncoder::new(&mut png), prefix);
+        assert!(load(&webp).unwrap() == photo() && load(&png).unwrap() == photo());
     }
 }
 
@@ -86,7 +114,7 @@ fn damaged_files_are_refused_by_name() {
             assert_fails(load(&bytes[..length]), "photo.JPG");
         }
     }
-    assert_fails(load(b"some text"), "not a JPEG, PNG, WebP or BMP file");
+    assert_fails(load(b"some text"), "not a JPEG, PNG");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use anyhow::Result;
-use engine_faces::{BoxKind, Dataset, Pose, Region, TableWriter, split_by_group};
+use engine_faces::{BoxKind, Dataset, Pose, Region, TableWriter, groups_of, split_by_group};
 use proptest::prelude::*;
 use tempfile::tempdir;
 
@@ -65,6 +65,7 @@ fn a_faulty_or_ambiguous_table_is_refused_with_the_cause() {
         (CLEAN.replace("-40", "left"), "line 3: yaw is `left`"),
         (CLEAN.replace('\n', "\r\n\r\n").replace("-40", "inf"), "line 5: yaw is `inf`"),
         (CLEAN.replace("10.5", "10,5"), "line 2 has 10 cells"),
+        (CLEAN.replace(",,,,\n", "\n"), "line 3 has 5 cells"),
         (CLEAN.replace("110", "\"1,110\""), "decimals or thousands"),
         (CLEAN.replace("my photos", "\"my photos"), "line 2 has a quote that is not closed"),
         (CLEAN.replace("pitch", "tilt"), "no column `pitch`, only: image, yaw, tilt"),
@@ -114,10 +115,10 @@ fn rows_are_selected_by_their_columns() {
 
 #[test]
 fn a_split_needs_groups_or_the_word_that_there_are_none() {
-    let held_out = |keys| Ok(split_by_group(&table(keys, PEOPLE)?.samples, 0.3, 0)?.validation);
+    let held_out = |keys| Ok(split_by_group(&groups_of(&table(keys, PEOPLE)?.samples)?, 0.3, 0)?.validation);
     assert_fails(held_out(""), "set `group`");
     assert_eq!(held_out("group = 'person'").unwrap().len(), 1);
-    assert!(matches!(held_out("group = 'none'").unwrap()[..], [0, 1] | [2]), "faces in one image stay together");
+    assert!(matches!(held_out("group = 'none'").unwrap()[..], [2]), "faces in one image stay together");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Datasets that are a CSV table of images and angles.
 
+mod boxes;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -9,9 +10,9 @@ use anyhow::{Context, Result, bail, ensure};
 
 pub use self::write::{TABLE_COLUMNS, TableWriter};
 use super::source::find;
-use super::spec::{Order, Unit, canonical};
+use super::spec::{Boxes, Order, Unit, canonical};
 use super::{DataFile, Dataset, DatasetSpec, ImageSource, NO_LABEL, Sample};
-use crate::{BoxKind, FaceBox, Pose, Region, Sheet, SheetRow, is_image_name};
+use crate::{BoxKind, CsvFile, CsvRow, FaceBox, Pose, Region, is_image, is_image_name};
 
 /// The table's own name among the dataset's files, which stays when the file is renamed.
 const TABLE_NAME: &str = "(table)";
@@ -42,7 +43,7 @@ impl Positions {
 
 pub(super) struct Table {
     path: PathBuf,
-    sheet: Sheet,
+    csv: CsvFile,
     positions: Positions,
 }
 
@@ -60,19 +61,19 @@ impl Table {
         let names = spec.columns.clone().unwrap_or_default();
         let required = [("image", names.image), ("yaw", names.yaw), ("pitch", names.pitch)];
         let required = required.map(|(default, renamed)| renamed.unwrap_or(default.to_owned()));
-        let sheet = Sheet::read(path, &required)?;
+        let csv = CsvFile::read(path, &required)?;
         let require = |name: &str| {
-            sheet.position(name).with_context(|| {
+            csv.position(name).with_context(|| {
                 format!(
                     "it has no column `{name}`, only: {:.200}\n\
                      hint: in the dataset file, name the table's own columns, as in columns = {{ image = \"file\" }}",
-                    sheet.header.join(", ")
+                    csv.header.join(", ")
                 )
             })
         };
         let optional = |default: &str, renamed: Option<String>| match renamed {
             Some(name) => require(&name).map(Some),
-            None => Ok(sheet.position(default)),
+            None => Ok(csv.position(default)),
         };
         let corners = [
             optional("x0", names.x0)?,
@@ -91,39 +92,39 @@ impl Table {
                 [None, None, None, None] => None,
                 _ => bail!("it has some of the columns x0, y0, x1 and y1, and a box needs all four"),
             },
-            box_kind: sheet.position(BOX_KIND).or_else(|| sheet.position("box kind")),
+            box_kind: csv.position(BOX_KIND).or_else(|| csv.position("box kind")),
         };
-        Ok(Self { path: path.to_owned(), sheet, positions })
+        Ok(Self { path: path.to_owned(), csv, positions })
     }
 
     /// The table, and those of its images that exist.
     pub fn files(&self) -> Vec<DataFile> {
         let folder = self.path.parent().unwrap_or(Path::new(""));
-        let names: BTreeSet<String> = self.sheet.rows.iter().map(|row| self.image_name(row)).collect();
+        let names: BTreeSet<String> = self.csv.rows.iter().map(|row| self.image_name(row)).collect();
         let images = names.into_iter().map(|name| DataFile { path: folder.join(&name), name });
-        let mut files: Vec<_> = images.filter(|file| is_image_name(&file.path) && file.path.is_file()).collect();
+        let mut files: Vec<_> = images.filter(|file| file.path.is_file() && is_image(&file.path)).collect();
         files.push(DataFile { name: TABLE_NAME.to_owned(), path: self.path.clone() });
         files.sort();
         files
     }
 
     pub fn read(&self, spec: &DatasetSpec, files: &[DataFile]) -> Result<Dataset> {
-        self.sheet.check_decimal_marks(|column| self.positions.is_numeric(column))?;
+        self.csv.check_decimal_marks(|column| self.positions.is_numeric(column))?;
         let mut dataset = Dataset::default();
         let mut faces_in_image = HashMap::new();
-        let mut largest_angle = 0.0_f32;
-        for row in &self.sheet.rows {
+        let (mut largest_angle, mut lines) = (0.0_f32, Vec::new());
+        for row in &self.csv.rows {
             let image = self.image_name(row);
             let at_line = || format!("line {}", row.line);
             let angles = self.angles(row).with_context(at_line)?;
             match angles {
                 _ if image.is_empty() => dataset.skip(&at_line(), "the row names no image"),
                 None => dataset.skip(&image, NO_LABEL),
-                _ if !is_image_name(Path::new(&image)) => dataset.skip(&image, "the name is not that of an image"),
-                _ if find(files, &image).is_none() => dataset.skip(&image, "there is no such file beside the table"),
+                _ if find(files, &image).is_none() => dataset.skip(&image, why_missing(&image)),
                 Some(angles) => {
                     largest_angle = largest_angle.max(angles.largest_angle());
                     let faces = faces_in_image.entry(image.clone()).and_modify(|faces| *faces += 1).or_insert(1);
+                    lines.push(row.line);
                     dataset.samples.push(Sample {
                         head: None,
                         name: if *faces == 1 { image.clone() } else { format!("{image}#{faces}") },
@@ -137,26 +138,30 @@ impl Table {
             }
         }
         check_unit(spec.unit, largest_angle, dataset.samples.len())?;
+        // Ready-made crops make no use of their boxes.
+        if spec.boxes != Some(Boxes::Image) {
+            boxes::to_pixels(spec.box_unit, &mut dataset.samples, &lines, files)?;
+        }
         Ok(dataset)
     }
 
-    fn image_name(&self, row: &SheetRow) -> String {
+    fn image_name(&self, row: &CsvRow) -> String {
         row.cell(self.positions.image).replace('\\', "/").trim_start_matches("./").to_owned()
     }
 
-    fn number(&self, row: &SheetRow, column: usize) -> Result<Option<f32>> {
-        Ok(self.sheet.number(row, column)?.map(|number| number as f32))
+    fn number(&self, row: &CsvRow, column: usize) -> Result<Option<f32>> {
+        Ok(self.csv.number(row, column)?.map(|number| number as f32))
     }
 
     /// The angles as the table has them, if it has both yaw and pitch.
-    fn angles(&self, row: &SheetRow) -> Result<Option<Pose>> {
+    fn angles(&self, row: &CsvRow) -> Result<Option<Pose>> {
         let Positions { yaw, pitch, roll, .. } = self.positions;
         let roll = roll.map_or(Ok(None), |roll| self.number(row, roll))?;
         let yaw_and_pitch = self.number(row, yaw)?.zip(self.number(row, pitch)?);
         Ok(yaw_and_pitch.map(|(yaw, pitch)| Pose { yaw, pitch, roll }))
     }
 
-    fn region(&self, spec: &DatasetSpec, row: &SheetRow) -> Result<Region> {
+    fn region(&self, spec: &DatasetSpec, row: &CsvRow) -> Result<Region> {
         let kind = self.positions.box_kind.map_or("", |column| row.cell(column));
         if kind.eq_ignore_ascii_case(write::WHOLE_IMAGE) {
             return Ok(Region::WholeImage);
@@ -168,11 +173,6 @@ impl Table {
             [x0, y0, x1, y1] => FaceBox { x0, y0, x1, y1 },
             _ => bail!("some of x0, y0, x1 and y1 are empty, and a box needs all four"),
         };
-        ensure!(
-            bounds.is_valid() && bounds.longer_side() > 2.0,
-            "the box {corners:?} is empty or tiny\n\
-             hint: x0, y0 and x1, y1 are its top left and bottom right corners, in pixels"
-        );
         let kind = match BoxKind::ALL.into_iter().find(|known| kind.eq_ignore_ascii_case(known.name())) {
             Some(known) => known,
             None if kind.is_empty() => spec.box_kind.unwrap_or_default(),
@@ -181,13 +181,17 @@ impl Table {
         Ok(Region::Face(bounds, kind))
     }
 
-    fn extra(&self, row: &SheetRow) -> BTreeMap<String, String> {
-        let columns = self.sheet.header.iter().enumerate();
+    fn extra(&self, row: &CsvRow) -> BTreeMap<String, String> {
+        let columns = self.csv.header.iter().enumerate();
         columns
             .filter(|(column, name)| self.positions.is_extra(*column) && !matches!(name.as_str(), "" | "group"))
             .map(|(column, name)| (name.clone(), row.cell(column).to_owned()))
             .collect()
     }
+}
+
+fn why_missing(image: &str) -> &'static str {
+    if is_image_name(Path::new(image)) { "there is no such file beside the table" } else { "it is not an image" }
 }
 
 /// From the table's unit, signs and order to those of a [`Pose`].

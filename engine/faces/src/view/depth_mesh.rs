@@ -12,13 +12,13 @@ const GRID: usize = 96;
 /// typical outline, and a step would tear it in the wrong place.
 const EASING_PASSES: usize = 40;
 
-pub(super) struct Relief {
+pub(super) struct DepthMesh {
     /// In pixels of the image, row by row.
     points: Vec<Vector3<f32>>,
     pivot: Vector3<f32>,
 }
 
-impl Relief {
+impl DepthMesh {
     /// Of the square `area` of an image.
     pub fn new(place: HeadPlace, pose: Pose, area: &FaceBox) -> Self {
         let middle = |cell: usize| (cell as f32 + 0.5) * area.width() / GRID as f32;

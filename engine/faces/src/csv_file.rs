@@ -14,26 +14,26 @@ const HEADER_ROWS: usize = 30;
 /// What programs write for a missing number.
 const MISSING: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "null", "none"];
 
-pub struct SheetRow {
+pub struct CsvRow {
     pub line: u64,
     cells: StringRecord,
 }
 
-impl SheetRow {
+impl CsvRow {
     pub fn cell(&self, column: usize) -> &str {
         self.cells.get(column).unwrap_or_default()
     }
 }
 
-pub struct Sheet {
+pub struct CsvFile {
     /// In lower case.
     pub header: Vec<String>,
     /// Without the empty ones.
-    pub rows: Vec<SheetRow>,
+    pub rows: Vec<CsvRow>,
     separator: u8,
 }
 
-impl Sheet {
+impl CsvFile {
     /// The header is the first row that has most of the `expected` names, or with none expected the most words,
     /// under any separator.
     pub fn read(path: &Path, expected: &[String]) -> Result<Self> {
@@ -58,12 +58,12 @@ impl Sheet {
             })
             .context("it is empty")?;
 
-        let sheet = Self { header, rows: rows(&text, separator).skip(index + 1).collect(), separator };
+        let csv = Self { header, rows: rows(&text, separator).skip(index + 1).collect(), separator };
         // Without the expected names this may be no header at all, and the caller has the better complaint.
-        if expected.iter().all(|name| sheet.header.contains(name)) {
-            sheet.check_shape()?;
+        if expected.iter().all(|name| csv.header.contains(name)) {
+            csv.check_shape()?;
         }
-        Ok(sheet)
+        Ok(csv)
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
@@ -72,7 +72,7 @@ impl Sheet {
     }
 
     /// The number in a cell, unless the cell is empty.
-    pub fn number(&self, row: &SheetRow, column: usize) -> Result<Option<f64>> {
+    pub fn number(&self, row: &CsvRow, column: usize) -> Result<Option<f64>> {
         let (cell, name) = (row.cell(column), &self.header[column]);
         if MISSING.iter().any(|missing| cell.eq_ignore_ascii_case(missing)) {
             return Ok(None);
@@ -83,7 +83,7 @@ impl Sheet {
         }
     }
 
-    /// Refuses a table in which a comma might separate thousands. [`Sheet::number`] takes it for a decimal mark.
+    /// Refuses a table in which a comma might separate thousands. [`CsvFile::number`] takes it for a decimal mark.
     pub fn check_decimal_marks(&self, is_numeric: impl Fn(usize) -> bool) -> Result<()> {
         let cells = || {
             let columns = (0..self.header.len()).filter(|&column| is_numeric(column));
@@ -107,7 +107,7 @@ impl Sheet {
         }
         let width = self.header.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let separator = char::from(self.separator);
-        for SheetRow { line, cells } in &self.rows {
+        for CsvRow { line, cells } in &self.rows {
             ensure!(
                 cells.iter().skip(width).all(str::is_empty),
                 "line {line} has {} cells, and the header has {width}\n\
@@ -118,12 +118,19 @@ impl Sheet {
                 !cells.iter().any(|cell| cell.contains('\n') && cell.matches(separator).count() >= width - 1),
                 "line {line} has a quote that is not closed, so one cell takes in the rows below"
             );
+            ensure!(
+                cells.len() >= width,
+                "line {line} has {} cells, and the header has {width}, so its values may be under the wrong names\n\
+                 hint: give each row a cell for every column, also where it is empty; the header is {:.200}",
+                cells.len(),
+                self.header[..width].join(&separator.to_string())
+            );
         }
         Ok(())
     }
 }
 
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = SheetRow> {
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = CsvRow> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).has_headers(false).flexible(true).trim(Trim::All);
     // Valid text in memory, with rows of any length, gives the reader nothing to fail on.
@@ -135,6 +142,6 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = SheetRow> {
         let start = start + text.as_bytes()[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
         line += text.as_bytes()[counted..start].iter().filter(|&&byte| byte == b'\n').count() as u64;
         counted = start;
-        SheetRow { line, cells }
+        CsvRow { line, cells }
     })
 }

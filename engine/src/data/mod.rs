@@ -1,0 +1,14 @@
+//! Datasets as the stages see them: read, hashed, split, and checked for leaks.
+
+mod copies;
+mod leaks;
+mod loaded;
+mod split;
+mod video;
+
+pub use copies::Copies;
+pub use engine_faces::Overlap;
+pub use leaks::ensure_apart;
+pub use loaded::{Data, Part, images_in};
+pub use split::{HeldOut, Split};
+pub use video::frame_order;
