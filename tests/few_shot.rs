@@ -173,7 +173,7 @@ fn mistakes_are_named_before_any_work() {
         ("few_shot.ways=3", &["3-way tasks cannot be made of 2 test persons"]),
         ("few_shot.method=reptile", &["reptile", "ridge"]),
         ("few_shot.support.sitting=1", &["no column `sitting`"]),
-        ("optimizer.budget=3", &["`optimizer` has no meaning"]),
+        ("optimizer.budget=3", &["`optimizer.budget` has no effect", "`few_shot`"]),
     ];
     for (set, words) in mistakes {
         assert_mentions(&project.fails(&format!("run few.toml --set {set}")), words);

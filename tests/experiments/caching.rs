@@ -28,8 +28,8 @@ fn each_setting_reruns_exactly_the_stages_that_depend_on_it() {
         ("final test", "final.epochs=3 final.learning_rate=0.002 final.seed=7"),
         ("dataset features test", "data.test=other.toml"),
         (nothing, "fitness.w=0.5 fitness.target_mflops=1 fitness.script=formula.rhai constraints.max_mflops=100 \
-                   fitness.component.size.script=formula.rhai optimizer.seed=1 optimizer.budget=9 final.top=0 \
-                   space.kernels=[1] slurm.cpus=4 backbone.weights=copy.safetensors backbone.layer=LAYER2 \
+                   fitness.component.size.script=formula.rhai final.top=0 \
+                   space.depth=1 slurm.cpus=4 backbone.weights=copy.safetensors backbone.layer=LAYER2 \
                    train.loss=huber"),
     ];
     let project = Project::tiny();

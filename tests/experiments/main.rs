@@ -12,3 +12,4 @@ mod runs;
 mod slow;
 mod slurm;
 mod sweeps;
+mod unread;

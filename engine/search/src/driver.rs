@@ -87,7 +87,7 @@ pub fn run<O: Objective>(settings: &Settings, space: &Space, objective: &mut O) 
         restarts: 0,
     };
     let stop = match settings.kind {
-        Kind::List => driver.list(settings.genomes.iter().flatten().cloned().map(Candidate::Listed))?,
+        Kind::List => driver.list((0..settings.max_trainings()).map(Candidate::Listed))?,
         _ if space.size() <= 1 => driver.list((0..space.size()).map(|_| Candidate::Choices(space.decode(&[]))))?,
         _ => driver.search(settings, space)?,
     };

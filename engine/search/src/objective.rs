@@ -5,8 +5,8 @@
 pub enum Candidate {
     /// The index of the choice of each gene of the space.
     Choices(Vec<usize>),
-    /// An entry of [`Settings::genomes`](crate::Settings::genomes), which may lie outside the space.
-    Listed(String),
+    /// The index of an entry of [`Settings::genomes`](crate::Settings::genomes), which may lie outside the space.
+    Listed(usize),
 }
 
 /// What is known of a candidate without training it.

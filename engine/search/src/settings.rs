@@ -65,11 +65,6 @@ impl Kind {
             Self::List => &["genomes"],
         }
     }
-
-    /// Whether `key` belongs only to other kinds, so that switching to this kind drops it where it is inherited.
-    pub fn rejects(self, key: &str) -> bool {
-        !self.keys().contains(&key) && Self::ALL.iter().any(|kind| kind.keys().contains(&key))
-    }
 }
 
 impl fmt::Display for Kind {
@@ -78,14 +73,14 @@ impl fmt::Display for Kind {
     }
 }
 
-/// How candidates are proposed. A key that names some kinds is an error with any other kind.
+/// How candidates are proposed. A key that names some kinds has no effect with any other, which is an error.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Optimizer")]
 pub struct Settings {
     /// The search method.
     pub kind: Kind,
-    /// Distinct candidates to train. Repeats and infeasible candidates are free. `list` trains all its genomes.
+    /// Distinct candidates to train. Repeats and infeasible candidates are free. `list` has no budget.
     pub budget: usize,
     /// Stops after this many iterations, even with budget left.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -184,13 +179,12 @@ impl fmt::Display for InvalidSetting {
 impl std::error::Error for InvalidSetting {}
 
 impl Settings {
-    /// Checks that each key belongs to the kind and lies in its range.
+    /// Checks that each key that the kind takes lies in its range.
     pub fn validate(&self) -> Result<(), InvalidSetting> {
         self.check("budget", Some(self.budget), 1..=MAX_BUDGET)?;
         self.check("iterations", self.iterations, 1..=MAX_BUDGET)?;
         self.check("warmup", self.warmup, 2..=MAX_POPULATION)?;
         self.check("batch", self.batch, 1..=MAX_BATCH)?;
-        self.check("prune", self.prune, false..=true)?;
         self.check("population", self.population, 2..=MAX_POPULATION)?;
         self.check("tournament", self.tournament, 1..=self.population())?;
         self.check("mutation", self.mutation, 0.0..=1.0)?;
@@ -202,9 +196,6 @@ impl Settings {
         self.check("starts", self.starts, 1..=MAX_POPULATION)?;
         self.check("evaluations", self.evaluations, 1..=MAX_EVALUATIONS)?;
         self.check("radius", self.radius, 0.001..=0.5)?;
-        if self.genomes.is_some() {
-            self.check_kind("genomes")?;
-        }
         if self.kind == Kind::List && self.genomes.as_ref().is_none_or(Vec::is_empty) {
             let problem = "must name at least one genome when `kind` is \"list\"".to_owned();
             return Err(InvalidSetting { key: "genomes", problem });
@@ -230,18 +221,10 @@ impl Settings {
         T: PartialOrd + fmt::Display,
     {
         let Some(value) = value else { return Ok(()) };
-        self.check_kind(key)?;
-        if range.contains(&value) {
+        let is_taken = ["budget", "iterations"].contains(&key) || self.kind.keys().contains(&key);
+        if !is_taken || range.contains(&value) {
             return Ok(());
         }
         Err(InvalidSetting { key, problem: format!("must be from {} to {}, not {value}", range.start(), range.end()) })
-    }
-
-    fn check_kind(&self, key: &'static str) -> Result<(), InvalidSetting> {
-        if !self.kind.rejects(key) {
-            return Ok(());
-        }
-        let owners: Vec<_> = Kind::ALL.iter().filter(|kind| !kind.rejects(key)).map(|kind| kind.name()).collect();
-        Err(InvalidSetting { key, problem: format!("is a setting of {}, not of {}", owners.join(", "), self.kind) })
     }
 }

@@ -190,7 +190,7 @@ fn batches_are_as_large_as_the_method_allows() {
 
 #[test]
 fn a_list_trains_each_of_its_genomes_once_in_one_batch() {
-    let genomes = ["0000000000000", "3333332222223", "0000000000000", "1111110111101"].map(String::from);
+    let genomes = objectives::LISTED.map(String::from);
     let mut heads = Heads::new(0).limited_to(15.0);
     let search = search_heads(&Settings { genomes: Some(genomes.to_vec()), ..settings(Kind::List, 1, 0) }, &mut heads);
     let statuses: Vec<_> = search.trials.iter().map(|trial| trial.outcome.status()).collect();
@@ -246,19 +246,14 @@ fn early_stopping_backs_off_when_the_first_epochs_say_little() {
 }
 
 #[test]
-fn a_key_of_another_kind_or_out_of_range_is_named() {
+fn a_key_out_of_range_is_named() {
     let message = |settings: Settings| settings.validate().unwrap_err().to_string();
     let ga = settings(Kind::Ga, 10, 0);
-    assert_eq!(
-        message(Settings { inertia: Some(0.5), ..ga.clone() }),
-        "`optimizer.inertia` is a setting of pso, not of ga"
-    );
     assert_eq!(
         message(Settings { mutation: Some(f64::NAN), ..ga }),
         "`optimizer.mutation` must be from 0 to 1, not NaN"
     );
     assert!(message(settings(Kind::List, 10, 0)).contains("at least one genome"));
-    assert!(Kind::Pso.rejects("sigma") && !Kind::Pso.rejects("population") && !Kind::Pso.rejects("budget"));
 }
 
 proptest! {

@@ -1,16 +1,13 @@
 //! `engine describe`
 
 use anyhow::Result;
-use engine_faces::InputSettings;
 use engine_model::file as model;
-use engine_nn::head;
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{Global, output};
 use crate::architecture::Tap;
 use crate::fitness::{Architecture, Layer};
-use crate::{backbone, spec};
+use crate::spec::Head;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -25,25 +22,9 @@ pub struct Args {
     sets: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Settings {
-    backbone: backbone::Settings,
-    input: InputSettings,
-    space: head::Space,
-}
-
 pub fn run(args: Args, global: &Global) -> Result<()> {
-    let Settings { backbone, input, space } = spec::settings_from_options(&args.sets)?;
-    let mut backbone = backbone.resolve()?;
-    let (default_size, default_normalize) = backbone.default_input()?;
-    let input = input.resolve(default_size, default_normalize)?;
-    space.check()?;
-    let genome = spec::parse_genome(&args.genome, &space, backbone.model)?;
-    if let Some(layer) = genome.layer {
-        backbone.layer = layer.to_string();
-    }
-    let tap = Tap::of(&backbone.network(input.size)?);
+    let Head { genome, backbone, size: side } = Head::from_options(&args.genome, &args.sets)?;
+    let tap = Tap::of(&backbone.network(side)?);
     let stored_weights = model::stored_weights(&genome.network(tap.shape).without_dead_taps());
     let Architecture { genome, size, layers } = tap.architecture(&genome);
 
@@ -64,10 +45,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
             "layers": layers.into_iter().map(layer).collect::<Vec<_>>(),
         }));
     }
-    output::line(format!(
-        "{genome} on {} {} ({}), {} pixels\n",
-        backbone.model, backbone.layer, tap.shape, input.size
-    ))?;
+    output::line(format!("{genome} on {} {} ({}), {side} pixels\n", backbone.model, backbone.layer, tap.shape))?;
     let cells = |Layer { name, kernel, shape: [height, width, channels], params, mflops, .. }: Layer| {
         let kernel = if kernel == 0 { String::new() } else { format!("{kernel} x {kernel}") };
         [name, kernel, format!("{height} x {width} x {channels}"), params.to_string(), format!("{mflops:.3}")]

@@ -7,7 +7,6 @@ mod calibration;
 mod job;
 mod persons;
 mod rows;
-mod settings;
 mod stages;
 mod tasks;
 mod trial;
@@ -18,6 +17,7 @@ pub use engine_nn::few_shot::{MAX_SUPPORT, Method};
 pub use job::{AdaptationJob, Member, Shown};
 pub use persons::{Person, Persons, find, groups, joined, listed};
 pub use rows::{EpisodeRow, FewShotRow, PersonRow};
-pub use settings::{Name, Settings};
 pub use stages::{Choice, Stage, Tested};
 pub use trial::candidates;
+
+pub use crate::spec::few_shot::{Name, Settings};

@@ -13,6 +13,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 pub use candidate::{Architecture, Layer, Size, Training};
 use rhai::{Dynamic, Map};
+pub use script::Code;
 use script::{Sandbox, Script};
 pub use settings::{Component, Constraints, Settings};
 

@@ -8,6 +8,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 use engine_runtime::files;
 use rhai::{AST, Dynamic, Engine, EvalAltResult, Map, OptimizationLevel, ParseError, ParseErrorType, Position, Scope};
 
+use super::Settings;
+
 const MAX_OPERATIONS: u64 = 500_000;
 const MAX_CALL_DEPTH: usize = 32;
 const MAX_EXPRESSION_DEPTH: usize = 64;
@@ -30,6 +32,34 @@ impl Script {
     pub fn code(&self) -> &str {
         &self.code
     }
+}
+
+/// All the scripts of a `[fitness]` table as one text, without comments and layout.
+pub struct Code(String);
+
+impl Code {
+    pub fn of(settings: &Settings) -> Result<Self> {
+        let paths = settings.script.iter().chain(settings.component.values().map(|component| &component.script));
+        let compacted = paths.map(|path| Ok(Engine::new_raw().compact_script(files::read_text(path)?)? + ";"));
+        compacted.collect::<Result<_>>().map(Self)
+    }
+
+    /// Whether a script has the word `name`.
+    pub fn reads(&self, name: &str) -> bool {
+        self.0.split(|c| !is_in_name(c)).any(|word| word == name)
+    }
+
+    /// A script that uses `tables` without naming one may read any.
+    pub fn reads_table(&self, name: &str) -> bool {
+        self.0.split("tables").skip(1).any(|rest| {
+            let member = rest.strip_prefix('.').map(|rest| rest.trim_start_matches(is_in_name));
+            member.is_none_or(|after| after.starts_with('(') || rest[1..rest.len() - after.len()] == *name)
+        })
+    }
+}
+
+fn is_in_name(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
 }
 
 pub(super) struct Sandbox {

@@ -73,12 +73,6 @@ impl Component {
 }
 
 impl Settings {
-    /// Every file that these settings name: scripts and tables.
-    pub fn paths_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
-        let components = self.component.values_mut().map(|component| &mut component.script);
-        self.script.iter_mut().chain(components).chain(self.tables.values_mut())
-    }
-
     /// Checks the numbers and names, without opening a file.
     pub fn validate(&self) -> Result<()> {
         ensure!(self.w.is_finite(), "`fitness.w` must be a finite number, not {}", self.w);

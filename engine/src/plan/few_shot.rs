@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Augment, subset};
+use engine_nn::network::Shape;
 use engine_nn::train;
 use engine_runtime::key::Key;
 use engine_runtime::units;
@@ -19,6 +20,8 @@ use crate::few_shot::{self, AdaptationJob, Member, Person, Persons, Settings};
 use crate::jobs::{Design, FeatureSet, TrainingJob};
 use crate::spec::{Run, Spec};
 use crate::stages::Stage;
+
+const MAX_PARAMS: usize = 100_000_000;
 
 /// The layers of a run's heads, and the pretraining that they start from.
 struct Start {
@@ -89,8 +92,8 @@ impl Builder<'_> {
     fn start(&mut self, run: &Run, settings: &Settings) -> Result<Start> {
         let (spec, pretrain) = (&run.spec, &settings.pretrain);
         let shape = self.backbone(spec)?.tap.shape;
-        let design = settings.design(shape, None)?;
-        let Some(path) = pretrain.data.as_ref().filter(|_| pretrain.limit > 0) else {
+        let design = design_of(settings, shape, None)?;
+        let Some(path) = pretrain.data() else {
             return Ok(Start { design, pretraining: None });
         };
         let Made { node, value: data } = self.dataset(path)?;
@@ -100,7 +103,7 @@ impl Builder<'_> {
         let train = train::Settings { epochs: pretrain.epochs, ..spec.train.clone() };
         let trained = self.latent(run, "pretraining", design, train, vec![features.value], &[features.node])?;
         let pretraining = Some(Made { node: trained.node, value: part });
-        Ok(Start { design: settings.design(shape, Some(trained.value))?, pretraining })
+        Ok(Start { design: design_of(settings, shape, Some(trained.value))?, pretraining })
     }
 
     fn members(
@@ -166,6 +169,19 @@ impl Builder<'_> {
         let stage = || Ok(Stage::FewShot(few_shot::Stage::Latent { job: Box::new(job), phase: phase.to_owned() }));
         Ok(Made { node: self.node(name, facts, inputs, stage)?, value: key })
     }
+}
+
+/// The latent layers and the learner, on features of this shape.
+fn design_of(settings: &Settings, features: Shape, pretrained: Option<Key>) -> Result<Design> {
+    let dense = [&settings.latent[..], &settings.learner].concat();
+    let design = Design::FewShot { convolutions: settings.convolutions(features), dense, pretrained };
+    let params = design.network(features).params();
+    ensure!(
+        params <= MAX_PARAMS,
+        "the few-shot layers have {params} weights on features of {features}, and the limit is {MAX_PARAMS}\n\
+         hint: add `few_shot.convolutions`, each of which after the first halves the map"
+    );
+    Ok(design)
 }
 
 /// Those of the ways that there are enough test persons for.

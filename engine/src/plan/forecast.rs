@@ -153,10 +153,14 @@ impl Plan {
             }
             Stage::Final(training) => {
                 if let Some(search) = self.search_before(index) {
-                    train(search, training.ensemble, &|genome| training.jobs(genome).remove(0), HEAD_BYTES);
+                    train(search, training.settings.ensemble, &|genome| training.jobs(genome).remove(0), HEAD_BYTES);
                 }
-                let epochs = units::count(training.train.epochs, "epoch");
-                if training.ensemble > 1 { format!("{} heads x {epochs}", training.ensemble) } else { epochs }
+                let epochs = units::count(training.settings.train.epochs, "epoch");
+                if training.settings.ensemble > 1 {
+                    format!("{} heads x {epochs}", training.settings.ensemble)
+                } else {
+                    epochs
+                }
             }
             Stage::Test(test) => units::count(test.part.indices.len(), "image"),
             Stage::FewShot(few_shot) => {

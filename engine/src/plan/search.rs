@@ -61,7 +61,7 @@ impl Builder<'_> {
     fn footings(&mut self, spec: &Spec, split: &Made<Arc<Split>>, phase: Phase) -> Result<Prepared> {
         let tune_from = if phase == Phase::Final { &spec.final_training.tune_from } else { &spec.backbone.tune_from };
         let (mut all, mut inputs) = (Vec::new(), Vec::new());
-        for layer in spec.layers()? {
+        for layer in spec.layers() {
             let backbone = self.backbone(&spec.at_layer(&layer))?;
             let tuning =
                 tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], self.workshop));
@@ -89,6 +89,7 @@ impl Builder<'_> {
             space: spec.space.clone(),
             train: spec.train.clone(),
             optimizer: spec.optimizer.clone(),
+            genomes: spec.genomes.clone(),
             constraints: spec.constraints.clone(),
             fitness_settings: spec.fitness.clone(),
             fitness: self.fitness(spec)?,
@@ -123,16 +124,13 @@ impl Builder<'_> {
         tests: &[Made<Arc<Part>>],
     ) -> Result<()> {
         let (spec, footings) = (&run.spec, &prepared.footings);
-        let spec::Final { train, tune_from, ensemble, .. } = &spec.final_training;
         let name = if rank == 1 { run.info.name.clone() } else { format!("{}, rank {rank}", run.info.name) };
-        let mut facts = json!({ "rank": rank, "features": footings.key(), "final": train });
-        facts["final"]["tune_from"] = json!(tune_from);
-        facts["final"]["ensemble"] = json!(ensemble);
+        let settings = spec::Final { top: 1, ..spec.final_training.clone() };
+        let facts = json!({ "rank": rank, "features": footings.key(), "final": settings });
         // Without the ranking, since searches may agree on a winner.
         let smallest = self.backbone(&spec.at_layer(&footings.all[0].layer))?.stored_weights;
         self.models.insert(Key::of(&facts), smallest);
-        let stage =
-            || Ok(Stage::Final(Final { rank, train: train.clone(), ensemble: *ensemble, footings: footings.clone() }));
+        let stage = || Ok(Stage::Final(Final { rank, settings, footings: footings.clone() }));
         let trained = self.node(format!("final {name}"), facts, &prepared.inputs, stage)?;
 
         for Made { node: dataset, value: part } in tests {

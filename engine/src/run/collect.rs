@@ -15,6 +15,7 @@ use crate::few_shot::{Calibration, Tested};
 use crate::jobs::Workshop;
 use crate::plan::{Outputs, Plan, PlannedRun};
 use crate::results::{AngleRow, Run, Tables, best_run};
+use crate::spec::RunInfo;
 use crate::stages::{Head, Output, Product};
 
 #[derive(Default)]
@@ -47,11 +48,17 @@ impl Collected {
         for (run, planned) in plan.experiment.runs.iter().zip(&plan.runs) {
             let mut train_data: Vec<_> = planned.split.train.iter().map(|part| part.data.name().to_owned()).collect();
             train_data.dedup();
+            let RunInfo { name, cell, repeat, swept, settings } = run.info.clone();
             let mut info = Run {
+                name,
+                cell,
+                repeat,
+                swept,
+                settings,
                 train_data,
                 train_images: images_in(&planned.split.train),
                 validation_images: images_in(&planned.split.validation),
-                ..run.info.clone()
+                failure: None,
             };
             let mut tables = Tables { angles: angles(planned, &mut listed), ..Tables::default() };
             for node in &planned.nodes {

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use engine_faces::{DatasetSpec, Source};
 
 use super::tree::{Content, Node};
-use super::{document, typed};
+use super::unread::{UnreadKey, resolve_without_unread};
+use super::{conditions, document, typed};
 
 /// A dataset file that has been read.
 #[derive(Debug, Clone)]
@@ -27,6 +28,9 @@ pub struct DatasetFile {
 pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Result<DatasetFile> {
     let is_table = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
     let mut tree = if is_table { table_as_dataset(path, sets) } else { document::load(path, sets) }?;
+    let ((), unread) =
+        resolve_without_unread(&mut tree, |tree| Ok(((), conditions::of_dataset(&typed::deserialize(tree)?))))?;
+    unread.iter().try_for_each(UnreadKey::ensure_superseded)?;
 
     let mut folder = PathBuf::new();
     if let Some(node) = tree.get_mut(&["root"])
@@ -51,7 +55,7 @@ pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Re
 fn table_as_dataset(table: &Path, sets: &[String]) -> Result<Node> {
     let root = toml::Value::from(table.file_name().unwrap_or_default().to_string_lossy().as_ref());
     let folder = table.parent().unwrap_or(Path::new("")).to_owned();
-    let mut tree = Node::parse(table.display().to_string(), format!("format = \"csv\"\nroot = {root}"), folder)?;
+    let mut tree = Node::parse(table.display().to_string(), format!("format = \"csv\"\nroot = {root}"), folder, 1)?;
     document::apply_sets(&mut tree, sets)?;
     Ok(tree)
 }

@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use engine_runtime::hub;
-use serde::de::DeserializeOwned;
 
 use super::tree::{Content, Node};
-use super::{sweep, typed};
 use crate::backbone::{self, RANDOM_WEIGHTS};
 
 /// The longest chain of files that extend one another.
@@ -43,15 +41,15 @@ pub fn apply_sets(tree: &mut Node, sets: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Settings that come from `--set` alone.
-pub fn settings_from_options<T: DeserializeOwned>(sets: &[String]) -> Result<T> {
-    let mut tree = Node::parse("--set".into(), String::new(), PathBuf::new())?;
+/// What `--set` alone gives.
+pub fn of_options(sets: &[String]) -> Result<Node> {
+    let mut tree = Node::parse("--set".into(), String::new(), PathBuf::new(), 0)?;
     apply_sets(&mut tree, sets)?;
-    typed::deserialize(&tree)
+    Ok(tree)
 }
 
 fn read_extended(path: &Path, chain: &mut Vec<PathBuf>) -> Result<Node> {
-    let mut tree = Node::read(path)?;
+    let mut tree = Node::read(path, chain.len() + 1)?;
     let Some(extends) = tree.remove(&["extends"]) else { return Ok(tree) };
     let base_path =
         path_in(&extends).with_context(|| extends.origin.error("`extends` must be the path of one file"))?;
@@ -69,33 +67,41 @@ fn read_extended(path: &Path, chain: &mut Vec<PathBuf>) -> Result<Node> {
     Ok(base)
 }
 
-/// Lays `over` on `base`. A key that it sets is no longer swept, and what belonged only to an optimiser or a backbone
-/// that it replaces is dropped.
+/// Lays `over` on `base`. A key that it sets is no longer swept, and what belonged only to a backbone that it replaces
+/// is dropped.
 pub fn overlay(base: &mut Node, over: Node) {
-    for (path, _) in over.leaves() {
-        sweep::fix(base, &path);
+    if let Some(sweep) = base.get_mut(&["sweep"]) {
+        over.leaves().iter().for_each(|(path, _)| stop_sweeping(sweep, path));
     }
-    if let Some(kind) = replaced::<engine_search::Kind>(base, &over, ["optimizer", "kind"])
-        && let Some(optimizer) = base.get_mut(&["optimizer"]).and_then(Node::as_table_mut)
-    {
-        optimizer.retain(|key, _| !kind.rejects(key));
-    }
-    if let Some(model) = replaced::<backbone::Kind>(base, &over, ["backbone", "model"])
-        && let Some(backbone) = base.get_mut(&["backbone"]).and_then(Node::as_table_mut)
-    {
-        backbone.retain(|key, node| match (key.as_str(), node.as_str()) {
-            ("weights", weights) => weights == Some(RANDOM_WEIGHTS),
-            ("layer" | "tune_from", Some(layer)) => model.has_layer(layer),
-            _ => true,
-        });
+    let model_in = |tree: &Node| serde_json::from_value::<backbone::Kind>(tree.at("backbone.model")?.to_json()).ok();
+    if let Some(model) = model_in(&over) {
+        let is_same = model == model_in(base).unwrap_or_default();
+        if !is_same && base.at("backbone.weights").and_then(Node::as_str) != Some(RANDOM_WEIGHTS) {
+            base.remove(&["backbone", "weights"]);
+        }
+        // Only its file knows an ONNX model's layers.
+        let fits = |layer: &str| model.has_layer(layer) || is_same && model == backbone::Kind::Onnx;
+        for path in [["backbone", "layer"], ["backbone", "tune_from"], ["final", "tune_from"]] {
+            if base.get(&path).and_then(Node::as_str).is_some_and(|layer| !fits(layer)) {
+                base.remove(&path);
+            }
+        }
     }
     base.merge(over);
 }
 
-/// The value that `over` gives a key, if it differs from the one in force.
-fn replaced<T: DeserializeOwned + Default + PartialEq>(base: &Node, over: &Node, path: [&str; 2]) -> Option<T> {
-    let read = |tree: &Node| serde_json::from_value::<T>(tree.get(&path)?.to_json()).ok();
-    read(over).filter(|new| *new != read(base).unwrap_or_default())
+/// Takes a key out of the sweep's lists and cases, and drops a list that it leaves with nothing to vary.
+fn stop_sweeping(sweep: &mut Node, path: &[String]) {
+    sweep.remove(path);
+    // A list of tables, as in `backbone = [{ model = "resnet18" }]`, sweeps the keys inside them.
+    let tables = (1..path.len()).map(|length| path.split_at(length));
+    for (list, key) in tables.chain([(&["case".to_owned()][..], path)]) {
+        let Some(Content::Array(items)) = sweep.get_mut(list).map(|list| &mut list.content) else { continue };
+        let was_swept = items.iter_mut().filter_map(|item| item.remove(key)).count() > 0;
+        if was_swept && items.iter().all(|item| item.leaves().iter().all(|(path, _)| path == &["name"])) {
+            sweep.remove(list);
+        }
+    }
 }
 
 /// A path as it was written, with either kind of slash.

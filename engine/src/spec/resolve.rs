@@ -1,20 +1,25 @@
 //! Filling in every default of one cell, and checking what its types cannot.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use engine_faces::{Augment, Input};
+use engine_nn::head::{Genome, Real};
 use engine_nn::infer::Precision;
 use engine_nn::{head, train};
+use engine_runtime::key::Key;
+use engine_search::Kind;
 use serde::Serialize;
+use serde_json::{Value, json};
 
-use super::settings::{DataSettings, Rerank, Settings, Validation};
+use super::settings::{DataSettings, FinalSettings, Rerank, Settings, Validation};
 use super::tree::Node;
-use super::{document, sweep, typed};
+use super::typed::checked;
+use super::{document, few_shot, json_of, sweep, typed};
 use crate::executor::slurm;
-use crate::{backbone, few_shot, fitness};
+use crate::{backbone, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
@@ -34,6 +39,9 @@ pub struct Spec {
     pub space: head::Space,
     pub train: train::Settings,
     pub optimizer: engine_search::Settings,
+    /// The distinct genomes of a `list` optimiser, in its order. Empty for any other kind.
+    #[serde(skip)]
+    pub genomes: Vec<Genome>,
     pub constraints: fitness::Constraints,
     pub fitness: fitness::Settings,
     pub rerank: Rerank,
@@ -61,6 +69,30 @@ pub struct Final {
     pub ensemble: usize,
     #[serde(flatten)]
     pub train: train::Settings,
+    /// The values that `[final]` gives in place of a candidate's genes.
+    #[serde(skip_serializing_if = "Overrides::is_empty")]
+    pub over_genes: Overrides,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Overrides {
+    dropout: Option<f64>,
+    learning_rate: Option<f64>,
+}
+
+impl Overrides {
+    fn is_empty(&self) -> bool {
+        self.dropout.is_none() && self.learning_rate.is_none()
+    }
+}
+
+impl Final {
+    /// How a candidate trains. `[final]` wins over its genes, and they win over `[train]`.
+    pub fn settings(&self, genome: &Genome) -> train::Settings {
+        let dropout = self.over_genes.dropout.map(Real).or(genome.dropout);
+        let learning_rate = self.over_genes.learning_rate.map(Real).or(genome.learning_rate);
+        Genome { dropout, learning_rate, ..*genome }.settings(&self.train)
+    }
 }
 
 /// The settings of each repeat of a cell.
@@ -72,12 +104,8 @@ pub fn repeats(cell: &Node, max_repeats: usize) -> Result<Vec<Spec>> {
     })?;
     let settings: Settings = typed::deserialize(&tree)?;
     let count = settings.repeats;
-    Checker(&tree).that(&["repeats"], count > 0, "`repeats` must be 1 or more")?;
-    Checker(&tree).that(
-        &["repeats"],
-        count <= max_repeats,
-        format!("these repeats make more than the limit of {} runs", sweep::MAX_RUNS),
-    )?;
+    require(&tree, "repeats", count > 0, "must be 1 or more")?;
+    require(&tree, "repeats", count <= max_repeats, format!("makes more than the limit of {} runs", sweep::MAX_RUNS))?;
     let first = resolve(settings, &tree)?;
     Ok((0..count as u64).map(|repeat| first.repeated(repeat)).collect())
 }
@@ -94,14 +122,44 @@ fn missing_file(path: &Path) -> String {
 
 impl Spec {
     /// The layers that the candidates can be on.
-    pub fn layers(&self) -> Result<Vec<String>> {
-        let Some(genomes) = &self.optimizer.genomes else {
-            let searched = &self.space.layers;
-            return Ok(if searched.is_empty() { vec![self.backbone.layer.clone()] } else { searched.clone() });
-        };
-        let layer =
-            |text: &String| Ok(self.space.parse(text)?.layer.as_deref().unwrap_or(&self.backbone.layer).to_owned());
-        Ok(genomes.iter().map(layer).collect::<Result<BTreeSet<_>>>()?.into_iter().collect())
+    pub fn layers(&self) -> Vec<String> {
+        if self.genomes.is_empty() && !self.space.layers.is_empty() {
+            return self.space.layers.clone();
+        }
+        let first = self.genomes.is_empty().then(|| self.space.first());
+        let layers = self.genomes.iter().chain(&first).map(|genome| genome.layer.as_deref());
+        let layers: BTreeSet<_> = layers.map(|layer| layer.unwrap_or(&self.backbone.layer)).collect();
+        layers.into_iter().map(str::to_owned).collect()
+    }
+
+    /// Whether every candidate has a gene. All those of a space have the same ones.
+    pub(super) fn all_candidates(&self, has_gene: fn(&Genome) -> bool) -> bool {
+        if self.genomes.is_empty() { has_gene(&self.space.first()) } else { self.genomes.iter().all(has_gene) }
+    }
+
+    /// What ran, in the shape of the file. A key whose value each candidate brings along is null.
+    pub(super) fn record(&self) -> Value {
+        let mut record = json_of(self);
+        record["final"].as_object_mut().map(|table| table.remove("over_genes"));
+        let Overrides { dropout, learning_rate } = self.final_training.over_genes;
+        let genes = [
+            ("dropout", self.all_candidates(|genome| genome.dropout.is_some()), dropout),
+            ("learning_rate", self.all_candidates(|genome| genome.learning_rate.is_some()), learning_rate),
+        ];
+        for (key, _, in_final) in genes.into_iter().filter(|(_, is_gene, _)| *is_gene) {
+            (record["train"][key], record["final"][key]) = (Value::Null, json!(in_final));
+        }
+        let layers = self.layers();
+        if self.all_candidates(|genome| genome.layer.is_some()) {
+            record["backbone"]["layer"] = json!(layers.first().filter(|_| layers.len() == 1));
+        }
+        record
+    }
+
+    /// Equal for settings that are sure to give the same results.
+    pub(super) fn fingerprint(&self) -> Key {
+        let space = if self.genomes.is_empty() { self.space.clone() } else { head::Space::default() };
+        Key::of(&Self { space, ..self.clone() })
     }
 
     /// These settings, with the features taken at another layer.
@@ -118,120 +176,104 @@ impl Spec {
 }
 
 fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
-    let check = Checker(tree);
-    let Settings { seed, mut space, mut train, mut optimizer, constraints, fitness, mut rerank, slurm, .. } = settings;
-    let backbone = check.table("backbone", settings.backbone.resolve())?;
-    let (default_size, default_normalize) = check.table("backbone", backbone.default_input())?;
-
-    if tree.get(&["train", "seed"]).is_none() {
+    let Settings { seed, mut rerank, .. } = settings;
+    let (backbone, (default_size, default_normalize)) = checked(tree, "backbone", settings.backbone, |backbone| {
+        let backbone = backbone.resolve()?;
+        backbone.default_input().map(|input| (backbone, input))
+    })?;
+    let model = backbone.model;
+    let space = checked(tree, "space", settings.space, |mut space| {
+        space.layers = space.layers.iter().map(|layer| model.layer_named(layer)).collect::<Result<_>>()?;
+        space.check().map(|()| space)
+    })?;
+    let mut train = checked(tree, "train", settings.train, |train| train.check().map(|()| train))?;
+    if tree.at("train.seed").is_none() {
         train.seed = seed;
     }
-    optimizer.seed.get_or_insert(seed);
-    for layer in &mut space.layers {
-        *layer = backbone.model.layer_named(layer).map_err(|error| check.error(&["space", "layers"], error))?;
-    }
-    check.table("space", space.check())?;
-    check.table("train", train.check())?;
-    check.table("optimizer", optimizer.validate())?;
-    check.table("constraints", constraints.validate())?;
-    check.table("fitness", fitness.validate())?;
-    check.table("slurm", slurm.check())?;
-    for genome in optimizer.genomes.iter_mut().flatten() {
-        *genome = parse_genome(genome, &space, backbone.model)
-            .map_err(|error| check.error(&["optimizer", "genomes"], error))?
-            .to_string();
-    }
+    let (optimizer, genomes) =
+        checked(tree, "optimizer", settings.optimizer, |table| optimizer(table, &space, model, seed))?;
+    let final_training =
+        checked(tree, "final", settings.final_training, |table| final_training(table, &train, &backbone))?;
 
-    let default_leaders = if optimizer.kind == engine_search::Kind::Bayes { DEFAULT_LEADERS } else { 0 };
-    let leaders = *rerank.leaders.get_or_insert(default_leaders);
-    let top = settings.final_training.top;
-    let counts = [(["final", "top"], top), (["rerank", "leaders"], leaders), (["rerank", "seeds"], rerank.seeds)];
-    for (path, count) in counts {
-        check.that(&path, count <= MAX_RETRAININGS, format!("`{}` is at most {MAX_RETRAININGS}", path.join(".")))?;
+    let leaders = *rerank.leaders.get_or_insert(if optimizer.kind == Kind::Bayes { DEFAULT_LEADERS } else { 0 });
+    for (key, count) in [("final.top", final_training.top), ("rerank.leaders", leaders), ("rerank.seeds", rerank.seeds)]
+    {
+        require(tree, key, count <= MAX_RETRAININGS, format!("is at most {MAX_RETRAININGS}"))?;
     }
-    let ensemble = settings.final_training.ensemble;
-    let problem = format!("`final.ensemble` is {ensemble}, but must be from 1 to {MAX_ENSEMBLE}");
-    check.that(&["final", "ensemble"], (1..=MAX_ENSEMBLE).contains(&ensemble), problem)?;
-    let mut final_train = final_train(tree)?;
-    final_train.epochs = settings.final_training.epochs;
-    if !settings.final_training.train.contains_key("seed") {
-        final_train.seed = train.seed;
-    }
-    check.table("final", final_train.check())?;
-    let tune_from = settings.final_training.tune_from.map(|layer| backbone.model.layer_named(&layer)).transpose();
-    let tune_from =
-        tune_from.map_err(|error| check.error(&["final", "tune_from"], error))?.or(backbone.tune_from.clone());
-    if let Some(few_shot) = &settings.few_shot {
-        check_few_shot(few_shot, &settings.data, check)?;
-    }
+    checked(tree, "constraints", settings.constraints.clone(), |table| table.validate())?;
+    checked(tree, "fitness", settings.fitness.clone(), |table| table.validate())?;
+    checked(tree, "slurm", settings.slurm.clone(), |table| table.check())?;
+    checked(tree, "few_shot", settings.few_shot.clone().unwrap_or_default(), |table| table.check())?;
+    let data = data(&settings.data, seed, tree)?;
+    let is_single = settings.few_shot.is_none() || data.train.len() == 1;
+    require(tree, "data.train", is_single, "must be one dataset in a few-shot experiment")?;
 
     Ok(Spec {
         seed,
-        precision: settings.precision.unwrap_or(backbone.model.default_precision()),
-        data: data(&settings.data, seed, check)?,
-        input: check.table("input", settings.input.resolve(default_size, default_normalize))?,
-        augment: check.table("augment", settings.augment.resolve(seed))?,
+        precision: settings.precision.unwrap_or(model.default_precision()),
+        data,
+        input: checked(tree, "input", settings.input, |input| input.resolve(default_size, default_normalize))?,
+        augment: checked(tree, "augment", settings.augment, |augment| augment.resolve(seed))?,
         backbone,
         space,
         train,
         optimizer,
-        constraints,
-        fitness,
+        genomes,
+        constraints: settings.constraints,
+        fitness: settings.fitness,
         rerank,
-        final_training: Final { top, tune_from, ensemble, train: final_train },
+        final_training,
         few_shot: settings.few_shot,
-        slurm,
+        slurm: settings.slurm,
     })
 }
 
+fn optimizer(
+    mut optimizer: engine_search::Settings,
+    space: &head::Space,
+    model: backbone::Kind,
+    seed: u64,
+) -> Result<(engine_search::Settings, Vec<Genome>)> {
+    optimizer.validate()?;
+    optimizer.seed.get_or_insert(seed);
+    let written = optimizer.genomes.iter().flatten().filter(|_| optimizer.kind == Kind::List);
+    let mut genomes = written.map(|text| parse_genome(text, space, model)).collect::<Result<Vec<_>>>()?;
+    let mut seen = HashSet::new();
+    genomes.retain(|genome| seen.insert(*genome));
+    optimizer.genomes = (!genomes.is_empty()).then(|| genomes.iter().map(Genome::to_string).collect());
+    Ok((optimizer, genomes))
+}
+
 /// Reads a genome, and spells its layer as the backbone does.
-pub fn parse_genome(text: &str, space: &head::Space, model: backbone::Kind) -> Result<head::Genome> {
-    match space.parse(text)? {
-        head::Genome { layer: Some(layer), .. } => space.parse(&format!("{text},layer={}", model.layer_named(&layer)?)),
-        genome => Ok(genome),
+pub fn parse_genome(text: &str, space: &head::Space, model: backbone::Kind) -> Result<Genome> {
+    let mut genome = space.parse(text)?;
+    if let Some(layer) = genome.layer {
+        genome.set("layer", &model.layer_named(&layer)?)?;
     }
+    Ok(genome)
 }
 
-fn check_few_shot(settings: &few_shot::Settings, data: &DataSettings, check: Checker) -> Result<()> {
-    let of_search = ["space", "optimizer", "constraints", "fitness", "rerank", "final"].map(|table| vec![table]);
-    for path in of_search.into_iter().chain(["validation", "test"].map(|key| vec!["data", key])) {
-        let problem = format!(
-            "`{}` has no meaning beside `[few_shot]`, which searches nothing and takes its validation and test persons \
-             from `data.train`",
-            path.join(".")
-        );
-        check.that(&path, check.0.get(&path).is_none(), problem)?;
-    }
-    check.that(&["data", "train"], data.train.to_vec().len() <= 1, "a few-shot experiment takes one dataset")?;
-    let is_frozen = check.0.get(&["backbone", "tune_from"]).is_none();
-    check.that(&["backbone", "tune_from"], is_frozen, "a few-shot experiment cannot fine-tune the backbone")?;
-    check.table("few_shot", settings.check())
+fn final_training(settings: FinalSettings, train: &train::Settings, backbone: &backbone::Choice) -> Result<Final> {
+    let FinalSettings { top, ensemble, dropout, learning_rate, .. } = settings;
+    ensure!(
+        (1..=MAX_ENSEMBLE).contains(&ensemble),
+        "`final.ensemble` is {ensemble}, but must be from 1 to {MAX_ENSEMBLE}"
+    );
+    let train = settings.over(train.clone());
+    train.check()?;
+    let tune_from = settings.tune_from.map(|layer| backbone.model.layer_named(&layer)).transpose()?;
+    let tune_from = tune_from.or(backbone.tune_from.clone());
+    Ok(Final { top, tune_from, ensemble, train, over_genes: Overrides { dropout, learning_rate } })
 }
 
-/// `[train]` with the keys of `[final]` laid over it.
-fn final_train(tree: &Node) -> Result<train::Settings> {
-    #[derive(serde::Deserialize)]
-    struct Merged {
-        #[serde(default)]
-        r#final: train::Settings,
-    }
-
-    let tables = ["train", "final"].into_iter().filter_map(|table| tree.get(&[table]).cloned());
-    let Some(mut merged) = Node::merged(tables) else { return Ok(train::Settings::default()) };
-    for own in ["top", "tune_from", "ensemble"] {
-        merged.remove(&[own]);
-    }
-    Ok(typed::deserialize::<Merged>(&merged.nested_in(&["final"]))?.r#final)
-}
-
-fn data(settings: &DataSettings, seed: u64, check: Checker) -> Result<Data> {
+fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<Data> {
     let DataSettings { validation, limit, .. } = settings;
     let train = settings.train.to_vec();
-    check.that(&["data", "train"], !train.is_empty(), "`data.train` must name a dataset")?;
-    check.that(&["data", "limit"], *limit != Some(0), "`data.limit` must be 1 or more")?;
+    require(tree, "data.train", !train.is_empty(), "must name a dataset")?;
+    require(tree, "data.limit", *limit != Some(0), "must be 1 or more")?;
     if let Validation::Share(share) = validation {
-        let problem = format!("`data.validation` is {share}, but a share must be above 0 and below 1");
-        check.that(&["data", "validation"], *share > 0.0 && *share < 1.0, problem)?;
+        let problem = format!("is {share}, but a share must be above 0 and below 1");
+        require(tree, "data.validation", *share > 0.0 && *share < 1.0, problem)?;
     }
     let seed = settings.seed.unwrap_or(seed);
     Ok(Data {
@@ -244,28 +286,8 @@ fn data(settings: &DataSettings, seed: u64, check: Checker) -> Result<Data> {
     })
 }
 
-/// Gives the errors of checks the place in the file that they are about.
-#[derive(Clone, Copy)]
-struct Checker<'a>(&'a Node);
-
-impl Checker<'_> {
-    fn error(self, path: &[&str], problem: impl Display) -> anyhow::Error {
-        self.0.get(path).unwrap_or(self.0).origin.error(format!("{problem:#}"))
-    }
-
-    fn that(self, path: &[&str], holds: bool, problem: impl Display) -> Result<()> {
-        if holds { Ok(()) } else { Err(self.error(path, problem)) }
-    }
-
-    /// An error about a table shows the first of its keys that the message names.
-    fn table<T>(self, table: &str, checked: Result<T, impl Display>) -> Result<T> {
-        checked.map_err(|error| {
-            let message = format!("{error:#}");
-            let mut words = message.split(|c: char| !c.is_alphanumeric() && c != '_');
-            match words.find(|word| self.0.get(&[table, word]).is_some()) {
-                Some(key) => self.error(&[table, key], &message),
-                None => self.error(&[table], &message),
-            }
-        })
-    }
+/// `problem` completes a sentence that starts with the key.
+fn require(tree: &Node, key: &str, holds: bool, problem: impl Display) -> Result<()> {
+    ensure!(holds, tree.at(key).unwrap_or(tree).origin.error(format!("`{key}` {problem}")));
+    Ok(())
 }

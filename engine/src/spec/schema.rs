@@ -17,15 +17,6 @@ pub fn experiment() -> Value {
     keys["data"].as_object_mut().map(|data| data.remove("required"));
     keys["train"]["properties"]["seed"].as_object_mut().map(|seed| seed.remove("default"));
 
-    let train = keys["train"]["properties"].as_object().cloned().unwrap_or_default();
-    let final_keys = keys["final"]["properties"].as_object_mut().expect("`final` is a table");
-    for (name, mut key) in train {
-        key["description"] = format!("Default: `train.{name}`.").into();
-        key.as_object_mut().map(|key| key.remove("default"));
-        final_keys.entry(name).or_insert(key);
-    }
-    keys["final"]["additionalProperties"] = false.into();
-
     keys["sweep"] = json!({
         "description": "Runs every combination of the values listed for each key, such as `\"fitness.w\" = [0, 0.06]`. \
                         `false` drops an inherited sweep.",

@@ -1,6 +1,5 @@
 //! The keys of an experiment file. Their doc comments are the reference and the editors' help.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use engine_faces::{AugmentSettings, InputSettings};
@@ -8,10 +7,10 @@ use engine_nn::infer::Precision;
 use engine_nn::{head, train};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::few_shot;
 use crate::executor::slurm;
-use crate::{backbone, few_shot, fitness};
+use crate::{backbone, fitness};
 
 /// An experiment. Every key but `data.train` has a default, and a path is relative to the file that holds it.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -130,26 +129,57 @@ impl Default for Rerank {
     }
 }
 
-/// The best candidates train again, on training and validation data together. The last epoch is kept and tested.
-/// Any key of `[train]` may be given here too, and then holds for this training alone.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct FinalSettings {
-    /// How many of the best candidates. 0 skips the final training and the tests.
-    pub top: usize,
-    /// Epochs of the final training.
-    pub epochs: usize,
-    /// An earlier layer, after which the backbone trains together with the head. Default: `backbone.tune_from`.
-    pub tune_from: Option<String>,
-    /// How many heads train, each with its own seed. The model gives their mean, from one pass of the backbone.
-    pub ensemble: usize,
-    #[serde(flatten)]
-    #[schemars(skip)]
-    pub train: BTreeMap<String, Value>,
+/// Declares `[final]` with the given keys of `[train]`. It does not compile while one is missing.
+macro_rules! final_settings {
+    ($($key:ident: $type:ty,)*) => {
+        /// The best candidates train again, on training and validation data together. The last epoch is kept and tested.
+        /// Any key of `[train]` may be given here too. It then holds for this training alone, even against a gene.
+        #[derive(Debug, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct FinalSettings {
+            /// How many of the best candidates. 0 skips the final training and the tests.
+            pub top: usize,
+            /// Epochs of the final training.
+            pub epochs: usize,
+            /// An earlier layer, after which the backbone trains together with the head. Default: `backbone.tune_from`.
+            pub tune_from: Option<String>,
+            /// How many heads train, each with its own seed. The model gives their mean, from one pass of the backbone.
+            pub ensemble: usize,
+            $(
+                #[doc = concat!("Default: `train.", stringify!($key), "`.")]
+                pub $key: Option<$type>,
+            )*
+        }
+
+        impl Default for FinalSettings {
+            fn default() -> Self {
+                Self { top: 1, epochs: 30, tune_from: None, ensemble: 1, $($key: None,)* }
+            }
+        }
+
+        impl FinalSettings {
+            /// `train` with these keys laid over it.
+            pub fn over(&self, train: train::Settings) -> train::Settings {
+                train::Settings { epochs: self.epochs, $($key: self.$key.clone().unwrap_or(train.$key),)* }
+            }
+        }
+    };
 }
 
-impl Default for FinalSettings {
-    fn default() -> Self {
-        Self { top: 1, epochs: 30, tune_from: None, ensemble: 1, train: BTreeMap::new() }
-    }
+final_settings! {
+    seed: u64,
+    batch_size: usize,
+    loss: train::Loss,
+    huber_delta: f64,
+    geodesic: f64,
+    rebalance: f64,
+    learning_rate: f64,
+    schedule: train::Schedule,
+    gamma: f64,
+    steps: Vec<f64>,
+    l2: f64,
+    weight_decay: f64,
+    output_scale: f64,
+    dropout: f64,
+    trunk_rate: f64,
 }

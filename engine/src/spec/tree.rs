@@ -1,5 +1,6 @@
 //! TOML as a tree in which every value remembers where it was written.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
@@ -23,6 +24,8 @@ struct Source {
     text: String,
     /// What relative paths in the text start from.
     folder: PathBuf,
+    /// 0 for `--set`, 1 for the file that a command names, 2 for the one that it extends, and so on.
+    generation: usize,
 }
 
 /// A place in a file or in a `--set` option.
@@ -30,6 +33,12 @@ struct Source {
 pub struct Origin {
     source: Arc<Source>,
     span: Range<usize>,
+}
+
+impl PartialEq for Origin {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.source, &other.source) && self.span == other.span
+    }
 }
 
 impl Origin {
@@ -43,6 +52,20 @@ impl Origin {
 
     pub fn offset(&self) -> usize {
         self.span.start
+    }
+
+    pub fn is_option(&self) -> bool {
+        self.source.generation == 0
+    }
+
+    /// Whether this is in `--set`, or in a file that extends the other's, and the other is not.
+    pub fn is_laid_over(&self, other: &Self) -> bool {
+        self.source.generation < other.source.generation
+    }
+
+    /// Sorts what was written last first.
+    pub fn age(&self) -> impl Ord + use<> {
+        (self.source.generation, Reverse(self.span.start))
     }
 
     /// An error that shows this place. A `hint:` line at the end of the message stays last.
@@ -85,13 +108,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, generation: usize) -> Result<Self> {
         let folder = path.parent().unwrap_or(Path::new("")).to_owned();
-        Self::parse(path.display().to_string(), files::read_text(path)?, folder)
+        Self::parse(path.display().to_string(), files::read_text(path)?, folder, generation)
     }
 
-    pub fn parse(name: String, text: String, folder: PathBuf) -> Result<Self> {
-        let origin = Origin { source: Arc::new(Source { name, text, folder }), span: 0..0 };
+    pub fn parse(name: String, text: String, folder: PathBuf, generation: usize) -> Result<Self> {
+        let origin = Origin { source: Arc::new(Source { name, text, folder, generation }), span: 0..0 };
         let table = DeTable::parse(&origin.source.text).map_err(|error| origin.syntax_error(&error))?;
         Self::convert(&Spanned::new(0..0, DeValue::Table(table.into_inner())), &origin, 0)
     }
@@ -104,7 +127,7 @@ impl Node {
         let (key, value) = (key.trim(), value.trim());
         let is_toml = value.starts_with(['[', '{', '"', '\'']) || DeValue::parse(value).is_ok();
         let value = if is_toml { value.to_owned() } else { toml::Value::from(value).to_string() };
-        Self::parse("--set".into(), format!("{key}={value}"), PathBuf::new())
+        Self::parse("--set".into(), format!("{key}={value}"), PathBuf::new(), 0)
     }
 
     fn convert(value: &Spanned<DeValue>, origin: &Origin, depth: usize) -> Result<Self> {
@@ -116,7 +139,11 @@ impl Node {
                     // A quoted "a.b" means the same as a bare a.b, which is how sweeps are usually written.
                     let path: Vec<&str> = key.get_ref().split('.').collect();
                     let origin = origin.at(key.span().start..value.span().end.max(key.span().end));
-                    table.merge(Self::convert(value, &origin, depth + path.len())?.nested_in(&path));
+                    let entry = Self::convert(value, &origin, depth + path.len())?.nested_in(&path);
+                    if let Some((path, leaf)) = entry.leaves().into_iter().find(|(path, _)| table.get(path).is_some()) {
+                        return Err(leaf.origin.error(format!("`{}` is set twice", path.join("."))));
+                    }
+                    table.merge(entry);
                 }
                 table.content
             }
@@ -177,6 +204,11 @@ impl Node {
         }
     }
 
+    /// The value as a person would write it.
+    pub fn to_text(&self) -> String {
+        self.as_str().map_or_else(|| self.to_json().to_string(), str::to_owned)
+    }
+
     pub fn as_table(&self) -> Option<&Table> {
         match &self.content {
             Content::Table(table) => Some(table),
@@ -193,6 +225,11 @@ impl Node {
 
     pub fn get(&self, path: &[impl AsRef<str>]) -> Option<&Self> {
         path.iter().try_fold(self, |node, key| node.as_table()?.get(key.as_ref()))
+    }
+
+    /// The value of a dotted key.
+    pub fn at(&self, key: &str) -> Option<&Self> {
+        self.get(&Vec::from_iter(key.split('.')))
     }
 
     pub fn get_mut(&mut self, path: &[impl AsRef<str>]) -> Option<&mut Self> {

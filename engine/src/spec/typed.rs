@@ -1,5 +1,7 @@
 //! From a tree to typed settings, with errors that show the line and suggest the nearest name.
 
+use std::fmt::Display;
+
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
@@ -39,36 +41,31 @@ pub fn deserialize<T: DeserializeOwned>(tree: &Node) -> Result<T> {
         let Some(child) = child else { break };
         node = child;
     }
-    if let Some((key, culprit)) = culprit::<T>(tree, &path, &message) {
-        path.push(key);
-        node = culprit;
-    }
     let place = if path.is_empty() { String::new() } else { format!("{}: ", path.join(".")) };
     let plain = PLAIN_WORDS.iter().fold(message.clone(), |text, (from, to)| text.replace(from, to));
     Err(node.origin.error(format!("{place}{plain}{}", suggestion(&message))))
 }
 
-/// Inside a tagged or flattened table serde knows only the table. The key at fault is the one without which the error
-/// goes away.
-fn culprit<'a, T: DeserializeOwned>(tree: &'a Node, path: &[&str], message: &str) -> Option<(&'a str, &'a Node)> {
+/// Gives `check` the settings of a table. An error shows the key without which it goes away or else changes, and of
+/// several the one that was written last.
+pub fn checked<T, U, E>(tree: &Node, table: &str, settings: T, check: impl Fn(T) -> Result<U, E>) -> Result<U>
+where
+    T: DeserializeOwned,
+    E: Display,
+{
     const MAX_KEYS: usize = 64;
-    let table = tree.get(path)?.as_table()?;
-    let subject = quoted_words(message).next();
-    if let Some((key, node)) = subject.and_then(|key| table.get_key_value(key)) {
-        return Some((key, node));
-    }
-    if message.starts_with("missing field") || message.starts_with("unknown field") {
-        return None;
-    }
-    let cures = |key: &str| {
-        let mut rest = tree.clone();
-        rest.remove(&[path, &[key]].concat());
-        serde_json::from_value::<T>(rest.to_json()).err().is_none_or(|error| {
-            let error = error.to_string();
-            error != message && (!error.starts_with("unknown field") || message.starts_with("unknown variant"))
-        })
-    };
-    table.iter().take(MAX_KEYS).find(|(key, _)| cures(key)).map(|(key, node)| (key.as_str(), node))
+    let attempt = |settings| check(settings).map_err(|error| format!("{error:#}"));
+    attempt(settings).map_err(|message| {
+        let Some(table) = tree.at(table) else { return tree.origin.error(message) };
+        let suspects = table.leaves().into_iter().take(MAX_KEYS).filter_map(|(path, leaf)| {
+            let mut rest = table.clone();
+            rest.remove(&path);
+            let error = attempt(serde_json::from_value(rest.to_json()).ok()?).err();
+            (error.as_ref() != Some(&message)).then_some((error.is_some(), &leaf.origin))
+        });
+        let culprit = suspects.min_by_key(|(still_fails, origin)| (*still_fails, origin.age()));
+        culprit.map_or(&table.origin, |(_, origin)| origin).error(message)
+    })
 }
 
 fn quoted_words(message: &str) -> impl Iterator<Item = &str> {

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use engine_model::file::Stored;
 use engine_nn::head::Genome;
-use engine_nn::train;
 
 use super::{Context, Footings, Head, Output, Product, fresh_seed, record_training, test_rows, timing};
 use crate::data::Part;
 use crate::jobs::{Activity, FeatureSet, PredictionJob, TrainingJob};
 use crate::results::{Tables, TestRow};
+use crate::spec;
 
 pub struct Final {
     /// 1 for the winner.
     pub rank: usize,
-    pub train: train::Settings,
-    /// How many trainings are averaged.
-    pub ensemble: usize,
+    pub settings: spec::Final,
     /// With the training and the validation data to train on.
     pub footings: Footings,
 }
@@ -25,7 +23,9 @@ pub struct Final {
 impl Final {
     /// One for each member of the ensemble. The first is the same in an ensemble of any size.
     pub fn jobs(&self, genome: Genome) -> Vec<TrainingJob> {
-        let mut jobs = vec![self.footings.job(genome, &self.train); self.ensemble];
+        let settings = self.settings.settings(&genome);
+        let mut jobs =
+            vec![TrainingJob { settings, ..self.footings.job(genome, &self.settings.train) }; self.settings.ensemble];
         for (member, job) in jobs.iter_mut().enumerate().skip(1) {
             job.settings.seed = fresh_seed("ensemble", job.settings.seed, member);
         }
@@ -34,7 +34,7 @@ impl Final {
 
     /// Of all members together.
     pub fn epochs(&self) -> u64 {
-        (self.ensemble * self.train.epochs) as u64
+        (self.settings.ensemble * self.settings.train.epochs) as u64
     }
 
     pub(super) fn run(&self, context: &Context) -> Result<Output> {

@@ -17,6 +17,8 @@ pub struct Search {
     pub space: head::Space,
     pub train: train::Settings,
     pub optimizer: engine_search::Settings,
+    /// Those of a `list` optimiser.
+    pub genomes: Vec<Genome>,
     pub constraints: Constraints,
     pub fitness_settings: fitness::Settings,
     pub fitness: Arc<Fitness>,
@@ -46,9 +48,8 @@ impl Search {
     /// A few candidates spread over what the search will try, to estimate its cost and to try its scripts on.
     pub fn typical_genomes(&self) -> Vec<Genome> {
         const COUNT: usize = 12;
-        if let Some(genomes) = &self.optimizer.genomes {
-            let spread = genomes.iter().step_by(genomes.len().div_ceil(COUNT));
-            return spread.filter_map(|genome| self.space.parse(genome).ok()).collect();
+        if !self.genomes.is_empty() {
+            return self.genomes.iter().step_by(self.genomes.len().div_ceil(COUNT)).copied().collect();
         }
         let genes = self.space.genes();
         let genome = |sample: usize| {
@@ -83,7 +84,7 @@ impl Search {
     fn genome(&self, candidate: &engine_search::Candidate) -> Result<Genome> {
         match candidate {
             engine_search::Candidate::Choices(choices) => Ok(self.space.genome(choices)),
-            engine_search::Candidate::Listed(text) => self.space.parse(text),
+            engine_search::Candidate::Listed(index) => Ok(self.genomes[*index]),
         }
     }
 

@@ -133,7 +133,7 @@ impl Genome {
     }
 
     /// Sets one gene, or all six blocks or kernels, from the written form.
-    pub(super) fn set(&mut self, name: &str, value: &str) -> Result<()> {
+    pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let whole = |most: usize| {
             let number = value.parse().ok().filter(|number| (1..=most).contains(number));
             number.with_context(|| format!("{name} is `{value}`, but must be a whole number from 1 to {most}"))

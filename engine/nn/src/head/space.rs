@@ -123,10 +123,28 @@ impl Space {
         Genome::parse(text, self.fixed())
     }
 
+    /// The genome with the first choice of each gene.
+    pub fn first(&self) -> Genome {
+        self.all_genes().fold(Genome::BASELINE, |genome, (_, gene)| gene.with_choice(genome, 0))
+    }
+
+    /// The keys that offer a choice, which a given genome has already made, or whose value none of `genomes` has.
+    pub fn keys_unused_by(&self, genomes: &[Genome]) -> Vec<&'static str> {
+        let is_used = |gene: &Gene| {
+            gene.choices.len() == 1 && genomes.iter().any(|genome| gene.with_choice(*genome, 0) == *genome)
+        };
+        let used: Vec<_> = self.all_genes().filter(|(_, gene)| is_used(gene)).map(|(key, _)| key).collect();
+        self.all_genes().map(|(key, _)| key).filter(|key| !used.contains(key)).collect()
+    }
+
+    /// Whether any width follows from the FLOPs multiplier. If none does, the search does not vary it.
+    pub fn uses_multiplier(&self) -> bool {
+        self.layout == Layout::Thesis || self.middle_width.is_none() || self.last_width.is_none()
+    }
+
     fn fixed(&self) -> Genome {
-        let base = Genome { layout: self.layout, input_prelu: self.input_prelu, ..Genome::BASELINE };
         let fixed = self.all_genes().filter(|(_, gene)| gene.choices.len() == 1);
-        fixed.fold(base, |genome, (_, gene)| gene.with_choice(genome, 0))
+        fixed.fold(Genome::BASELINE, |genome, (_, gene)| gene.with_choice(genome, 0))
     }
 
     /// The genes that this space sets, each with its key.
@@ -139,8 +157,14 @@ impl Space {
             (1..=6).map(move |n| gene("blocks", format!("block{n}"), self.blocks.iter().map(name_of).collect()));
         let kernels = (1..=6).map(move |n| gene("kernels", format!("kernel{n}"), written(self.kernels.values())));
         let given = |choices: Vec<String>| (!choices.is_empty()).then_some(choices);
+        let mut multipliers = written(self.flops_multipliers.values());
+        if !self.uses_multiplier() {
+            multipliers.truncate(1);
+        }
         let others = [
-            ("flops_multipliers", "multiplier", Some(written(self.flops_multipliers.values()))),
+            ("layout", "layout", Some(vec![name_of(self.layout)])),
+            ("input_prelu", "input_prelu", Some(written(&[self.input_prelu]))),
+            ("flops_multipliers", "multiplier", Some(multipliers)),
             ("depth", "depth", Some(written(self.depth.values()))),
             ("stem_width", "stem_width", Some(written(self.stem_width.values()))),
             ("middle_width", "middle_width", self.middle_width.as_ref().map(|widths| written(widths.values()))),

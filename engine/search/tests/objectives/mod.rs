@@ -7,11 +7,12 @@ use rand::RngExt;
 use rand_distr::StandardNormal;
 
 pub const THESIS_GENES: [usize; 13] = [4, 4, 4, 4, 4, 4, 3, 3, 3, 3, 3, 3, 4];
+pub const LISTED: [&str; 3] = ["0000000000000", "3333332222223", "1111110111101"];
 
 pub fn choices(candidate: &Candidate) -> Vec<usize> {
     match candidate {
         Candidate::Choices(choices) => choices.clone(),
-        Candidate::Listed(digits) => digits.bytes().map(|digit| usize::from(digit - b'0')).collect(),
+        Candidate::Listed(index) => LISTED[*index].bytes().map(|digit| usize::from(digit - b'0')).collect(),
     }
 }
 

@@ -2,23 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use engine_nn::few_shot::{MAX_SUPPORT, Method};
 use engine_nn::head::Choices;
 use engine_nn::network::Shape;
-use engine_runtime::key::Key;
 use schemars::JsonSchema;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::jobs::Design;
-
 const DEFAULT_CONVOLUTIONS: [usize; 3] = [48, 64, 96];
 const MAX_LAYERS: usize = 8;
 const MAX_WIDTH: usize = 4096;
-const MAX_PARAMS: usize = 100_000_000;
 /// Support images times steps. The work of a task grows with its square.
 const MAX_RANK: usize = 5000;
 
@@ -82,6 +78,13 @@ pub struct Pretraining {
 impl Default for Pretraining {
     fn default() -> Self {
         Self { data: None, limit: 6000, views: 4, epochs: 20 }
+    }
+}
+
+impl Pretraining {
+    /// The dataset file, unless there is no pretraining.
+    pub fn data(&self) -> Option<&Path> {
+        self.data.as_deref().filter(|_| self.limit > 0)
     }
 }
 
@@ -214,18 +217,10 @@ impl Settings {
         self.learner.len() + 1
     }
 
-    /// The latent layers and the learner, on features of this shape.
-    pub fn design(&self, features: Shape, pretrained: Option<Key>) -> Result<Design> {
+    /// The channels of each convolution, on features of this shape.
+    pub fn convolutions(&self, features: Shape) -> Vec<usize> {
         let default: &[usize] = if features.positions() > 1 { &DEFAULT_CONVOLUTIONS } else { &[] };
-        let convolutions = self.convolutions.as_deref().unwrap_or(default).to_vec();
-        let design = Design::FewShot { convolutions, dense: [&self.latent[..], &self.learner].concat(), pretrained };
-        let params = design.network(features).params();
-        ensure!(
-            params <= MAX_PARAMS,
-            "the few-shot layers have {params} weights on features of {features}, and the limit is {MAX_PARAMS}\n\
-             hint: add `few_shot.convolutions`, each of which after the first halves the map"
-        );
-        Ok(design)
+        self.convolutions.as_deref().unwrap_or(default).to_vec()
     }
 }
 

@@ -1,0 +1,52 @@
+//! One head on a backbone, as the command line gives it.
+
+use anyhow::Result;
+use engine_faces::InputSettings;
+use engine_nn::head::{Genome, Space};
+use serde::Deserialize;
+
+use super::resolve::parse_genome;
+use super::unread::{Unread, UnreadKey};
+use super::{conditions, document, typed};
+use crate::backbone;
+
+pub struct Head {
+    pub genome: Genome,
+    /// At the genome's layer.
+    pub backbone: backbone::Choice,
+    /// The side of the backbone's input.
+    pub size: u32,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    backbone: backbone::Settings,
+    input: InputSettings,
+    space: Space,
+}
+
+impl Head {
+    /// `sets` are the `KEY=VALUE` of `--set`. Each must bear on the head's shape.
+    pub fn from_options(genome: &str, sets: &[String]) -> Result<Self> {
+        let tree = document::of_options(sets)?;
+        let Settings { backbone, input, space } = typed::deserialize(&tree)?;
+        let mut backbone = backbone.resolve()?;
+        let (default_size, default_normalize) = backbone.default_input()?;
+        let size = input.resolve(default_size, default_normalize)?.size;
+        space.check()?;
+        let genome = parse_genome(genome, &space, backbone.model)?;
+
+        let mut unread = Unread::default();
+        conditions::of_space(&space, &[genome], &["GENOME"], &mut unread);
+        if let Some(layer) = genome.layer {
+            backbone.layer = layer.to_string();
+            unread.add(&["backbone.layer"], &["GENOME"], "or `space.layers` names a layer");
+        }
+        let mut shapeless = vec!["input.crop", "input.margin", "input.normalize", "backbone.tune_from"];
+        shapeless.extend((backbone.model != backbone::Kind::Onnx).then_some("backbone.weights"));
+        unread.add(&shapeless, &["engine describe"], "gives only shapes and sizes");
+        unread.written_in(&tree).iter().try_for_each(UnreadKey::ensure_superseded)?;
+        Ok(Self { genome, backbone, size })
+    }
+}
