@@ -170,6 +170,7 @@ const DATASET: &str = "
     unit='radians' extends='labels.toml' columns.yaw='small' columns.pitch='small' columns.roll='small'
     order='yaw-pitch-roll' extends='labels.toml'
     box_kind='detector' extends='labels.toml'
+    box_unit='percent' extends='labels.toml'
     signs.yaw=-1 extends='labels.toml'
     signs.pitch=-1 extends='labels.toml'
     signs.roll=-1 extends='labels.toml'
@@ -184,7 +185,7 @@ const DATASET: &str = "
     columns.y1='large' extends='labels.toml'";
 
 /// The keys that have a test of their own below, and those that these tests are built on.
-const OTHERS: &str = "precision\nextends\nsweep.case";
+const OTHERS: &str = "precision\ndata.overlap\nextends\nsweep.case";
 
 /// The words of each line.
 fn lines(list: &str) -> Vec<Vec<&str>> {
@@ -257,7 +258,7 @@ fn each_key_of_a_search_changes_its_results() {
 
 #[test]
 fn each_key_of_few_shot_changes_its_results() {
-    let base = "data.train = 'labels.csv'\n[few_shot]\nfolds = 2\nshots = 1\ntasks = 2\nmethod = 'maml'\n\
+    let base = "data = { train = 'labels.csv', overlap = 'frames' }\n[few_shot]\nfolds = 2\nshots = 1\ntasks = 2\nmethod = 'maml'\n\
                 convolutions = [8]\nlatent = [8]\nlearner = [8]\nepisodes = 2\nbatch_size = 2";
     assert_eq!(without_effect(base, FEW_SHOT), [""; 0]);
 }
@@ -266,6 +267,16 @@ fn each_key_of_few_shot_changes_its_results() {
 fn precision_changes_the_results_where_the_processor_has_it() {
     let has_it = Precision::Bf16.on(&Device::open("auto").unwrap()[0]) == Precision::Bf16;
     assert_eq!(without_effect(ONE_HEAD, "precision='f32'").is_empty(), has_it);
+}
+
+#[test]
+fn overlap_lets_the_test_set_share_persons() {
+    let project = project();
+    let shared = "extends = 'labels.toml'\nselect.sitting";
+    project.write("train.toml", format!("{shared} = 0"));
+    project.write("test.toml", format!("{shared} = 1"));
+    assert_mentions(&project.fails("plan tiny.toml"), &["data.overlap"]);
+    project.ok("plan tiny.toml --set data.overlap=frames");
 }
 
 #[test]

@@ -99,6 +99,8 @@ fn options_and_dataset_files_follow_the_same_rule() {
         ("dataset train.toml --set root=heads", ["`root`", "`format`"]),
         ("dataset train.toml --set unit=radians", ["`unit`", "`format`"]),
         ("dataset labels.csv --set box_kind=detector --set boxes=image", ["`box_kind`", "`boxes`"]),
+        ("dataset labels.csv --set signs.roll=-1", ["`signs.roll`", "no column `roll`"]),
+        ("dataset labels.csv --set box_unit=percent", ["`box_unit`", "no column `x0`"]),
         ("dataset labels.csv --set columns.group=a --set group=none", ["`columns.group`", "`group`"]),
     ];
     for (command, words) in cases {

@@ -88,7 +88,7 @@ pub struct Settings {
     /// Seeds the proposals. Default: the experiment's `seed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
-    /// bayes: random candidates that train in full before the model takes over. Default: 12.
+    /// bayes: random candidates that train in full before the model takes over. Default: 12, or `batch` if more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warmup: Option<usize>,
     /// bayes: candidates that train side by side. Raise it to fill many cores or a cluster. Default: 4.

@@ -219,7 +219,7 @@ fn of_augment(augment: &Augment, most_views: u32, unread: &mut Unread) {
 pub fn of_dataset(spec: &DatasetSpec) -> Unread {
     let mut unread = Unread::default();
     let particular: [(Format, &[&str]); 3] = [
-        (Format::Csv, &["columns", "unit", "signs", "order", "box_kind"]),
+        (Format::Csv, &["columns", "unit", "signs", "order", "box_kind", "box_unit"]),
         (Format::Biwi, &["calibrated"]),
         (Format::Synthetic, &["seed", "persons", "first_person", "images_per_person"]),
     ];

@@ -188,29 +188,8 @@ pub struct DatasetSpec {
 }
 
 impl DatasetSpec {
-    /// Refuses keys that the format would ignore, and values out of range.
+    /// Refuses values out of range.
     pub(super) fn check(&self) -> Result<()> {
-        let particular = [
-            ("columns", self.columns.is_some(), Format::Csv),
-            ("unit", self.unit.is_some(), Format::Csv),
-            ("signs", self.signs.is_some(), Format::Csv),
-            ("order", self.order.is_some(), Format::Csv),
-            ("box_kind", self.box_kind.is_some(), Format::Csv),
-            ("box_unit", self.box_unit.is_some(), Format::Csv),
-            ("calibrated", self.calibrated.is_some(), Format::Biwi),
-            ("seed", self.seed.is_some(), Format::Synthetic),
-            ("persons", self.persons.is_some(), Format::Synthetic),
-            ("first_person", self.first_person.is_some(), Format::Synthetic),
-            ("images_per_person", self.images_per_person.is_some(), Format::Synthetic),
-        ];
-        for (key, is_set, format) in particular {
-            ensure!(
-                !is_set || format == self.format,
-                "`{key}` is a key of the format {}, not of {}",
-                format.name(),
-                self.format.name()
-            );
-        }
         ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");
         ensure!(self.max_angle.is_none_or(|angle| angle > 0.0), "`max_angle` must be above 0");
         Ok(())

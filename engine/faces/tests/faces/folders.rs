@@ -178,8 +178,7 @@ fn rendered_persons_come_back_from_biwi_s_layout_and_repeated_ones_count_once() 
 }
 
 #[test]
-fn keys_of_another_format_are_refused() {
-    assert_fails(read("format = 'biwi'\nunit = 'radians'", Path::new("")), "`unit` is a key of the format csv");
+fn a_value_out_of_range_is_refused() {
     assert_fails(read("format = 'synthetic'\npersons = 4000000000", Path::new("")), "must be from 1 to 1000000");
 }
 

@@ -21,6 +21,8 @@ struct Start {
 pub(super) struct MultiStart {
     cube: Cube,
     config: Config,
+    /// Of each start. The solver's own limit cannot be below the points of its first model.
+    evaluations: usize,
     starts: Vec<Start>,
     /// For each point of this iteration, the start that wants it.
     askers: Vec<usize>,
@@ -33,11 +35,12 @@ impl MultiStart {
         let mut config = Config::new(cube.dimensions);
         config.rho_begin = settings.radius.unwrap_or(0.3);
         config.rho_end = FINAL_RADIUS;
-        config.max_fun = settings.evaluations.unwrap_or(50).max(config.npt + 1);
+        let evaluations = settings.evaluations.unwrap_or(50.max(config.npt + 1));
+        config.max_fun = evaluations.max(config.npt + 1);
         config.f_target = HALT;
         let origins = cube.points(settings.starts.unwrap_or(4));
         let starts = origins.into_iter().map(|origin| Start { origin, values: Vec::new() }).collect();
-        Self { cube, config, starts, askers: Vec::new(), range: None }
+        Self { cube, config, evaluations, starts, askers: Vec::new(), range: None }
     }
 
     /// What a start wants next; nothing once it has ended. Its first 2n + 1 points depend on no value.
@@ -54,7 +57,7 @@ impl MultiStart {
         let n = self.cube.dimensions;
         let mut solver = Bobyqa::new(n, self.config).expect("validated settings suit the solver");
         solver.minimize(replay, &mut start.origin.clone(), &vec![0.0; n], &vec![1.0; n]);
-        points.truncate(wanted);
+        points.truncate(wanted.min(self.evaluations - start.values.len()));
         points
     }
 

@@ -94,6 +94,11 @@ impl Table {
             },
             box_kind: csv.position(BOX_KIND).or_else(|| csv.position("box kind")),
         };
+        let has_roll_sign = spec.signs.is_some_and(|signs| signs.roll == Some(-1.0));
+        ensure!(!has_roll_sign || positions.roll.is_some(), without_column("signs.roll", "roll"));
+        for (key, is_set) in [("box_kind", spec.box_kind.is_some()), ("box_unit", spec.box_unit.is_some())] {
+            ensure!(!is_set || positions.corners.is_some(), without_column(key, "x0"));
+        }
         Ok(Self { path: path.to_owned(), csv, positions })
     }
 
@@ -192,6 +197,13 @@ impl Table {
 
 fn why_missing(image: &str) -> &'static str {
     if is_image_name(Path::new(image)) { "there is no such file beside the table" } else { "it is not an image" }
+}
+
+fn without_column(key: &str, column: &str) -> String {
+    format!(
+        "`{key}` has no effect, because the table has no column `{column}`\n\
+         hint: in the dataset file, remove `{key}`, or name the table's own column in `columns.{column}`"
+    )
 }
 
 /// From the table's unit, signs and order to those of a [`Pose`].

@@ -49,7 +49,7 @@ impl Bayes {
         Self {
             cube,
             axes: space.axes(),
-            warmup: settings.warmup.unwrap_or(12),
+            warmup: settings.warmup.unwrap_or(settings.batch.unwrap_or(0).max(12)),
             batch: settings.batch.unwrap_or(4),
             prune: settings.prune.unwrap_or(true),
             kernel: Kernel::new(space.axes()),
@@ -96,7 +96,7 @@ impl Bayes {
 
     /// Random candidates, for as long as there is too little to learn from or nothing feasible near the leaders.
     fn explore(&mut self, preview: &mut Previewer) -> Vec<(Site, Vec<f64>)> {
-        let wanted = self.warmup.saturating_sub(self.records.len()).max(self.batch);
+        let wanted = self.warmup.saturating_sub(self.records.len()).max(self.batch.min(self.warmup));
         let known = self.records.iter().map(|record| &record.site).chain(self.nearest_miss.iter().map(|miss| &miss.1));
         let parents: Vec<_> = known.map(|site| site.choices.clone()).collect();
         let mut pool = self.pool(POOL_RANDOM.max(4 * wanted), &parents, preview);
