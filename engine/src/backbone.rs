@@ -11,7 +11,7 @@ use engine_nn::infer::Precision;
 use engine_nn::network::Network;
 use engine_nn::onnx::{Import, Tensors};
 use engine_nn::weights::Model;
-use engine_runtime::hub;
+use engine_runtime::hub::{self, Located, Pin};
 use engine_runtime::key::Key;
 use engine_runtime::memo::Memo;
 use engine_runtime::store::Store;
@@ -156,8 +156,34 @@ impl Choice {
     }
 
     fn import(&self) -> Result<Import> {
-        Import::open(&hub::locate(&self.weights)?)
+        Import::open(&self.locate(None)?.path)
     }
+
+    /// Finds the weights, downloading them if need be.
+    fn locate(&self, store: Option<&Store>) -> Result<Located> {
+        let default = Backbone::ALL.into_iter().find(|backbone| backbone.default_weights() == self.weights);
+        hub::locate(&self.weights, default.map(pin), store)
+    }
+}
+
+/// What a backbone's default weights are, so that a change on the hub changes no result.
+fn pin(backbone: Backbone) -> Pin {
+    let (commit, sha256) = match backbone {
+        Backbone::FaceNet => ("c42f4c2771b043bb5c461093664d016ff4298224", None),
+        Backbone::ResNet18 => (
+            "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+            Some("80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612"),
+        ),
+        Backbone::ResNet50 => (
+            "767268603ca0cb0bfe326fa87277f19c419566ef",
+            Some("773525d5821de224f8f30c33377b7a795d7863e08522698200d3217d3f2a41bb"),
+        ),
+        Backbone::DinoV2Small => (
+            "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+            Some("ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ffcbc98a857c84d14be1"),
+        ),
+    };
+    Pin { commit, sha256 }
 }
 
 /// A backbone whose weights are on this machine.
@@ -178,7 +204,7 @@ impl Frozen {
         if choice.weights == RANDOM_WEIGHTS {
             return Ok(Self { model: choice.model, weights: Key::of(&RANDOM_WEIGHTS), file: None, size, precision });
         }
-        let file = std::path::absolute(hub::locate(&choice.weights)?)?;
+        let file = std::path::absolute(choice.locate(Some(store))?.path)?;
         let weights = match choice.model {
             Kind::Onnx => hash_files(&Import::open(&file)?, store)?,
             _ => store.hash_file(&file)?,

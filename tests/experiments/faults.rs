@@ -1,15 +1,13 @@
 //! Nothing finished is lost, nothing damaged is used, and a half-done result never looks complete.
 
 use std::collections::BTreeSet;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::time::Instant;
 use std::{fs, thread};
 
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::common::{Project, assert_mentions, computed, computed_subjects, failed, interrupt, succeeded, wait_until};
+use crate::common::{Project, assert_mentions, computed, computed_subjects, failed, interrupt, wait_until};
 
 /// Long enough to do something to it while it runs.
 const LONGER: &str = "run tiny.toml --set optimizer.budget=24 --set train.epochs=4";
@@ -132,43 +130,4 @@ fn pruning_spares_a_run_in_progress() {
     assert!(child.wait().unwrap().success(), "{}", project.read("log"));
     assert!(spared > 0);
     assert_eq!(project.fingerprint("out"), project.fingerprint("calm"));
-}
-
-/// Serves `file` as the hub does, on a port of this machine. The first download breaks off halfway.
-fn unreliable_hub(file: Vec<u8>) -> (String, thread::JoinHandle<()>) {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let address = format!("http://{}", listener.local_addr().unwrap());
-    let server = thread::spawn(move || {
-        let mut lengths = vec![file.len(), file.len() / 2];
-        while !lengths.is_empty() {
-            let (mut stream, _) = listener.accept().unwrap();
-            let request: Vec<_> =
-                BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let (commit, length) = ("1".repeat(40), file.len());
-            let head =
-                format!("ETag: \"abc\"\r\nX-Repo-Commit: {commit}\r\nContent-Length: {length}\r\nConnection: close");
-            write!(stream, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n").unwrap();
-            if request[0].starts_with("GET") {
-                stream.write_all(&file[..lengths.pop().unwrap()]).unwrap();
-            }
-        }
-    });
-    (address, server)
-}
-
-#[test]
-fn an_interrupted_download_is_not_used_and_a_finished_one_works_offline() {
-    let project = Project::tiny();
-    let (address, server) = unreliable_hub(fs::read(project.path("weights.safetensors")).unwrap());
-    let run = || {
-        let mut command =
-            project.command("run tiny.toml --set backbone.weights=hf://owner/model/w.safetensors --out out");
-        command.env("HF_ENDPOINT", &address).env("HF_HOME", project.path("hub")).env("NO_PROXY", "127.0.0.1");
-        command.env_remove("HF_HUB_CACHE").env("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1").output().unwrap()
-    };
-    assert_mentions(&failed(run()), &["cannot download hf://owner/model/w.safetensors", "hint:"]);
-    succeeded(run());
-    server.join().unwrap();
-    succeeded(run());
-    assert_eq!(computed(&project.run("tiny.toml")), BTreeSet::new(), "the download is the local file");
 }

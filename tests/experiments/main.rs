@@ -8,6 +8,7 @@ mod commands;
 mod every_key;
 mod faults;
 mod files;
+mod hub;
 mod leaks;
 mod runs;
 mod slow;

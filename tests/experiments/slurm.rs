@@ -1,8 +1,8 @@
-//! The Slurm executor on a real cluster. `tests/slurm/with-cluster` starts one.
+//! The Slurm executor: on a real cluster, which `tests/slurm/with-cluster` starts, and on stand-ins for its commands.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
 use crate::common::{Project, assert_mentions, computed_subjects, failed, interrupt, succeeded, wait_until};
 
@@ -26,8 +26,99 @@ fn jobs_in(partition: &str, states: &str) -> Vec<String> {
 
 /// Has the nodes run `script` before the engine. `$4` is the pack's folder and `$5` its task.
 fn before_each_worker(project: &Project, script: &str) {
-    project.write("wrapper", format!("#!/bin/sh\n{script}\nexec '{}' \"$@\"\n", env!("CARGO_BIN_EXE_engine")));
-    fs::set_permissions(project.path("wrapper"), Permissions::from_mode(0o755)).unwrap();
+    write_script(project, "wrapper", &format!("{script}\nexec '{}' \"$@\"", env!("CARGO_BIN_EXE_engine")));
+}
+
+fn write_script(project: &Project, name: &str, script: &str) {
+    project.write(name, format!("#!/bin/sh\n{script}\n"));
+    fs::set_permissions(project.path(name), Permissions::from_mode(0o755)).unwrap();
+}
+
+/// A tiny project with the stand-ins of `tests/slurm/stand-in` as its Slurm.
+fn project_on_stand_in() -> Project {
+    let project = Project::tiny();
+    fs::create_dir_all(project.path("slurm/queue")).unwrap();
+    for command in ["sbatch", "squeue", "scancel"] {
+        let stand_in = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/slurm/stand-in");
+        std::os::unix::fs::symlink(stand_in, project.path("slurm").join(command)).unwrap();
+    }
+    project
+}
+
+fn on_stand_in(project: &Project, setup: &str, options: &str) -> Command {
+    let arguments = format!("run tiny.toml --executor slurm --set slurm.poll_seconds=0.1 --out out {options}");
+    project.command_after(&format!("export PATH=\"$PWD/slurm:$PATH\"; {setup}"), &arguments)
+}
+
+fn calls(project: &Project, command: &str) -> Vec<String> {
+    let calls = fs::read_to_string(project.path("slurm/calls")).unwrap_or_default();
+    calls.lines().filter(|line| line.starts_with(command)).map(str::to_owned).collect()
+}
+
+fn hang_up(child: &Child) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -HUP {}", child.id())]).status().unwrap().success());
+}
+
+#[test]
+fn arrays_shrink_to_the_submit_limit_and_nothing_is_cancelled() {
+    let project = project_on_stand_in();
+    succeeded(on_stand_in(&project, "export MAX_SUBMIT_JOBS=1", "--set slurm.pack_seconds=0").output().unwrap());
+    assert!(calls(&project, "sbatch").iter().any(|call| !call.contains("--array=0-0")), "no array was too large");
+    assert_eq!(calls(&project, "scancel"), [""; 0]);
+    project.ok("run tiny.toml --out local --cache-dir local-cache");
+    assert_eq!(project.fingerprint("out"), project.fingerprint("local"));
+}
+
+#[test]
+fn jobs_on_another_cluster_are_followed_there_and_cancelled_on_a_hang_up() {
+    let project = project_on_stand_in();
+    let setup = "export NEVER_START=1 SCANCEL_PARTITION=other";
+    let mut command = on_stand_in(&project, setup, "--set slurm.options=['--clusters=far']");
+    let mut child = command.stderr(Stdio::null()).spawn().unwrap();
+    wait_until(|| calls(&project, "squeue").len() >= 3);
+    // Tests that run under `nohup` hand its immunity on.
+    if Command::new("sh").args(["-c", "kill -HUP $$"]).status().unwrap().success() {
+        interrupt(&child);
+    } else {
+        hang_up(&child);
+    }
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    calls(&project, "squeue").iter().for_each(|call| assert_mentions(call, &["--clusters=far", "--me"]));
+    assert_eq!(fs::read_dir(project.path("slurm/queue")).unwrap().count(), 0);
+}
+
+#[test]
+fn under_nohup_a_hang_up_changes_nothing() {
+    let project = project_on_stand_in();
+    let mut command = on_stand_in(&project, "trap '' HUP", "--set final.top=0");
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until(|| !calls(&project, "sbatch").is_empty());
+    hang_up(&child);
+    assert!(child.wait().unwrap().success());
+    assert_eq!(calls(&project, "scancel"), [""; 0]);
+}
+
+#[test]
+fn time_outs_of_squeue_end_neither_the_gpu_probe_nor_the_run() {
+    let project = project_on_stand_in();
+    let options = "--set slurm.gpus=1 --device cpu --set final.top=0";
+    let output = on_stand_in(&project, "export QUEUE_TIMES_OUT=1", options).output().unwrap();
+    assert_mentions(&String::from_utf8_lossy(&output.stderr), &["asking Slurm", "timed out"]);
+    succeeded(output);
+    assert_eq!(calls(&project, "scancel"), [""; 0]);
+}
+
+#[test]
+fn a_gpu_that_no_node_has_any_more_is_forgotten() {
+    let project = project_on_stand_in();
+    let options = "--set slurm.gpus=1 --device cpu --set final.top=0";
+    let program = format!("export PROGRAM='{}'", project.path("wrapper").display());
+    let run = |setup: &str| on_stand_in(&project, setup, options).output().unwrap();
+    // The probe's node has another device than all that come after it.
+    let other_device = r#"sed -i 's/"device":"cpu"/"device":"candle"/' "$4/$5.pack""#;
+    before_each_worker(&project, &format!(r#"grep -q '"profile":null' "$4/$5.pack" && {other_device}"#));
+    assert_mentions(&failed(run(&program)), &["leaving out node", "the next run"]);
+    succeeded(run("true"));
 }
 
 #[test]

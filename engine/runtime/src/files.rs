@@ -6,10 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::units;
 
+/// Starts the name of every short-lived file and folder, which tells them from the user's.
+pub const TEMPORARY: &str = ".partial-";
 /// The largest experiment file, dataset file or script.
 const MAX_TEXT_BYTES: u64 = 4_000_000;
 
@@ -32,43 +34,76 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 /// Replaces the file at `path` in one step.
 pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = Draft::new(folder, path)?;
+    let mut draft = Draft::beside(path)?;
     draft.append(bytes.as_ref())?;
     draft.finish()
 }
 
-/// A file that appears under its name only when it is finished.
+/// A file that appears under its name only when it is finished, and on the disk.
 pub struct Draft {
     file: NamedTempFile,
     path: PathBuf,
+    is_synced: bool,
 }
 
 impl Draft {
     /// The file waits in `scratch`, which must be on the same file system as `path`.
     pub fn new(scratch: &Path, path: &Path) -> Result<Self> {
-        let file = temporary_file(scratch, ".partial-").map_err(|error| write_error(path, error))?;
-        Ok(Self { file, path: path.to_owned() })
+        let file = temporary_file(scratch, "").map_err(|error| write_error(path, error))?;
+        Ok(Self { file, path: path.to_owned(), is_synced: true })
+    }
+
+    /// The file waits in the folder that it is for.
+    pub fn beside(path: &Path) -> Result<Self> {
+        Self::new(path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new(".")), path)
+    }
+
+    /// Does not wait for the disk. That suits only a file whose reader checks it, and can do without it.
+    pub(crate) fn unsynced(self) -> Self {
+        Self { is_synced: false, ..self }
+    }
+
+    /// Where another program can write the content.
+    pub fn temporary_path(&self) -> &Path {
+        self.file.path()
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.file.as_file().write_all(bytes).map_err(|error| write_error(&self.path, error))
     }
 
+    /// Puts the file in place of whatever has its name.
     pub fn finish(self) -> Result<()> {
-        let attempt = || -> io::Result<()> {
+        self.finish_with(|file, path| Ok(file.persist(path)?))
+    }
+
+    /// Puts the file in place unless its name is taken, and tells whether it did.
+    pub fn finish_if_new(self) -> Result<bool> {
+        self.finish_with(|file, path| match file.persist_noclobber(path) {
+            Err(refusal) if refusal.error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+            placed => Ok(placed.map(|()| true)?),
+        })
+    }
+
+    fn finish_with<T>(self, rename: impl FnOnce(TempPath, &Path) -> io::Result<T>) -> Result<T> {
+        let attempt = || {
+            // NFS reports a full disk or quota only now, or when the file is closed, where Rust drops the error.
+            if self.is_synced {
+                self.file.as_file().sync_data()?;
+            }
             self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
             // Closing before the rename is what makes NFS show the whole file to other machines.
-            Ok(self.file.into_temp_path().persist(&self.path)?)
+            rename(self.file.into_temp_path(), &self.path)
         };
         attempt().map_err(|error| write_error(&self.path, error))
     }
 }
 
 /// A file that is removed when dropped. Unlike the usual private one, it has a plain file's permissions.
-pub fn temporary_file(folder: &Path, prefix: &str) -> io::Result<NamedTempFile> {
+pub fn temporary_file(folder: &Path, purpose: &str) -> io::Result<NamedTempFile> {
     fs::create_dir_all(folder)?;
-    tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+    let prefix = format!("{TEMPORARY}{purpose}");
+    tempfile::Builder::new().prefix(&prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
 }
 
 /// Removes a file or a folder, if it is there.
@@ -87,7 +122,7 @@ pub fn free_bytes(folder: &Path) -> Option<u64> {
     path::absolute(folder).ok()?.ancestors().find_map(|folder| fs4::available_space(folder).ok())
 }
 
-fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
+pub(crate) fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     let hint = match error.kind() {
         StorageFull | QuotaExceeded | FileTooLarge => {

@@ -38,7 +38,7 @@ pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
     take_names(&mut experiment, &original.manifest);
 
     // A cache of its own, so that all is computed again and yet an interrupted check resumes.
-    let workspace = global.store()?.scratch().join(format!("reproduce-{}", original.manifest.key.short()));
+    let workspace = global.store()?.scratch_folder(&format!("reproduce-{}", original.manifest.key.short()));
     let store = if cached { global.store() } else { Store::open(Some(&workspace)) }?;
     let folders = DataFolders { data_dir: global.data_dir.as_deref(), known: original.manifest.data_folders.clone() };
     let session = Session::open(experiment, &folders, store, &options, global)?;

@@ -1,11 +1,13 @@
 //! What the commands that take an experiment have in common.
 
 use std::path::{Path, PathBuf};
-use std::{fs, process};
+use std::{fs, process, thread};
 
 use anyhow::Result;
 use engine_nn::Device;
 use engine_runtime::store::{Lease, Store};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 
 use super::Global;
 use crate::executor::Backend;
@@ -79,11 +81,20 @@ impl Session {
 
 /// All that is finished is in the store already, so there is nothing to wait for.
 fn stop_on_interrupt(lease: PathBuf) -> Result<()> {
-    let stop = move || {
+    let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(ends_on_hang_up().then_some(SIGHUP)))?;
+    thread::spawn(move || {
+        signals.forever().next();
         let _no_more_submissions = slurm::cancel_all();
         let _ = fs::remove_file(&lease);
         tracing::warn!("interrupted; finished work is kept, and the same command resumes it");
         process::exit(INTERRUPTED);
-    };
-    Ok(ctrlc::set_handler(stop)?)
+    });
+    Ok(())
+}
+
+/// `nohup` starts a command with hang-ups ignored, which a handler would undo. Linux lists the ignored signals.
+fn ends_on_hang_up() -> bool {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    ignored.is_some_and(|mask| mask & (1 << (SIGHUP - 1)) == 0)
 }

@@ -37,7 +37,7 @@ pub fn check_destination(folder: &Path) -> Result<()> {
         }
     }
     fs::create_dir_all(folder)
-        .and_then(|()| files::temporary_file(folder, ".probe-").map(drop))
+        .and_then(|()| files::temporary_file(folder, "probe-").map(drop))
         .with_context(|| format!("cannot write to {}", folder.display()))
 }
 

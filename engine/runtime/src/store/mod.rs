@@ -1,8 +1,8 @@
 //! The content-addressed cache.
 //!
-//! An entry is one file: its content, then a checksum of the content and the key. It appears by a rename, and one
-//! that fails its checksum counts as missing. Nothing here needs a lock, so any number of runs, on any number of
-//! machines, can share a cache over NFS.
+//! An entry is one file: its content, then a checksum of the content and the key. It appears by a rename that
+//! overwrites nothing, and one that fails its checksum counts as missing. Nothing here needs a lock, so any number of
+//! runs, on any number of machines, can share a cache over NFS.
 
 mod hashes;
 mod upkeep;
@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub use upkeep::{Entry, Lease, Pruned, Pruning};
 
-use crate::files::Draft;
+use crate::files::{self, Draft};
 use crate::key::Key;
 
 /// The folder of this format version, inside the cache folder.
@@ -76,8 +76,13 @@ impl Store {
     }
 
     /// Where files wait until they are whole, and where other short-lived files go.
-    pub fn scratch(&self) -> PathBuf {
+    fn scratch(&self) -> PathBuf {
         self.folder.join(FORMAT).join("scratch")
+    }
+
+    /// The path for a short-lived folder. If a killed run leaves it behind, it is removed in time.
+    pub fn scratch_folder(&self, name: &str) -> PathBuf {
+        self.scratch().join(format!("{}{name}", files::TEMPORARY))
     }
 
     fn kind_folder(&self, kind: Kind) -> PathBuf {
@@ -94,16 +99,26 @@ impl Store {
         self.path(kind, key).exists()
     }
 
-    /// Starts an entry that is written piece by piece.
+    /// Starts an entry that is written piece by piece. If another run finishes the same one first, that one stays: over
+    /// NFS, replacing a file takes it away from the machines that have it mapped.
     pub fn create(&self, kind: Kind, key: Key) -> Result<Writer> {
         let draft = Draft::new(&self.scratch(), &self.path(kind, key))?;
-        Ok(Writer { draft, hasher: blake3::Hasher::new_keyed(key.as_bytes()) })
+        let draft = if kind == Kind::Memos { draft.unsynced() } else { draft };
+        Ok(Writer { draft, replaces: false, hasher: blake3::Hasher::new_keyed(key.as_bytes()) })
     }
 
+    /// Stores an entry that is read whole. One with other content is replaced, as a memo is by a newer one, or a
+    /// learning curve that was stopped early by a longer one.
     pub fn write(&self, kind: Kind, key: Key, content: &[u8]) -> Result<()> {
-        let mut writer = self.create(kind, key)?;
+        let replaces = self.read(kind, key).is_some_and(|stored| stored != content);
+        let mut writer = Writer { replaces, ..self.create(kind, key)? };
         writer.append(content)?;
         writer.finish()
+    }
+
+    /// Removes a memo that has turned out to be wrong.
+    pub fn forget(&self, key: Key) -> Result<()> {
+        files::remove(&self.path(Kind::Memos, key))
     }
 
     /// The content of an entry, unless it is missing or damaged.
@@ -149,7 +164,7 @@ impl Store {
             let file = open(&path)?;
             let metadata = file.metadata()?;
             let stamp = Stamp::of(&metadata);
-            // SAFETY: an entry is never written in place. Replacing or pruning one leaves the mapped file as it was.
+            // SAFETY: an entry is never written in place, and pruning spares those that a run uses.
             let map = |length: u64| unsafe { MmapOptions::new().len(length as usize).map(&file) };
             if self.read(Kind::Memos, key).as_deref() != Some(bytemuck::bytes_of(&stamp)) {
                 let settled = stamp.is_settled();
@@ -193,6 +208,7 @@ fn is_intact(path: &Path, key: Key, entry: &[u8]) -> bool {
 /// An entry that appears only once it is finished.
 pub struct Writer {
     draft: Draft,
+    replaces: bool,
     hasher: blake3::Hasher,
 }
 
@@ -204,13 +220,14 @@ impl Writer {
 
     pub fn finish(mut self) -> Result<()> {
         self.draft.append(self.hasher.finalize().as_bytes())?;
-        self.draft.finish()
+        if self.replaces { self.draft.finish() } else { self.draft.finish_if_new().map(drop) }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Write;
+    use std::os::unix::fs::MetadataExt;
     use std::time::Duration;
 
     use super::*;
@@ -234,6 +251,25 @@ mod tests {
             assert_eq!(store.read(Kind::Features, key), None);
             fs::write(store.path(Kind::Features, key), &bytes).unwrap();
             assert!(store.map(Kind::Features, key).unwrap().is_none());
+        }
+    }
+
+    #[test]
+    fn an_entry_that_another_run_has_finished_stays_the_same_file() {
+        let (_folder, store, key) = store_with_entry();
+        let inode = || fs::metadata(store.path(Kind::Features, key)).unwrap().ino();
+        let first = inode();
+        let mut late = store.create(Kind::Features, key).unwrap();
+        late.append(b"content").unwrap();
+        late.finish().unwrap();
+        assert_eq!(inode(), first);
+        store.write(Kind::Features, key, b"content").unwrap();
+        assert_eq!(inode(), first);
+        assert_eq!(fs::read_dir(store.scratch()).unwrap().count(), 0);
+
+        for value in [1, 2] {
+            store.put(Kind::Memos, key, &value).unwrap();
+            assert_eq!(store.get(Kind::Memos, key), Some(value));
         }
     }
 

@@ -88,7 +88,12 @@ impl Store {
         for kind in Kind::ALL {
             for file in WalkDir::new(self.kind_folder(kind)).min_depth(2).max_depth(2).into_iter().flatten() {
                 let Ok(metadata) = file.metadata() else { continue };
+                let key = file.file_name().to_str().and_then(|name| blake3::Hash::from_hex(name).ok());
                 let path = file.into_path();
+                // The cache may have been put in a folder that holds other files too.
+                if !metadata.is_file() || key.is_none_or(|key| self.path(kind, key.into()) != path) {
+                    continue;
+                }
                 let last_used = self.last_used(kind, &path).unwrap_or(SystemTime::UNIX_EPOCH);
                 entries.push(Entry { kind, bytes: metadata.len(), last_used, path });
             }
@@ -130,12 +135,13 @@ impl Store {
 
     fn scratch_files(&self) -> impl Iterator<Item = (PathBuf, Duration)> {
         let files = fs::read_dir(self.scratch()).into_iter().flatten().flatten();
+        let files = files.filter(|file| file.file_name().to_string_lossy().starts_with(files::TEMPORARY));
         files.filter_map(|file| Some((file.path(), age(modified(&file.path())?))))
     }
 
     fn start_of_oldest_run(&self) -> Option<SystemTime> {
         let start = |path: PathBuf| {
-            let seconds = path.file_name()?.to_str()?.strip_prefix(LEASE_PREFIX)?.split('-').next()?.parse().ok()?;
+            let seconds = path.file_name()?.to_str()?.split_once(LEASE_PREFIX)?.1.split('-').next()?.parse().ok()?;
             SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds).saturating_sub(CLOCK_SLACK))
         };
         self.scratch_files().filter(|(_, age)| *age < LEASE_LIFE).filter_map(|(path, _)| start(path)).min()

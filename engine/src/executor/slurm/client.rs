@@ -1,6 +1,6 @@
 //! Slurm's commands: `sbatch`, `squeue` and `scancel`.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 use std::process::{self, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
@@ -16,13 +16,20 @@ use super::Settings;
 const SCRIPT: &str = "#!/bin/sh\nexec \"$@\" \"$SLURM_ARRAY_TASK_ID\"\n";
 
 /// All of this process's Slurm jobs, and no others, have this name.
-static JOB_NAME: LazyLock<String> =
+pub static JOB_NAME: LazyLock<String> =
     LazyLock::new(|| format!("engine-{}", Key::of(&(process::id(), SystemTime::now())).short()));
-/// Whether anything has been submitted. It is locked during a submission, so that cancelling misses none.
-static SUBMITTED: Mutex<bool> = Mutex::new(false);
+/// The clusters that may have jobs of this process. It is locked during a submission, so that cancelling misses none.
+static CLUSTERS: Mutex<BTreeSet<ClusterName>> = Mutex::new(BTreeSet::new());
 
-/// The number of a job array, and of a task in it.
-pub type TaskId = (u64, usize);
+/// `None` for the local cluster.
+type ClusterName = Option<String>;
+
+/// Each cluster numbers its own jobs, and with `--clusters` any of several may take an array.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct ArrayId {
+    pub number: u64,
+    cluster: ClusterName,
+}
 
 pub struct Client<'a> {
     settings: &'a Settings,
@@ -33,8 +40,8 @@ impl<'a> Client<'a> {
         Self { settings }
     }
 
-    /// Submits a worker for each of the first `tasks` packs in `folder`, and returns the array's number.
-    pub fn submit(&self, folder: &Path, tasks: usize, excluded_nodes: &[String]) -> Result<u64> {
+    /// Submits a worker for each of the first `tasks` packs in `folder`, as one job array.
+    pub fn submit(&self, folder: &Path, tasks: usize, excluded_nodes: &[String]) -> Result<ArrayId> {
         let Settings { partition, time, cpus, gpus, options, program, .. } = self.settings;
         let script = folder.join("worker.sh");
         files::write(&script, SCRIPT)?;
@@ -58,34 +65,63 @@ impl<'a> Client<'a> {
             .args(["--jobs", &cpus.to_string(), "worker"])
             .arg(folder);
 
-        let mut submitted = SUBMITTED.lock().unwrap();
-        *submitted = true;
-        let answer = output(&mut sbatch)?;
-        // The answer is the job's number, and perhaps `;` and the cluster's name.
-        let number = answer.lines().last().and_then(|line| line.split(';').next()?.trim().parse().ok());
-        number.with_context(|| format!("sbatch gave no job number, but: {answer}"))
+        let mut clusters = CLUSTERS.lock().unwrap();
+        let array = output(&mut sbatch).and_then(|answer| {
+            let line = answer.lines().last().unwrap_or_default().trim();
+            let (number, cluster) = line.split_once(';').map_or((line, None), |(number, name)| (number, Some(name)));
+            let number = number.parse().with_context(|| format!("sbatch gave no job number, but: {answer}"))?;
+            Ok(ArrayId { number, cluster: cluster.map(str::to_owned) })
+        });
+        // An sbatch that timed out may have submitted its job all the same.
+        clusters.insert(array.as_ref().ok().and_then(|array| array.cluster.clone()));
+        array
     }
+}
 
-    /// This process's tasks that are waiting, running or still ending.
-    pub fn live_tasks(&self) -> Result<HashSet<TaskId>> {
-        let mut squeue = Command::new("squeue");
-        squeue.args(["--all", "--array", "--noheader", "--format=%F %K", "--name", &JOB_NAME]);
-        // Users set these to narrow their own listings, which here would make live jobs look lost.
-        for (variable, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"SQUEUE_")) {
-            squeue.env_remove(variable);
-        }
-        let task = |line: &str| line.split_once(' ').and_then(|(job, task)| job.parse().ok().zip(task.parse().ok()));
-        Ok(output(&mut squeue)?.lines().filter_map(task).collect())
+/// The tasks that are waiting, running or still ending, on the clusters of `arrays`.
+pub fn live_tasks<'a>(arrays: impl IntoIterator<Item = &'a ArrayId>) -> Result<HashSet<(ArrayId, usize)>> {
+    let mut tasks = HashSet::new();
+    for cluster in BTreeSet::from_iter(arrays.into_iter().map(|array| &array.cluster)) {
+        // Without `--me`, the controller sends every user's jobs for squeue to sift.
+        let listing =
+            output(on_own_jobs("squeue", cluster).args(["--me", "--all", "--array", "--noheader", "--format=%F %K"]))?;
+        tasks.extend(listing.lines().filter_map(|line| {
+            let (number, task) = line.trim().split_once(' ')?;
+            Some((ArrayId { number: number.parse().ok()?, cluster: cluster.clone() }, task.parse().ok()?))
+        }));
     }
+    Ok(tasks)
 }
 
 /// Cancels every Slurm job of this process. None can be submitted for as long as the result is held.
 pub fn cancel_all() -> impl Sized {
-    let submitted = SUBMITTED.lock().unwrap();
-    if *submitted && let Err(error) = output(Command::new("scancel").args(["--name", &JOB_NAME])) {
-        tracing::warn!("{error:#}\nhint: run `scancel --name {}`", *JOB_NAME);
+    let clusters = CLUSTERS.lock().unwrap();
+    for cluster in clusters.iter() {
+        let mut scancel = on_own_jobs("scancel", cluster);
+        if let Err(error) = output(&mut scancel) {
+            let arguments: Vec<_> = scancel.get_args().map(|argument| argument.to_string_lossy()).collect();
+            tracing::warn!("{error:#}\nhint: run `scancel {}`", arguments.join(" "));
+        }
     }
-    submitted
+    clusters
+}
+
+/// Whether Slurm has answered and said no, so that a smaller request may succeed.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    let text = error.to_string();
+    text.starts_with("sbatch failed") && !["Unable to contact", "timed out"].iter().any(|words| text.contains(words))
+}
+
+/// `squeue` or `scancel`, for this process's jobs on one cluster.
+fn on_own_jobs(program: &str, cluster: &ClusterName) -> Command {
+    let mut command = Command::new(program);
+    command.args(["--name", &JOB_NAME]).args(cluster.iter().map(|name| format!("--clusters={name}")));
+    // Users set these to narrow their own commands, which here would miss jobs.
+    let prefix = format!("{}_", program.to_uppercase());
+    for (variable, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(&prefix)) {
+        command.env_remove(variable);
+    }
+    command
 }
 
 fn output(command: &mut Command) -> Result<String> {

@@ -9,15 +9,15 @@ use anyhow::Result;
 use engine_runtime::store::Store;
 use engine_runtime::units;
 
-use super::client::{Client, cancel_all};
+use super::client::{self, ArrayId, Client, cancel_all};
 use super::worker::{self, Node, Pack};
-use super::{Cluster, log_of, new_folder};
+use super::{Cluster, Outage, log_of, new_folder};
 use crate::executor::Rates;
 use crate::executor::queue::{Outcome, Queue, Ticket};
 
 /// How often the arrays' folders are listed. Jobs that are asked for within one tick share an array.
 const TICK: Duration = Duration::from_millis(250);
-/// How long Slurm's controller may refuse or not answer, once it has taken a job, before the jobs fail.
+/// How long Slurm may take no job, while it has none of this run's, before the waiting jobs fail.
 const PATIENCE: Duration = Duration::from_secs(900);
 /// The most jobs of one task, however short, so that a pack stays a small file.
 const MAX_PACK: usize = 256;
@@ -41,7 +41,7 @@ impl Task {
 }
 
 struct Array {
-    number: u64,
+    id: ArrayId,
     folder: PathBuf,
     tasks: Vec<Task>,
     /// An error has named a log in the folder.
@@ -60,8 +60,14 @@ pub struct Coordinator<'a> {
     last_poll: Instant,
     /// Whether Slurm has taken a job since the settings, or the nodes left out, last changed.
     is_accepted: bool,
-    /// When Slurm began to fail, if it is failing.
-    failing_since: Option<Instant>,
+    /// The most tasks of the next array. It halves when Slurm refuses one, and doubles when Slurm takes one.
+    array_limit: usize,
+    /// Since when Slurm has taken no job, if it is failing to.
+    refusing_since: Option<Instant>,
+    has_warned_of_refusal: bool,
+    outage: Outage,
+    /// Whether a node has computed with the run's profile.
+    is_profile_confirmed: bool,
 }
 
 impl<'a> Coordinator<'a> {
@@ -76,7 +82,11 @@ impl<'a> Coordinator<'a> {
             excluded: Vec::new(),
             last_poll: Instant::now(),
             is_accepted: false,
-            failing_since: None,
+            array_limit: cluster.settings.max_jobs,
+            refusing_since: None,
+            has_warned_of_refusal: false,
+            outage: Outage::default(),
+            is_profile_confirmed: false,
         }
     }
 
@@ -87,14 +97,18 @@ impl<'a> Coordinator<'a> {
             let is_time_to_poll = self.last_poll.elapsed() >= self.cluster.settings.poll_interval();
             if is_time_to_poll {
                 self.last_poll = Instant::now();
-            } else if self.failing_since.is_some() {
-                continue;
+                self.recover_lost_tasks();
             }
-            let polled = if is_time_to_poll { self.recover_lost_tasks() } else { Ok(()) };
-            match polled.and_then(|()| self.submit()) {
-                Ok(()) => self.failing_since = None,
-                Err(error) => self.endure(&error),
+            if is_time_to_poll || self.refusing_since.is_none() {
+                match self.submit() {
+                    Ok(()) => self.refusing_since = None,
+                    Err(error) => self.wait_or_fail(&error),
+                }
             }
+        }
+        // The GPUs may have been replaced since their profile was remembered.
+        if !self.excluded.is_empty() && !self.is_profile_confirmed {
+            self.cluster.forget_profile(self.store);
         }
         if self.open_tasks() > 0 {
             cancel_all();
@@ -108,12 +122,23 @@ impl<'a> Coordinator<'a> {
         self.arrays.iter().flat_map(|array| &array.tasks).filter(|task| task.is_open()).count()
     }
 
+    /// Submits one array. Limits such as MaxSubmitJobs and MaxArraySize show only in a refusal.
     fn submit(&mut self) -> Result<()> {
         self.waiting.retain(|wanted| wanted.ticket.is_wanted());
-        let sizes = self.pack_sizes(self.cluster.settings.max_jobs.saturating_sub(self.open_tasks()));
-        if sizes.is_empty() {
-            return Ok(());
+        let max_jobs = self.cluster.settings.max_jobs;
+        loop {
+            let sizes = self.pack_sizes(max_jobs.saturating_sub(self.open_tasks()).min(self.array_limit));
+            if sizes.is_empty() {
+                return Ok(());
+            }
+            match self.submit_packs(&sizes) {
+                Err(error) if client::is_refusal(&error) && sizes.len() > 1 => self.array_limit = sizes.len() / 2,
+                submitted => return submitted.inspect(|()| self.array_limit = max_jobs.min(2 * self.array_limit)),
+            }
         }
+    }
+
+    fn submit_packs(&mut self, sizes: &[usize]) -> Result<()> {
         let folder = new_folder(self.store)?;
         let mut jobs = self.waiting.iter().map(|wanted| wanted.ticket.job.clone());
         let written = sizes.iter().enumerate().try_for_each(|(task, &size)| {
@@ -122,17 +147,17 @@ impl<'a> Coordinator<'a> {
                 .write(&folder, task)
         });
         let submitted = written.and_then(|()| self.client.submit(&folder, sizes.len(), &self.excluded));
-        let number = submitted.inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
+        let id = submitted.inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
         self.is_accepted = true;
 
         self.waiting.iter().take(sizes.iter().sum()).for_each(|wanted| wanted.ticket.advance(0));
         let tasks = sizes.iter().map(|&size| Task { jobs: self.waiting.drain(..size).map(Some).collect() }).collect();
-        self.arrays.push(Array { number, folder, tasks, keep_folder: false });
+        self.arrays.push(Array { id, folder, tasks, keep_folder: false });
         Ok(())
     }
 
-    /// How many of the waiting jobs, in order, go into each of at most `room` tasks.
-    fn pack_sizes(&self, room: usize) -> Vec<usize> {
+    /// How many of the waiting jobs, in order, go into each of at most `max_tasks` tasks.
+    fn pack_sizes(&self, max_tasks: usize) -> Vec<usize> {
         let settings = &self.cluster.settings;
         let (mut sizes, mut seconds) = (Vec::new(), 0.0);
         for wanted in &self.waiting {
@@ -142,7 +167,7 @@ impl<'a> Coordinator<'a> {
             if let Some(size) = sizes.last_mut().filter(|size| !is_full(**size)) {
                 *size += 1;
                 seconds += own;
-            } else if sizes.len() < room {
+            } else if sizes.len() < max_tasks {
                 sizes.push(1);
                 seconds = own;
             } else {
@@ -164,6 +189,7 @@ impl<'a> Coordinator<'a> {
                         && let Ok(outcome) = worker::read(&array.folder.join(name))
                         && let Some(wanted) = slot.take()
                     {
+                        self.is_profile_confirmed = true;
                         wanted.ticket.finish(outcome);
                     }
                 }
@@ -172,16 +198,15 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Deals with tasks that have left the queue, killed, pre-empted or timed out, with jobs still open.
-    fn recover_lost_tasks(&mut self) -> Result<()> {
-        if self.arrays.is_empty() {
-            return Ok(());
-        }
-        let live = self.client.live_tasks()?;
+    fn recover_lost_tasks(&mut self) {
+        let Some(live) = self.outage.tolerate(client::live_tasks(self.arrays.iter().map(|array| &array.id))) else {
+            return;
+        };
         // A task may have finished just before the question.
         self.collect_outcomes();
         for mut array in std::mem::take(&mut self.arrays) {
-            let number = array.number;
-            let is_live = |task: usize| live.contains(&(number, task));
+            let id = array.id.clone();
+            let is_live = |task: usize| live.contains(&(id.clone(), task));
             for task in 0..array.tasks.len() {
                 if array.tasks[task].is_open() && !is_live(task) {
                     self.recover(&mut array, task);
@@ -193,14 +218,13 @@ impl<'a> Coordinator<'a> {
                 let _ = fs::remove_dir_all(&array.folder);
             }
         }
-        Ok(())
     }
 
     fn recover(&mut self, array: &mut Array, task: usize) {
         let jobs = std::mem::take(&mut array.tasks[task].jobs);
-        let name = format!("Slurm job {}_{task}", array.number);
+        let name = format!("Slurm job {}_{task}", array.id.number);
         // Each try that finishes a job or finds a node to leave out brings the end nearer, so those are free.
-        let is_free = self.exclude_misfit(Node::read(&array.folder, task)) || jobs.iter().any(Option::is_none);
+        let is_free = self.exclude_if_different(Node::read(&array.folder, task)) || jobs.iter().any(Option::is_none);
 
         let mut again = 0;
         for Wanted { ticket, failures } in jobs.into_iter().flatten().rev() {
@@ -220,37 +244,33 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Whether `node` has another profile than the run, and was not known to.
-    fn exclude_misfit(&mut self, node: Option<Node>) -> bool {
+    fn exclude_if_different(&mut self, node: Option<Node>) -> bool {
         let Some(Node { name: Some(name), profile }) = node else { return false };
-        let is_new_misfit = profile != self.cluster.profile && !self.excluded.contains(&name);
-        if is_new_misfit {
+        let is_new = profile != self.cluster.profile && !self.excluded.contains(&name);
+        if is_new {
             let (own, wanted) = (profile.numerics, &self.cluster.profile.numerics);
-            tracing::warn!(
-                "leaving out node {name}: it computes with {own}, and the run with {wanted}\n\
-                 hint: to use older processors too, start the run with ENGINE_SIMD=avx2"
-            );
+            let hint = match self.cluster.settings.gpus {
+                Some(_) => "if no node has the run's GPU any more, the next run takes the one that they have",
+                None => "to use older processors too, start the run with ENGINE_SIMD=avx2",
+            };
+            tracing::warn!("leaving out node {name}: it computes with {own}, and the run with {wanted}\nhint: {hint}");
             self.excluded.push(name);
             self.is_accepted = false;
         }
-        is_new_misfit
+        is_new
     }
 
-    /// Waits out a controller that is busy or down. Settings that Slurm refuses from the start fail at once.
-    fn endure(&mut self, error: &anyhow::Error) {
-        let is_new = self.failing_since.is_none();
-        let since = *self.failing_since.get_or_insert_with(Instant::now);
-        if self.is_accepted && since.elapsed() < PATIENCE {
-            if is_new {
-                tracing::warn!("{error:#}; trying again for {}", units::seconds(PATIENCE.as_secs_f64()));
-            }
-            return;
+    /// Waits out a full queue, or a controller that is down. Settings that Slurm refuses from the start fail at once.
+    fn wait_or_fail(&mut self, error: &anyhow::Error) {
+        let may_pass = self.is_accepted || !self.arrays.is_empty();
+        if may_pass && !std::mem::replace(&mut self.has_warned_of_refusal, true) {
+            tracing::warn!("{error:#}; the other jobs wait until Slurm takes them");
         }
-        if self.open_tasks() > 0 {
-            cancel_all();
-        }
-        let submitted = self.arrays.iter_mut().flat_map(|array| &mut array.tasks).flat_map(|task| task.jobs.drain(..));
-        for wanted in self.waiting.drain(..).chain(submitted.flatten()) {
-            wanted.ticket.finish(Outcome::Failed(format!("{error:#}")));
+        // The run's own jobs may be what fills the queue, however long they take.
+        let since = self.refusing_since.filter(|_| self.open_tasks() == 0).unwrap_or_else(Instant::now);
+        self.refusing_since = Some(since);
+        if !may_pass || since.elapsed() >= PATIENCE {
+            self.waiting.drain(..).for_each(|wanted| wanted.ticket.finish(Outcome::Failed(format!("{error:#}"))));
         }
     }
 }

@@ -9,6 +9,7 @@ pub mod worker;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
@@ -42,14 +43,18 @@ impl Cluster {
             (device, _) => device,
         };
         let profile = if settings.gpus.is_some() {
-            let key = Key::of(&("cluster profile", device, &settings.partition, &settings.options));
-            store.remembered(Kind::Results, key, || probe(settings, device, store))?.0
+            store.remembered(Kind::Memos, profile_key(settings, device), || probe(settings, device, store))?.0
         } else if device.starts_with("cuda") {
             bail!("--device {device} needs GPUs from Slurm\nhint: set `slurm.gpus`");
         } else {
             Profile::of(&Device::open(device)?[0])
         };
         Ok(Self { settings: settings.clone(), device: device.to_owned(), profile })
+    }
+
+    /// Has the next run ask a node again.
+    fn forget_profile(&self, store: &Store) {
+        let _ = store.forget(profile_key(&self.settings, &self.device));
     }
 
     pub fn width(&self) -> usize {
@@ -61,14 +66,34 @@ impl Cluster {
     }
 }
 
+fn profile_key(settings: &Settings, device: &str) -> Key {
+    Key::of(&("cluster profile", device, &settings.partition, &settings.options))
+}
+
+/// Jobs go on while `squeue` gets no answer, and their results still arrive. So its failures end nothing.
+#[derive(Default)]
+struct Outage {
+    is_reported: bool,
+}
+
+impl Outage {
+    fn tolerate<T>(&mut self, answer: Result<T>) -> Option<T> {
+        if let (Err(error), false) = (&answer, std::mem::replace(&mut self.is_reported, answer.is_err())) {
+            tracing::warn!("{error:#}; the jobs go on, but one that is lost is noticed only when Slurm answers again");
+        }
+        answer.ok()
+    }
+}
+
 /// Asks a node what it computes with.
 fn probe(settings: &Settings, device: &str, store: &Store) -> Result<Profile> {
     tracing::info!("asking Slurm for a node, to learn its device");
-    let client = Client::new(settings);
     let folder = new_folder(store)?;
     Pack::new(store, device, None, Vec::new()).write(&folder, 0)?;
-    client.submit(&folder, 1, &[])?;
-    while !client.live_tasks()?.is_empty() {
+    let array = Client::new(settings).submit(&folder, 1, &[]).inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
+    let mut outage = Outage::default();
+    let mut may_be_live = || outage.tolerate(client::live_tasks([&array])).is_none_or(|tasks| !tasks.is_empty());
+    while worker::Node::read(&folder, 0).is_none() && may_be_live() {
         thread::sleep(settings.poll_interval());
     }
     let node = worker::Node::read(&folder, 0);
@@ -79,10 +104,10 @@ fn probe(settings: &Settings, device: &str, store: &Store) -> Result<Profile> {
 
 /// A folder for the files of one job array.
 fn new_folder(store: &Store) -> Result<PathBuf> {
-    let scratch = store.scratch();
-    let created =
-        fs::create_dir_all(&scratch).and_then(|()| tempfile::Builder::new().prefix("slurm-").tempdir_in(&scratch));
-    Ok(created.with_context(|| format!("cannot write to {}", scratch.display()))?.keep())
+    static ARRAYS: AtomicUsize = AtomicUsize::new(0);
+    let folder = store.scratch_folder(&format!("{}-{}", *client::JOB_NAME, ARRAYS.fetch_add(1, Ordering::Relaxed)));
+    fs::create_dir_all(&folder).with_context(|| format!("cannot write to {}", folder.display()))?;
+    Ok(folder)
 }
 
 /// Where a task's log is, and how it ends.

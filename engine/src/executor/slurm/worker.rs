@@ -51,6 +51,8 @@ pub(super) struct Node {
 
 impl Node {
     pub fn read(folder: &Path, task: usize) -> Option<Self> {
+        // An NFS client remembers that a file was missing until its folder is opened again.
+        fs::File::open(folder).ok()?;
         read(&folder.join(format!("{task}.node"))).ok()
     }
 }
