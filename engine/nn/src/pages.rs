@@ -1,4 +1,4 @@
-//! Zeroed memory straight from the system: in huge pages where that pays, since a pass sweeps far more than the TLB covers.
+//! Zeroed memory straight from the system. Large blocks get huge pages, which spare the kernels most TLB misses.
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};

@@ -4,7 +4,7 @@ use std::f32::consts::PI;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use engine_nn::few_shot::{self, Batch, Correction, Cut, Descent, Layer, Learner, Maml, Matrix, Order, Task};
+use engine_nn::few_shot::{self, Batch, Correction, Cut, DenseLayer, Descent, Learner, Maml, Matrix, Order, Task};
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::Shape;
 use engine_nn::simd::Isa;
@@ -38,7 +38,7 @@ fn tasks(count: usize) -> Vec<Task> {
     (0..count).map(|_| Task { support: batch(7), query: batch(4) }).collect()
 }
 
-fn flat(layers: &[Layer]) -> Vec<f64> {
+fn flat(layers: &[DenseLayer]) -> Vec<f64> {
     layers.iter().flat_map(|layer| [layer.weight.to_vec(), layer.bias.to_vec()]).flatten().map(f64::from).collect()
 }
 

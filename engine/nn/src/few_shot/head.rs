@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Batch, Layer, Learner, Matrix};
+use super::{Batch, DenseLayer, Learner, Matrix};
 use crate::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use crate::simd::Isa;
 use crate::weights::Model;
@@ -74,7 +74,7 @@ impl Cut {
             let node = &self.head.network.nodes[index];
             let (values, units) = (self.head.node_values(node)?, node.shape.channels);
             let [weight, bias] = [0, 1].map(|tensor| Matrix::from_rows(units, values[tensor].chunks(units)));
-            Ok(Layer { weight, bias })
+            Ok(DenseLayer { weight, bias })
         };
         Ok(Learner::new(isa, self.dense_nodes.iter().map(layer).collect::<Result<_>>()?))
     }

@@ -1,22 +1,12 @@
 //! The small network that adapts, and its adaptation by gradient descent on the mean squared error.
 
-use fearless_simd::Level;
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 
 use super::Matrix;
-use super::low_rank::LowRank;
+use super::low_rank::{DenseLayer, LowRank};
 use crate::simd::Isa;
 use engine_task::random;
-
-/// A dense layer, or its gradient.
-#[derive(Clone)]
-pub struct Layer {
-    /// `[inputs, outputs]`.
-    pub weight: Matrix,
-    /// `[1, outputs]`.
-    pub bias: Matrix,
-}
 
 /// Labelled inputs, one to a row. A target that is NaN has no label.
 #[derive(Clone)]
@@ -35,9 +25,9 @@ pub struct Descent {
 /// Dense layers with a ReLU between each two.
 #[derive(Clone)]
 pub struct Learner {
-    pub(super) level: Level,
-    layers: Vec<Layer>,
-    /// Each weight but the first, through which no error goes back.
+    pub(super) isa: Isa,
+    layers: Vec<DenseLayer>,
+    /// The transposed weights of all layers but the first, for the backward pass.
     transposed: Vec<Matrix>,
 }
 
@@ -63,8 +53,9 @@ impl Batch {
 }
 
 impl Learner {
-    pub fn new(isa: Isa, layers: Vec<Layer>) -> Self {
-        Self::at_level(isa.level, layers)
+    pub fn new(isa: Isa, layers: Vec<DenseLayer>) -> Self {
+        let transposed = layers[1..].iter().map(|layer| layer.weight.transposed()).collect();
+        Self { isa, layers, transposed }
     }
 
     /// A fresh learner with these widths, from the input's to the output's, initialised as PyTorch's `Linear` is.
@@ -73,17 +64,12 @@ impl Learner {
             let (mut rng, bound) = (random::stream(seed, &format!("learner {index}")), (inputs as f32).sqrt().recip());
             let mut row = |_| (0..outputs).map(|_| rng.random_range(-bound..bound)).collect::<Vec<_>>();
             let [weight, bias] = [inputs, 1].map(|rows| Matrix::from_rows(outputs, (0..rows).map(&mut row)));
-            Layer { weight, bias }
+            DenseLayer { weight, bias }
         };
         Self::new(isa, widths.array_windows().enumerate().map(layer).collect())
     }
 
-    pub(super) fn at_level(level: Level, layers: Vec<Layer>) -> Self {
-        let transposed = layers[1..].iter().map(|layer| layer.weight.transposed()).collect();
-        Self { level, layers, transposed }
-    }
-
-    pub fn layers(&self) -> &[Layer] {
+    pub fn layers(&self) -> &[DenseLayer] {
         &self.layers
     }
 
@@ -129,10 +115,10 @@ impl Learner {
         adapted
     }
 
-    /// With room for these ranks in the first layer, whose inputs no step changes, and in the others.
+    /// Empty changes that can grow to these ranks in the first layer, whose inputs are fixed, and in the others.
     pub(super) fn no_changes(&self, first: usize, others: usize) -> Vec<LowRank> {
         let ranks = std::iter::once(first).chain(std::iter::repeat(others));
-        self.layers.iter().zip(ranks).map(|(layer, rank)| LowRank::new(self.level, layer, rank)).collect()
+        self.layers.iter().zip(ranks).map(|(layer, rank)| LowRank::new(self.isa, layer, rank)).collect()
     }
 
     fn unadapted(&self) -> Adapted<'_> {
@@ -167,7 +153,7 @@ impl Adapted<'_> {
     pub fn merged(&self) -> Learner {
         let mut layers = self.learner.layers.clone();
         self.changes.iter().zip(&mut layers).for_each(|(change, layer)| change.add_to(layer));
-        Learner::at_level(self.learner.level, layers)
+        Learner::new(self.learner.isa, layers)
     }
 
     /// Goes forward and back, with the errors multiplied by `factor`.
@@ -195,7 +181,7 @@ impl Adapted<'_> {
 
     fn product(&self, left: &Matrix, right: &Matrix) -> Matrix {
         let mut product = Matrix::zeros(left.rows(), right.columns());
-        product.add_product(self.learner.level, left, right, right.rows());
+        product.add_product(self.learner.isa, left, right, right.rows());
         product
     }
 

@@ -3,14 +3,21 @@
 //! The gradient of a layer's weight is its inputs, transposed, times its errors. A few steps on a few images therefore
 //! change the weight by a matrix of low rank. Using the factors spares each task a copy of the weights.
 
-use fearless_simd::Level;
-
 use super::Matrix;
-use super::learner::Layer;
+use crate::simd::Isa;
+
+/// A dense layer, or its gradient.
+#[derive(Clone)]
+pub struct DenseLayer {
+    /// `[inputs, outputs]`.
+    pub weight: Matrix,
+    /// `[1, outputs]`.
+    pub bias: Matrix,
+}
 
 /// The weight changes by `inputs` transposed times `errors`.
 pub(super) struct LowRank {
-    level: Level,
+    isa: Isa,
     inputs: Factor,
     errors: Factor,
     pub rank: usize,
@@ -35,11 +42,11 @@ impl Factor {
 }
 
 impl LowRank {
-    /// No change to `layer` yet, with room for `capacity` rows.
-    pub fn new(level: Level, layer: &Layer, capacity: usize) -> Self {
+    /// No change to `layer` yet, with space for `capacity` rows.
+    pub fn new(isa: Isa, layer: &DenseLayer, capacity: usize) -> Self {
         let (inputs, outputs) = (layer.weight.rows(), layer.weight.columns());
         let [inputs, errors] = [inputs, outputs].map(|width| Factor::new(capacity, width));
-        Self { level, inputs, errors, rank: 0, bias: Matrix::zeros(1, outputs) }
+        Self { isa, inputs, errors, rank: 0, bias: Matrix::zeros(1, outputs) }
     }
 
     /// Adds the gradient that a layer has for these inputs and errors.
@@ -73,14 +80,14 @@ impl LowRank {
         self.add_through(earlier_errors, errors, [&self.errors, &self.inputs], rank);
     }
 
-    pub fn add_to(&self, layer: &mut Layer) {
-        layer.weight.add_product(self.level, &self.inputs.columns, &self.errors.rows, self.rank);
+    pub fn add_to(&self, layer: &mut DenseLayer) {
+        layer.weight.add_product(self.isa, &self.inputs.columns, &self.errors.rows, self.rank);
         layer.bias.add_each_row(&self.bias);
     }
 
     fn add_through(&self, sums: &mut Matrix, values: &Matrix, [first, second]: [&Factor; 2], rank: usize) {
         let mut overlaps = Matrix::zeros(values.rows(), rank);
-        overlaps.add_product(self.level, values, &first.columns, values.columns());
-        sums.add_product(self.level, &overlaps, &second.rows, rank);
+        overlaps.add_product(self.isa, values, &first.columns, values.columns());
+        sums.add_product(self.isa, &overlaps, &second.rows, rank);
     }
 }

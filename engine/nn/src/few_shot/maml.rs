@@ -7,13 +7,14 @@
 use rayon::prelude::*;
 
 use super::Matrix;
-use super::learner::{Adapted, Batch, Descent, Layer, Learner, Pass, through_relu};
-use super::low_rank::LowRank;
+use super::learner::{Adapted, Batch, Descent, Learner, Pass, through_relu};
+use super::low_rank::{DenseLayer, LowRank};
+use crate::simd::lanes::{Lanes, vectorized, with_lanes};
+use crate::simd::line::Line;
+use crate::train::adam::Update;
 
 /// Gradients are summed within such chunks and then over them, so that the number of threads changes nothing.
 const TASKS_PER_CHUNK: usize = 4;
-const ADAM_BETAS: [f32; 2] = [0.9, 0.999];
-const ADAM_EPSILON: f32 = 1e-8;
 
 #[derive(Clone)]
 pub struct Task {
@@ -33,13 +34,14 @@ pub struct Maml {
     descent: Descent,
     order: Order,
     learning_rate: f32,
-    moments: [Vec<Layer>; 2],
-    steps: i32,
+    /// For each line of each tensor.
+    moments: Vec<Vec<[Line; 2]>>,
+    steps: usize,
 }
 
 impl Maml {
     pub fn new(learner: Learner, descent: Descent, order: Order, learning_rate: f32) -> Self {
-        let moments = [zeros_like(&learner), zeros_like(&learner)];
+        let moments = tensors(learner.layers()).map(|tensor| vec![[Line::ZERO; 2]; tensor.lines.len()]).collect();
         Self { learner, descent, order, learning_rate, moments, steps: 0 }
     }
 
@@ -50,28 +52,21 @@ impl Maml {
     /// Takes one step on a batch of tasks, and returns their mean query loss before it.
     pub fn step(&mut self, tasks: &[Task]) -> f32 {
         let (loss, gradients) = self.gradient(tasks);
-        self.steps += 1;
-        let [beta1, beta2] = ADAM_BETAS;
-        let [correction1, correction2] = ADAM_BETAS.map(|beta| 1.0 - beta.powi(self.steps));
-        let (rate, epsilon) =
-            (self.learning_rate * correction2.sqrt() / correction1, ADAM_EPSILON * correction2.sqrt());
-
+        let update = Update::without_decay(self.steps, self.learning_rate.into());
         let mut layers = self.learner.layers().to_vec();
-        let [first, second] = &mut self.moments;
-        let moments = tensors_mut(first).zip(tensors_mut(second));
-        for ((weights, gradient), (first, second)) in tensors_mut(&mut layers).zip(tensors(&gradients)).zip(moments) {
-            first.combine(gradient, |mean, slope| flushed(beta1 * mean + (1.0 - beta1) * slope));
-            second.combine(gradient, |mean, slope| flushed(beta2 * mean + (1.0 - beta2) * slope * slope));
-            for ((weight, first), second) in weights.padded_mut().iter_mut().zip(first.padded()).zip(second.padded()) {
-                *weight -= rate * first / (second.sqrt() + epsilon);
-            }
+        for ((weights, gradient), moments) in tensors_mut(&mut layers).zip(tensors(&gradients)).zip(&mut self.moments) {
+            with_lanes!(self.learner.isa, |lanes| vectorized!(lanes, || {
+                for ((weight, gradient), moments) in weights.lines.iter_mut().zip(&gradient.lines).zip(moments) {
+                    update.apply(weight, moments, gradient.load(lanes));
+                }
+            }));
         }
-        self.learner = Learner::at_level(self.learner.level, layers);
+        (self.learner, self.steps) = (Learner::new(self.learner.isa, layers), self.steps + 1);
         loss
     }
 
     /// The mean query loss of `tasks` after adaptation, and its gradient with respect to the starting weights.
-    pub fn gradient(&self, tasks: &[Task]) -> (f32, Vec<Layer>) {
+    pub fn gradient(&self, tasks: &[Task]) -> (f32, Vec<DenseLayer>) {
         let share = 1.0 / tasks.len() as f32;
         let of_chunk = |chunk: &[Task]| {
             let mut sums = zeros_like(&self.learner);
@@ -87,7 +82,7 @@ impl Maml {
     }
 
     /// Adds `share` of a task's meta-gradient to `sums`, and returns its query loss.
-    fn add_gradient(&self, task: &Task, share: f32, sums: &mut [Layer]) -> f32 {
+    fn add_gradient(&self, task: &Task, share: f32, sums: &mut [DenseLayer]) -> f32 {
         let mut steps = Vec::new();
         let adapted = self.learner.descend(&task.support, self.descent, |pass| {
             if self.order == Order::Second {
@@ -151,20 +146,15 @@ impl Maml {
     }
 }
 
-/// The moments of a dead unit decay towards subnormal numbers, on which many processors are slow.
-fn flushed(moment: f32) -> f32 {
-    if moment.abs() < 1e-30 { 0.0 } else { moment }
-}
-
-fn zeros_like(learner: &Learner) -> Vec<Layer> {
+fn zeros_like(learner: &Learner) -> Vec<DenseLayer> {
     let zeros = |like: &Matrix| Matrix::zeros(like.rows(), like.columns());
-    learner.layers().iter().map(|layer| Layer { weight: zeros(&layer.weight), bias: zeros(&layer.bias) }).collect()
+    learner.layers().iter().map(|layer| DenseLayer { weight: zeros(&layer.weight), bias: zeros(&layer.bias) }).collect()
 }
 
-fn tensors(layers: &[Layer]) -> impl Iterator<Item = &Matrix> {
+fn tensors(layers: &[DenseLayer]) -> impl Iterator<Item = &Matrix> {
     layers.iter().flat_map(|layer| [&layer.weight, &layer.bias])
 }
 
-fn tensors_mut(layers: &mut [Layer]) -> impl Iterator<Item = &mut Matrix> {
+fn tensors_mut(layers: &mut [DenseLayer]) -> impl Iterator<Item = &mut Matrix> {
     layers.iter_mut().flat_map(|layer| [&mut layer.weight, &mut layer.bias])
 }

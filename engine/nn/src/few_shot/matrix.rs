@@ -1,9 +1,9 @@
 //! Small row-major matrices, and the one product that the learner is made of.
 
-use fearless_simd::{Level, Simd, dispatch};
-
-use crate::train::cpu::lanes::{LANES, Line, floats, floats_mut};
-use crate::train::cpu::tile::{Plain, add_outer, array, has_wide_registers, zeros};
+use crate::simd::Isa;
+use crate::simd::lanes::{Lanes, vectorized, with_lanes};
+use crate::simd::line::{LANES, Line, floats, floats_mut, splat};
+use crate::simd::tile::{add_outer, array};
 
 /// The rows of a register tile: one support set of the paper's tasks.
 const TILE_ROWS: usize = 5;
@@ -13,7 +13,7 @@ const TILE_ROWS: usize = 5;
 pub struct Matrix {
     rows: usize,
     columns: usize,
-    lines: Vec<Line>,
+    pub(super) lines: Vec<Line>,
 }
 
 impl Matrix {
@@ -54,10 +54,6 @@ impl Matrix {
     }
 
     /// All values with the padding, for element-wise work on matrices of one shape.
-    pub(super) fn padded(&self) -> &[f32] {
-        floats(&self.lines)
-    }
-
     pub(super) fn padded_mut(&mut self) -> &mut [f32] {
         floats_mut(&mut self.lines)
     }
@@ -65,7 +61,7 @@ impl Matrix {
     /// Replaces each value by what `combine` makes of it and of the value at its place in `other`.
     pub(super) fn combine(&mut self, other: &Self, combine: impl Fn(f32, f32) -> f32) {
         assert_eq!((self.rows, self.columns), (other.rows, other.columns));
-        self.padded_mut().iter_mut().zip(other.padded()).for_each(|(own, other)| *own = combine(*own, *other));
+        self.padded_mut().iter_mut().zip(floats(&other.lines)).for_each(|(own, other)| *own = combine(*own, *other));
     }
 
     pub(super) fn add_to_each_row(&mut self, row: &Self) {
@@ -97,32 +93,31 @@ impl Matrix {
     }
 
     /// Adds the first `depth` columns of `left` times the first `depth` rows of `right`, which may be wider than this.
-    pub(super) fn add_product(&mut self, level: Level, left: &Self, right: &Self, depth: usize) {
+    pub(super) fn add_product(&mut self, isa: Isa, left: &Self, right: &Self, depth: usize) {
         assert!(left.rows == self.rows && depth <= left.columns.min(right.rows) && self.columns <= right.columns);
-        if depth > 0 {
-            dispatch!(level, simd => self.add_tiles(simd, left, right, depth));
-        }
-    }
-
-    #[inline(always)]
-    fn add_tiles<S: Simd>(&mut self, simd: S, left: &Self, right: &Self, depth: usize) {
         let mut line = 0;
-        while line < self.stride() {
-            line += match self.stride() - line {
-                4.. if has_wide_registers::<S>() => self.add_panel::<S, 4>(simd, left, right, depth, line),
-                2.. if has_wide_registers::<S>() => self.add_panel::<S, 2>(simd, left, right, depth, line),
-                _ => self.add_panel::<S, 1>(simd, left, right, depth, line),
-            };
+        with_lanes!(isa, |lanes| vectorized!(lanes, || {
+            while depth > 0 && line < self.stride() {
+                line += self.add_widest_panel(lanes, [left, right], depth, line);
+            }
+        }));
+    }
+
+    /// Computes as many vectors of each row from `line` on as fit the registers, and returns their number.
+    #[inline(always)]
+    fn add_widest_panel<L: Lanes>(&mut self, lanes: L, operands: [&Self; 2], depth: usize, line: usize) -> usize {
+        match self.stride() - line {
+            4.. if L::WIDTH == LANES => self.add_panel::<L, 4>(lanes, operands, depth, line),
+            2.. if L::WIDTH == LANES => self.add_panel::<L, 2>(lanes, operands, depth, line),
+            _ => self.add_panel::<L, 1>(lanes, operands, depth, line),
         }
     }
 
-    /// Computes `V` vectors of each row from `first_line` on, and returns `V`.
     #[inline(always)]
-    fn add_panel<S: Simd, const V: usize>(
+    fn add_panel<L: Lanes, const V: usize>(
         &mut self,
-        simd: S,
-        left: &Self,
-        right: &Self,
+        lanes: L,
+        [left, right]: [&Self; 2],
         depth: usize,
         first_line: usize,
     ) -> usize {
@@ -131,10 +126,10 @@ impl Matrix {
             // A tile that overhangs the matrix repeats its last row, and drops the repeats.
             let scalars: [&[f32]; TILE_ROWS] =
                 array(&[][..], |row| &left.row((first_row + row).min(self.rows - 1))[..depth]);
-            let mut tile = zeros::<S, TILE_ROWS, V>(simd);
+            let mut tile = [[splat(lanes, 0.0); V]; TILE_ROWS];
             for (index, start) in (0..depth).map(|index| (index, index * right_stride + first_line)) {
                 let vectors = &right.lines[start..][..V];
-                add_outer(Plain(simd), &mut tile, |row| scalars[row][index], |line| vectors[line].load(simd));
+                add_outer(lanes, &mut tile, |row| scalars[row][index], |line| vectors[line].load(lanes));
             }
             for (row, sums) in (first_row..self.rows).zip(tile) {
                 for (line, sum) in self.lines[row * stride + first_line..].iter_mut().zip(sums) {

@@ -12,7 +12,8 @@ mod method;
 mod ridge;
 
 pub use head::{Cut, network};
-pub use learner::{Adapted, Batch, Descent, Layer, Learner};
+pub use learner::{Adapted, Batch, Descent, Learner};
+pub use low_rank::DenseLayer;
 pub use maml::{Maml, Order, Task};
 pub use matrix::Matrix;
 pub use method::{MAX_SUPPORT, Method};

@@ -1,9 +1,8 @@
 //! The thesis' master module and its four block types.
 
 use super::{Block, Genome, Layout};
-use crate::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
+use crate::network::{Builder, Conv, DEPTHWISE_MULTIPLIER, Network, Op, Padding, Shape, Value, Window};
 
-pub(crate) const DEPTHWISE_MULTIPLIER: usize = 6;
 const HIDDEN_UNITS: usize = 128;
 const NORM_EPSILON: f32 = 1e-5;
 

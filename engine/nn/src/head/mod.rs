@@ -5,5 +5,4 @@ mod layers;
 mod space;
 
 pub use genome::{Block, Genome, Layout, Real};
-pub(crate) use layers::DEPTHWISE_MULTIPLIER;
 pub use space::{Choices, Gene, Space};

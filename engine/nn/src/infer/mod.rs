@@ -2,7 +2,7 @@
 
 mod candle;
 #[allow(unsafe_code)]
-pub(crate) mod cpu;
+mod cpu;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -1,6 +1,6 @@
 //! Builds a network layer by layer, working out the shapes.
 
-use super::shapes::output_shape;
+use super::validate::output_shape;
 use super::{Conv, Network, Node, Op, Parameter, Shape, Value, Window};
 
 pub struct Builder {

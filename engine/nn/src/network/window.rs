@@ -60,7 +60,7 @@ impl Window {
     pub fn output_sides(&self, input: Shape) -> [usize; 2] {
         [0, 1].map(|axis| {
             let padded = sides(input)[axis] + self.pad_before[axis] + self.pad_after[axis];
-            padded.checked_sub(self.kernel[axis]).map_or(0, |room| room / self.stride[axis] + 1)
+            padded.checked_sub(self.kernel[axis]).map_or(0, |slack| slack / self.stride[axis] + 1)
         })
     }
 
@@ -85,6 +85,11 @@ impl Window {
         self.pad_before[axis].saturating_sub(start).min(end)..end
     }
 
+    /// The input row or column under `tap` for the outputs at `output`. A tap on leading padding gives the first.
+    pub fn input_under(&self, axis: usize, output: usize, tap: usize) -> usize {
+        (output * self.stride[axis] + tap).saturating_sub(self.pad_before[axis])
+    }
+
     pub(super) fn without_dead_taps(mut self, input: Shape) -> Self {
         for (axis, outputs) in self.output_sides(input).into_iter().enumerate() {
             let is_live = |tap: &usize| (0..outputs).any(|at| self.source(input, axis, at, *tap).is_some());
@@ -100,7 +105,7 @@ impl Window {
     }
 
     fn source(&self, input: Shape, axis: usize, output: usize, tap: usize) -> Option<usize> {
-        (output * self.stride[axis] + tap).checked_sub(self.pad_before[axis]).filter(|&at| at < sides(input)[axis])
+        self.live_taps(input, axis, output).contains(&tap).then(|| self.input_under(axis, output, tap))
     }
 }
 

@@ -4,7 +4,8 @@ use anyhow::{Result, ensure};
 use prost::Message;
 
 use super::proto::{self, Attribute, ValueInfo};
-use crate::network::{Activation, Affine, Network, Node, Op, Shape, Value, Window};
+use crate::fold::Affine;
+use crate::network::{Activation, Network, Node, Op, Shape, Value, Window};
 use crate::weights::{Model, Tensor};
 
 /// The first with `LayerNormalization`. ONNX Runtime has read it since version 1.12.

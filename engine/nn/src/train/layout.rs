@@ -1,4 +1,4 @@
-//! Where each tensor lies in the one array of weights that a tuned back end keeps. Adam's moments lie likewise.
+//! Where each tensor lies in the one array of weights of a tuned back end. Adam's moments have the same layout.
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use crate::weights::{Model, Tensor, Weights};
 /// Every tensor starts on a cache line.
 const ALIGNMENT: usize = 16;
 /// A kernel's input channels are padded with zeros to a multiple of this.
-pub(super) const INPUT_BLOCK: usize = 8;
+pub(super) const INPUT_BLOCK: usize = crate::simd::tile::BLOCK;
 
 /// A tensor's place, counted in floats.
 #[derive(Clone, Copy, Debug)]
@@ -48,11 +48,8 @@ impl ParameterLayout {
     /// Places a convolution's kernel as `[output panel, tap, padded input channel, output channel in the panel]`.
     pub fn panels(&mut self, kernel: &Parameter) -> Slot {
         let (taps, inputs, outputs) = kernel_sizes(kernel);
-        self.place(
-            kernel,
-            outputs.next_multiple_of(self.panel_width) * taps * inputs.next_multiple_of(INPUT_BLOCK),
-            true,
-        )
+        let len = outputs.next_multiple_of(self.panel_width) * taps * inputs.next_multiple_of(INPUT_BLOCK);
+        self.place(kernel, len, true)
     }
 
     pub fn len(&self) -> usize {

@@ -5,8 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::layout::{ParameterLayout, Slot};
 use super::program::{Channelwise, Convolution, InputGradient, Layer, LayerKind, Links, Norm, Program, Source};
 use super::trainee::Trainee;
-use crate::head::DEPTHWISE_MULTIPLIER;
-use crate::network::{Conv, Network, Node, Op, Shape, Value};
+use crate::network::{Conv, DEPTHWISE_MULTIPLIER, Network, Node, Op, Shape, Value};
 
 /// What a back end's kernels want.
 #[derive(Clone, Copy)]

@@ -2,17 +2,17 @@
 
 use fearless_simd::prelude::*;
 
-use super::lanes::{Lanes, Plain};
 use super::memory::{Map, with_scratch};
 use super::pixels::exp;
-use super::product::{Lookahead, Panel, Product, Row, Run};
-use super::team::Team;
+use super::product::{Panel, Prefetcher, Product, Row, Run};
+use crate::simd::lanes::{Lanes, vectorized};
+use crate::workers::Workers;
 
-pub fn attend<L: Lanes>(lanes: L, heads: usize, input: Map<L>, output: Map<L>, team: Team) {
-    let (tokens, channels) = (output.shape.positions(), output.shape.channels);
+pub fn attend<L: Lanes>(workers: Workers<L>, heads: usize, input: Map<L>, output: Map<L>) {
+    let (lanes, tokens, channels) = (workers.lanes, output.shape.positions(), output.shape.channels);
     let (width, padded_tokens) = (channels / heads, L::padded(tokens));
     let [token_panels, width_panels] = [tokens, width].map(|columns| Panel::cover::<L>(columns, L::TILE_VECTORS));
-    team.share(2 * output.pixels() * tokens * channels / L::WIDTH, &|share| {
+    workers.pool.share(2 * output.pixels() * tokens * channels / L::WIDTH, &|share| {
         with_scratch((3 * width + tokens) * padded_tokens * size_of::<f32>(), |scratch| {
             let (queries, rest) = bytemuck::cast_slice_mut::<_, f32>(scratch).split_at_mut(width * padded_tokens);
             let (keys, rest) = rest.split_at_mut(width * padded_tokens);
@@ -20,45 +20,34 @@ pub fn attend<L: Lanes>(lanes: L, heads: usize, input: Map<L>, output: Map<L>, t
             keys.fill(0.0);
             for task in share.of(output.samples * heads) {
                 let (first_pixel, first_channel) = (task / heads * tokens, task % heads * width);
-                lanes.vectorize(
-                    #[inline(always)]
-                    || {
-                        for token in 0..tokens {
-                            let key_panel = panel_of::<L>(&token_panels, token);
-                            for at in (0..width).step_by(L::WIDTH) {
-                                let (pixel, channel) = (first_pixel + token, first_channel + at);
-                                let query = input.load(pixel, channel) * (1.0 / (width as f32).sqrt());
-                                query.store_slice(&mut queries[token * width + at..][..L::WIDTH]);
-                                for (depth, &key) in (at..).zip(input.load(pixel, channels + channel).as_slice()) {
-                                    keys[packed_index::<L>(key_panel, width, depth, token)] = key;
-                                }
-                                let index = packed_index::<L>(panel_of::<L>(&width_panels, at), tokens, token, at);
-                                input.load(pixel, 2 * channels + channel).store_slice(&mut values[index..][..L::WIDTH]);
+                vectorized!(lanes, || {
+                    for token in 0..tokens {
+                        let key_panel = panel_of::<L>(&token_panels, token);
+                        for at in (0..width).step_by(L::WIDTH) {
+                            let (pixel, channel) = (first_pixel + token, first_channel + at);
+                            let query = input.load(pixel, channel) * (1.0 / (width as f32).sqrt());
+                            query.store_slice(&mut queries[token * width + at..][..L::WIDTH]);
+                            for (depth, &key) in (at..).zip(input.load(pixel, channels + channel).as_slice()) {
+                                keys[packed_index::<L>(key_panel, width, depth, token)] = key;
                             }
+                            let index = packed_index::<L>(panel_of::<L>(&width_panels, at), tokens, token, at);
+                            input.load(pixel, 2 * channels + channel).store_slice(&mut values[index..][..L::WIDTH]);
                         }
-                        multiply(lanes.plain(), [queries, keys], &token_panels, [tokens, width, width], scores);
-                        for row in scores.chunks_exact_mut(padded_tokens).take(tokens) {
-                            softmax(lanes, row, tokens);
+                    }
+                    multiply(lanes, [queries, keys], &token_panels, [tokens, width, width], scores);
+                    for row in scores.chunks_exact_mut(padded_tokens).take(tokens) {
+                        softmax(lanes, row, tokens);
+                    }
+                    let mixed = &mut *queries;
+                    multiply(lanes, [scores, values], &width_panels, [tokens, tokens, padded_tokens], mixed);
+                    for token in 0..tokens {
+                        for at in (0..width).step_by(L::WIDTH) {
+                            let vector = lanes.read(mixed, token * width + at);
+                            // SAFETY: one thread has this head of this sample.
+                            unsafe { output.store(first_pixel + token, first_channel + at, vector) };
                         }
-                        let mixed = &mut *queries;
-                        multiply(
-                            lanes.plain(),
-                            [scores, values],
-                            &width_panels,
-                            [tokens, tokens, padded_tokens],
-                            mixed,
-                        );
-                        for token in 0..tokens {
-                            for at in (0..width).step_by(L::WIDTH) {
-                                output.store(
-                                    first_pixel + token,
-                                    first_channel + at,
-                                    lanes.read(mixed, token * width + at),
-                                );
-                            }
-                        }
-                    },
-                );
+                    }
+                });
             }
         });
     });
@@ -76,24 +65,17 @@ fn packed_index<L: Lanes>(panel: Panel, depth: usize, row: usize, column: usize)
 }
 
 /// Multiplies a matrix of `rows` x `depth`, whose rows are `pitch` apart, with one that is packed into `panels`.
-fn multiply<S: Simd>(
-    lanes: Plain<S>,
-    [left, right]: [&[f32]; 2],
-    panels: &[Panel],
-    sizes: [usize; 3],
-    sums: &mut [f32],
-) {
+fn multiply<L: Lanes>(lanes: L, [left, right]: [&[f32]; 2], panels: &[Panel], sizes: [usize; 3], sums: &mut [f32]) {
     let [rows, depth, pitch] = sizes;
-    let columns: usize = panels.iter().map(Panel::columns::<Plain<S>>).sum();
-    assert!(
-        depth <= pitch && left.len() >= rows * pitch && right.len() >= depth * columns && sums.len() >= rows * columns
-    );
+    let columns: usize = panels.iter().map(Panel::columns::<L>).sum();
+    assert!(depth <= pitch && left.len() >= rows * pitch);
+    assert!(right.len() >= depth * columns && sums.len() >= rows * columns);
     let rows = Row::evenly_spaced(rows, pitch * size_of::<f32>(), columns);
     let runs = [Run { input: 0, depth: 0, words: depth }];
     for &panel in panels {
         let product = Product::of_sums(left, &runs, panel, &right[panel.channel * depth..], &mut sums[panel.channel..]);
         // SAFETY: the sizes of all three matrices are asserted.
-        unsafe { product.compute(lanes, &rows, &mut Lookahead::new::<Plain<S>>(product.weights, usize::MAX)) }
+        unsafe { product.compute(lanes.as_f32(), &rows, &mut Prefetcher::new::<L>(product.weights, usize::MAX)) }
     }
 }
 

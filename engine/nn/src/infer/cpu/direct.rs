@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
+use super::epilogue::Epilogue;
 use super::int8;
-use super::lanes::{Lanes, WORD};
 use super::memory::Map;
-use super::product::{Lookahead, Panel, Product, Row, Run, Target};
-use super::sink::Sink;
-use super::team::{Share, Team};
+use super::product::{Panel, Prefetcher, Product, Row, Run, Target, panels_and_rows};
 use crate::network::{Conv, Shape, Window};
+use crate::simd::lanes::{Lanes, WORD};
+use crate::workers::{Share, Workers};
 
 /// Weights that stay in the second-level cache while all rows pass, beside the next block and the maps.
 const BLOCK_BYTES: usize = 160 << 10;
@@ -24,7 +24,7 @@ pub struct Direct {
     depth: usize,
     /// Bytes in an element of the input and of the weights.
     element: usize,
-    /// If those are quantised, what one step of each output channel's weights stands for.
+    /// If those are int8, the quantisation scale of each output channel's weights.
     weight_scales: Option<Vec<f32>>,
 }
 
@@ -36,7 +36,7 @@ pub struct Operand<'a> {
     /// Bytes in an element, and from one pixel to the next.
     element: usize,
     pitch: usize,
-    /// What one step stands for in each sample. Empty unless quantised.
+    /// The quantisation scale of each sample, or none.
     scales: &'a [f32],
 }
 
@@ -49,10 +49,9 @@ impl<'a> Operand<'a> {
         Self { start, shape: map.shape, samples: map.samples, element, pitch: map.pitch * element, scales: &[] }
     }
 
-    pub fn bytes(bytes: &'a [u8], shape: Shape, pitch: usize, scales: &'a [f32]) -> Self {
-        assert!(
-            pitch >= shape.channels.next_multiple_of(WORD) && bytes.len() >= scales.len() * shape.positions() * pitch
-        );
+    pub fn quantized<L: Lanes>((bytes, scales): (&'a [u8], &'a [f32]), shape: Shape) -> Self {
+        let pitch = L::padded(shape.channels);
+        assert!(bytes.len() >= scales.len() * shape.positions() * pitch);
         Self { start: bytes.as_ptr(), shape, samples: scales.len(), element: 1, pitch, scales }
     }
 }
@@ -121,24 +120,21 @@ impl Direct {
         }
     }
 
-    pub fn run<L: Lanes>(&self, lanes: L, weights: &[u32], input: &Operand, sink: &Sink<L>, team: Team) {
-        let (window, output) = (self.conv.window, sink.output);
-        assert!(
-            weights.len() == self.packed_words::<L>()
-                && input.element == self.element
-                && input.samples == output.samples
-        );
+    pub fn run<L: Lanes>(&self, workers: Workers<L>, weights: &[u32], input: &Operand, epilogue: &Epilogue<L>) {
+        let (window, output) = (self.conv.window, epilogue.output);
+        assert!(weights.len() == self.packed_words::<L>());
+        assert!(input.element == self.element && input.samples == output.samples);
         assert!([input.shape.channels, output.shape.channels] == self.channels);
         assert!([output.shape.height, output.shape.width] == window.output_sides(input.shape));
         let bands = [0, 1].map(|axis| bands(window, input.shape, axis));
         let panel_bytes = self.offset(self.panels[0].0.columns::<L>()) * WORD;
-        team.share(output.pixels() * weights.len() / L::WIDTH, &|share| {
-            let (panels, rows) = share
-                .grid(self.panels.len(), size_of_val(weights) > input.samples * input.shape.elements() * self.element);
+        let weights_are_larger = size_of_val(weights) > input.samples * input.shape.elements() * self.element;
+        workers.pool.share(output.pixels() * weights.len() / L::WIDTH, &|share| {
+            let (panels, rows) = panels_and_rows(share, self.panels.len(), weights_are_larger);
             for block in self.panels[panels].chunks((BLOCK_BYTES / panel_bytes).max(1)) {
                 let (last, _) = block[block.len() - 1];
                 let block_end = weights[self.offset(last.channel + last.columns::<L>())..].as_ptr();
-                let mut ahead = Lookahead::new::<L>(block_end, rows.of(output.pixels()).len());
+                let mut prefetcher = Prefetcher::new::<L>(block_end, rows.of(output.pixels()).len());
                 for region in bands[0].iter().flat_map(|rows| bands[1].iter().map(move |columns| [rows, columns])) {
                     let runs = self.runs(input, region);
                     for_each_chunk(window, input, &output, region, rows, |rows| {
@@ -149,10 +145,10 @@ impl Direct {
                                 panel,
                                 weights: weights[self.offset(panel.channel)..].as_ptr(),
                                 weight_scales: self.weight_scales.as_deref(),
-                                target: Target::Sink(sink),
+                                target: Target::Epilogue(epilogue),
                             };
                             // SAFETY: rows and runs name live taps only, in maps and weights of the sizes asserted.
-                            unsafe { product.compute(lanes, rows, &mut ahead) }
+                            unsafe { product.compute(workers.lanes, rows, &mut prefetcher) }
                         }
                     });
                 }
@@ -210,18 +206,12 @@ fn for_each_chunk<L: Lanes>(
         let (mut sample, mut down) = (line / height, line % height);
         while let Some(stretch) = unfilled.split_off_mut(..unfilled.len().min(width - across).max(1)) {
             let at = [region[0].outputs.start + down, region[1].outputs.start + across];
-            let [y, x] = [0, 1].map(|axis| {
-                (at[axis] * window.stride[axis] + region[axis].taps.start).saturating_sub(window.pad_before[axis])
-            });
+            let [y, x] = [0, 1].map(|axis| window.input_under(axis, at[axis], region[axis].taps.start));
             let first_input = ((sample * input.shape.height + y) * input.shape.width + x) * input.pitch;
-            let (first_output, scale) =
-                (output.pixel(sample, at[0], at[1]), input.scales.get(sample).copied().unwrap_or(1.0));
+            let (first_output, stride) = (output.pixel(sample, at[0], at[1]), window.stride[1] * input.pitch);
+            let scale = input.scales.get(sample).copied().unwrap_or(1.0);
             for (step, row) in stretch.iter_mut().enumerate() {
-                *row = Row {
-                    input: first_input + step * window.stride[1] * input.pitch,
-                    output: first_output + step,
-                    scale,
-                };
+                *row = Row { input: first_input + step * stride, output: first_output + step, scale };
             }
             (sample, down, across) = if down + 1 == height { (sample + 1, 0, 0) } else { (sample, down + 1, 0) };
         }

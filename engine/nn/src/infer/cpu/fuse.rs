@@ -37,8 +37,8 @@ pub fn fuse(network: &Network) -> Vec<Fused> {
     for (index, (output, node)) in network.values().enumerate() {
         let can_absorb = |input: &Value| {
             steps[input.0].as_ref().is_some_and(|step| {
-                let has_room = step.rectifier.is_none() && (is_rectifier(node) || step.residual.is_none());
-                uses[input.0] == 1 && has_room && is_weighted_sum(&network.nodes[step.node])
+                let has_space = step.rectifier.is_none() && (is_rectifier(node) || step.residual.is_none());
+                uses[input.0] == 1 && has_space && is_weighted_sum(&network.nodes[step.node])
             })
         };
         let is_absorbable = node.op == Op::Add || is_rectifier(node);

@@ -4,11 +4,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::direct::Operand;
-use super::lanes::{Lanes, Vector};
 use super::memory::Map;
-use super::team::Team;
 use crate::network::{Activation, Conv, Network, Node, Op, Value};
+use crate::simd::lanes::{Lanes, Vector, vectorized};
+use crate::workers::{Workers, split};
 
 const MAX_INPUT: f32 = u8::MAX as f32;
 const MAX_WEIGHT: f32 = i8::MAX as f32;
@@ -44,7 +43,7 @@ pub fn eligible_nodes<L: Lanes>(network: &Network) -> Vec<bool> {
     network.nodes.iter().map(is_eligible).collect()
 }
 
-/// What one step of each output channel's weights stands for, padded to whole vectors.
+/// The quantisation scale of each output channel's weights, padded to whole vectors.
 pub fn weight_scales<L: Lanes>(weight: &[f32], outputs: usize) -> Vec<f32> {
     let mut largest = vec![1e-20_f32; L::padded(outputs)];
     for row in weight.chunks_exact(outputs) {
@@ -53,7 +52,7 @@ pub fn weight_scales<L: Lanes>(weight: &[f32], outputs: usize) -> Vec<f32> {
     largest.iter().map(|largest| largest / MAX_WEIGHT).collect()
 }
 
-/// The weights as whole numbers of steps.
+/// The weights as whole multiples of their scales.
 ///
 /// Each tap takes over the rounding error of the one before. Neighbouring pixels are alike, so their errors cancel.
 pub fn round_weights(weight: &[f32], [inputs, outputs]: [usize; 2], scales: &[f32]) -> Vec<f32> {
@@ -76,62 +75,50 @@ pub fn round_weights(weight: &[f32], [inputs, outputs]: [usize; 2], scales: &[f3
 pub struct Quantized<'a> {
     value: Option<Value>,
     bytes: &'a mut [u8],
-    /// What one step stands for in each sample.
+    /// The quantisation scale of each sample.
     scales: Vec<f32>,
 }
 
 impl<'a> Quantized<'a> {
-    /// `bytes` must have room for any map that is quantised, padded to whole vectors.
+    /// `bytes` must hold any map that is quantised, padded to whole vectors.
     pub fn new(bytes: &'a mut [u8]) -> Self {
         Self { value: None, bytes, scales: Vec::new() }
     }
 
-    pub fn of<L: Lanes>(&mut self, lanes: L, value: Value, map: Map<L>, team: Team) -> Operand<'_> {
-        let pitch = L::padded(map.shape.channels);
+    /// The bytes of `map`, with pixels padded to whole vectors, and each sample's scale.
+    pub fn of<L: Lanes>(&mut self, workers: Workers<L>, value: Value, map: Map<L>) -> (&[u8], &[f32]) {
+        let (lanes, pitch) = (workers.lanes, L::padded(map.shape.channels));
         let bytes = &mut self.bytes[..map.pixels() * pitch];
         if self.value.replace(value) != Some(value) {
             self.scales.clear();
             for (sample, bytes) in bytes.chunks_exact_mut(map.shape.positions() * pitch).enumerate() {
                 let scale = largest(lanes, map, sample).max(1e-15) / MAX_INPUT;
-                team.share_rows(bytes, pitch, &|first, bytes| {
-                    quantize(lanes, map, map.pixel(sample, 0, first), 1.0 / scale, bytes);
+                let (first_pixel, factor, cost) = (map.pixel(sample, 0, 0), 1.0 / scale, bytes.len() / 2);
+                split!(workers.rows(bytes, pitch, cost), move |pixel, bytes| {
+                    for (vector, bytes) in map.vectors_of(first_pixel + pixel).zip(bytes.as_chunks_mut().0) {
+                        *bytes = round_to_bytes(lanes, vector * factor);
+                    }
                 });
                 self.scales.push(scale);
             }
         }
-        Operand::bytes(bytes, map.shape, pitch, &self.scales)
+        (bytes, &self.scales)
     }
 }
 
 fn largest<L: Lanes>(lanes: L, map: Map<L>, sample: usize) -> f32 {
-    lanes.vectorize(
-        #[inline(always)]
-        move || {
-            let mut largest = lanes.splat(0.0);
-            for pixel in map.pixel(sample, 0, 0)..map.pixel(sample + 1, 0, 0) {
-                // Non-negative floats are ordered as their bits are, and whole numbers compare sooner.
-                let mut own = lanes.splat(0.0).bitcast::<<L::Simd as Simd>::i32s>();
-                for vector in map.vectors_of(pixel) {
-                    own = own.max(vector.bitcast::<<L::Simd as Simd>::i32s>());
-                }
-                largest = largest.max(own.bitcast::<Vector<L>>());
+    vectorized!(lanes, move || {
+        let mut largest = lanes.splat(0.0);
+        for pixel in map.pixel(sample, 0, 0)..map.pixel(sample + 1, 0, 0) {
+            // Non-negative floats are ordered as their bits are, and whole numbers compare sooner.
+            let mut own = lanes.splat(0.0).bitcast::<<L::Simd as Simd>::i32s>();
+            for vector in map.vectors_of(pixel) {
+                own = own.max(vector.bitcast::<<L::Simd as Simd>::i32s>());
             }
-            largest.reduce_max()
-        },
-    )
-}
-
-fn quantize<L: Lanes>(lanes: L, map: Map<L>, first_pixel: usize, factor: f32, bytes: &mut [u8]) {
-    lanes.vectorize(
-        #[inline(always)]
-        move || {
-            for (pixel, bytes) in (first_pixel..).zip(bytes.chunks_exact_mut(L::padded(map.shape.channels))) {
-                for (vector, bytes) in map.vectors_of(pixel).zip(bytes.as_chunks_mut().0) {
-                    *bytes = round_to_bytes(lanes, vector * factor);
-                }
-            }
-        },
-    );
+            largest = largest.max(own.bitcast::<Vector<L>>());
+        }
+        largest.reduce_max()
+    })
 }
 
 /// Adds to each 32-bit whole number in `sums` the products of four unsigned `inputs` with four signed `weights`.

@@ -2,22 +2,17 @@
 
 use std::cell::RefCell;
 
-use bytemuck::{Pod, Zeroable};
-
-use super::lanes::{Lanes, Vector};
 use crate::network::Shape;
+use crate::simd::lanes::{Lanes, Vector};
+use crate::simd::line::Line;
 
-pub const CACHE_LINE: usize = 64;
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C, align(64))]
-struct Line([u8; CACHE_LINE]);
+pub const CACHE_LINE: usize = size_of::<Line>();
 
 /// Lends `body` this thread's own memory, with whatever it held before. `body` must not call rayon.
 pub fn with_scratch(bytes: usize, body: impl FnOnce(&mut [u8])) {
     thread_local!(static SCRATCH: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) });
     SCRATCH.with_borrow_mut(|lines| {
-        lines.resize(lines.len().max(bytes.div_ceil(CACHE_LINE)), Line::zeroed());
+        lines.resize(lines.len().max(bytes.div_ceil(CACHE_LINE)), Line::ZERO);
         body(bytemuck::cast_slice_mut(lines));
     });
 }
@@ -33,13 +28,13 @@ pub struct Map<L: Lanes> {
     pub samples: usize,
 }
 
-// SAFETY: the contract of `Map::new` rules out races.
+// SAFETY: safe methods only read, and those that write leave it to their callers to rule out races.
 unsafe impl<L: Lanes> Sync for Map<L> {}
 
 impl<L: Lanes> Map<L> {
     /// # Safety
-    /// While the map is in use, the channels of each pixel, rounded up to whole vectors, must be valid memory, and no
-    /// thread may touch an element that another is writing.
+    /// While the map is in use, the channels of each pixel, rounded up to whole vectors, must be valid memory that
+    /// only maps refer to. A step's output may overlap an input only where the step reads what it is about to replace.
     pub unsafe fn new(lanes: L, start: *mut L::Element, pitch: usize, shape: Shape, samples: usize) -> Self {
         Self { lanes, start, pitch, shape, samples }
     }
@@ -72,10 +67,12 @@ impl<L: Lanes> Map<L> {
         unsafe { self.lanes.load(self.address(pixel, channel)) }
     }
 
+    /// # Safety
+    /// No other thread may touch this vector meanwhile, through any map.
     #[inline(always)]
-    pub fn store(&self, pixel: usize, channel: usize, vector: Vector<L>) {
+    pub unsafe fn store(&self, pixel: usize, channel: usize, vector: Vector<L>) {
         self.check(pixel, channel + L::WIDTH);
-        // SAFETY: just checked.
+        // SAFETY: the bounds were just checked, and the caller rules out races.
         unsafe { self.lanes.store(self.address(pixel, channel), vector) }
     }
 
@@ -91,7 +88,10 @@ impl<L: Lanes> Map<L> {
     }
 
     /// Copies the channels of `pixel` in `part` to the same pixel here, from `channel` on.
-    pub fn copy_from(&self, part: &Self, pixel: usize, channel: usize) {
+    ///
+    /// # Safety
+    /// As for [`Self::store`].
+    pub unsafe fn copy_from(&self, part: &Self, pixel: usize, channel: usize) {
         part.check(pixel, part.shape.channels);
         self.check(pixel, channel + part.shape.channels);
         // SAFETY: both ranges were just checked.

@@ -1,91 +1,77 @@
 //! The tuned CPU back end: a model compiled into fused steps over packed weights and one reused block of memory.
 
 mod attention;
-#[cfg(target_arch = "x86_64")]
-pub(crate) mod bf16;
+mod buffers;
 mod direct;
+mod epilogue;
 mod fuse;
 mod int8;
-pub(crate) mod lanes;
-mod layout;
 mod memory;
 mod pixels;
 mod product;
-mod sink;
 mod step;
-mod team;
-mod tiles;
+mod transform;
 mod windows;
 mod winograd;
 
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use anyhow::{Result, bail};
-use fearless_simd::Level;
+use anyhow::Result;
 use rayon::prelude::*;
 
+use self::buffers::BufferPlan;
+use self::int8::Quantized;
+use self::memory::Map;
+use self::step::Step;
 use super::{Backend, Precision};
 use crate::network::{Network, Value};
 use crate::pages::Pages;
 use crate::simd::Isa;
+use crate::simd::lanes::{Lanes, WORD, with_lanes};
 use crate::weights::Model;
-use int8::Quantized;
-use lanes::{Lanes, Plain, WORD};
-use layout::Layout;
-use memory::Map;
-use step::Step;
-use team::{Assistants, Team};
+use crate::workers::Pool;
 
 /// A group has enough samples for each weight to be used about this often, which hides the time to fetch it.
 const USES_OF_A_WEIGHT: usize = 300;
 /// Or for this much arithmetic, which hides the time to set each step up.
 const GROUP_FLOPS: usize = 100_000_000;
 /// About the time that a sleeping thread takes to wake.
-const FLOPS_FOR_AN_ASSISTANT: usize = 20_000_000;
+const FLOPS_FOR_A_WORKER: usize = 20_000_000;
+const MAX_WORKERS: usize = 15;
+/// Below this many vector operations, a share does not repay handing it over.
+const MIN_SHARE: usize = 8_000;
 const MAX_GROUP: usize = 64;
 const MAX_GROUP_BYTES: usize = 32 << 20;
 /// Larger blocks, as for a huge photo, are given back after use.
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 pub(super) fn compile(model: &Model, isa: Isa, precision: Precision) -> Result<Box<dyn Backend>> {
-    match isa.level {
-        #[cfg(target_arch = "x86_64")]
-        _ if precision != Precision::F32
-            && let Some(lanes) = bf16::Bf16::new(isa) =>
-        {
-            Program::compile(lanes, model, precision)
-        }
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx512(simd) => Program::compile(Plain(simd), model, precision),
-        #[cfg(target_arch = "x86_64")]
-        Level::Avx2(simd) => Program::compile(Plain(simd), model, precision),
-        #[cfg(target_arch = "x86_64")]
-        level if let Some(simd) = level.as_sse2() => Program::compile(Plain(simd), model, precision),
-        #[cfg(target_arch = "aarch64")]
-        Level::Neon(simd) => Program::compile(Plain(simd), model, precision),
-        _ => bail!("there are no tuned kernels for this processor\nhint: use `--device candle`"),
+    #[cfg(target_arch = "x86_64")]
+    if let Some(lanes) = crate::simd::bf16::Bf16::new(isa).filter(|_| precision != Precision::F32) {
+        return Compiled::compile(lanes, model, precision);
     }
+    with_lanes!(isa, |lanes| Compiled::compile(lanes, model, precision))
 }
 
-struct Program<L> {
+struct Compiled<L> {
     lanes: L,
     /// Each with its range of `weights`.
     steps: Vec<(Step, Range<usize>)>,
-    /// In the order of use, so that one step's lookahead runs on into the next step's.
+    /// In the order of use, so that one step's prefetching runs on into the next step's.
     weights: Pages<u8>,
-    layout: Layout,
+    buffers: BufferPlan,
     idle_memory: Mutex<Vec<Pages<u8>>>,
 }
 
-/// For each sample: all the maps, then room for a quantised one.
+/// For each sample: all the maps, then space for a quantised one.
 struct MemoryPlan {
     offsets: Vec<usize>,
     map_bytes: usize,
     total_bytes: usize,
 }
 
-impl<L: Lanes> Program<L> {
+impl<L: Lanes> Compiled<L> {
     fn compile(lanes: L, model: &Model, precision: Precision) -> Result<Box<dyn Backend>> {
         let (network, fused) = (&model.network, fuse::fuse(&model.network));
         let is_eligible = int8::eligible_nodes::<L>(network);
@@ -105,12 +91,12 @@ impl<L: Lanes> Program<L> {
         // An image's three channels stay unpadded if they can, which makes each row of a window one run.
         let needs_padding = steps.iter().any(|(step, _)| step.reads_vectors_of(network, Value::INPUT));
         let input_pitch = network.input.channels.next_multiple_of(if needs_padding { L::WIDTH } else { L::PER_WORD });
-        let layout = Layout::new(network, &fused, L::WIDTH, input_pitch);
-        Ok(Box::new(Self { lanes, steps, weights, layout, idle_memory: Mutex::default() }))
+        let buffers = BufferPlan::new(network, &fused, L::WIDTH, input_pitch);
+        Ok(Box::new(Self { lanes, steps, weights, buffers, idle_memory: Mutex::default() }))
     }
 
     fn plan_memory(&self, network: &Network) -> MemoryPlan {
-        let (offsets, elements) = self.layout.offsets(network);
+        let (offsets, elements) = self.buffers.offsets(network);
         let quantized_bytes = self.steps.iter().map(|(step, _)| step.quantized_bytes::<L>(network)).max().unwrap_or(0);
         let map_bytes = elements * size_of::<L::Element>();
         MemoryPlan { offsets, map_bytes, total_bytes: map_bytes + quantized_bytes }
@@ -119,35 +105,9 @@ impl<L: Lanes> Program<L> {
     fn idle_memory(&self) -> MutexGuard<'_, Vec<Pages<u8>>> {
         self.idle_memory.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    fn run_in(
-        &self,
-        memory: &mut [u8],
-        plan: &MemoryPlan,
-        network: &Network,
-        samples: &[f32],
-        team: Team,
-    ) -> Vec<Vec<f32>> {
-        let count = samples.len() / network.input.elements();
-        let (maps, bytes) = memory.split_at_mut(count * plan.map_bytes);
-        let (start, mut quantized) = (maps.as_mut_ptr().cast::<L::Element>(), Quantized::new(bytes));
-        let map = |value: Value| {
-            let slot = self.layout.slots[value.0];
-            let first = start.wrapping_add(plan.offsets[slot.buffer.0] * count + slot.channel);
-            // SAFETY: the layout keeps each value inside the memory and apart from those in use at the same time, and
-            // the threads of a step write separate outputs.
-            unsafe { Map::new(self.lanes, first, slot.pitch, network.shape(value), count) }
-        };
-        pixels::import(self.lanes, samples, map(Value::INPUT));
-        let weights = bytemuck::cast_slice::<_, u32>(&self.weights);
-        for (step, range) in &self.steps {
-            step.run(self.lanes, network, &weights[range.clone()], &mut quantized, map, team);
-        }
-        network.outputs.iter().map(|&output| pixels::export(self.lanes, map(output))).collect()
-    }
 }
 
-impl<L: Lanes> Backend for Program<L> {
+impl<L: Lanes> Backend for Compiled<L> {
     fn group_size(&self, network: &Network) -> usize {
         let weights = self.steps.last().map_or(0, |(_, range)| range.end) * L::PER_WORD;
         let wanted = (2 * weights * USES_OF_A_WEIGHT).max(GROUP_FLOPS).div_ceil(network.flops().max(1) as usize);
@@ -156,13 +116,27 @@ impl<L: Lanes> Backend for Program<L> {
     }
 
     fn run(&self, network: &Network, samples: &[f32], threads: usize) -> Result<Vec<Vec<f32>>> {
-        let plan = self.plan_memory(network);
-        let bytes = samples.len() / network.input.elements() * plan.total_bytes;
-        let idle = self.idle_memory().pop().filter(|memory| memory.len() >= bytes);
-        let mut memory = idle.map_or_else(|| Pages::<u8>::zeroed(bytes), Ok)?;
-        let flops = network.flops() as usize * (samples.len() / network.input.elements());
-        let assistants = Assistants::call((threads - 1).min(flops / FLOPS_FOR_AN_ASSISTANT));
-        let outputs = self.run_in(&mut memory, &plan, network, samples, assistants.team());
+        let (plan, count) = (self.plan_memory(network), samples.len() / network.input.elements());
+        let idle = self.idle_memory().pop().filter(|memory| memory.len() >= count * plan.total_bytes);
+        let mut memory = idle.map_or_else(|| Pages::<u8>::zeroed(count * plan.total_bytes), Ok)?;
+        let (maps, bytes) = memory.split_at_mut(count * plan.map_bytes);
+        let (start, mut quantized) = (maps.as_mut_ptr().cast::<L::Element>(), Quantized::new(bytes));
+        let map = |value: Value| {
+            let place = self.buffers.places[value.0];
+            let first = start.wrapping_add(plan.offsets[place.buffer.0] * count + place.channel);
+            // SAFETY: the plan keeps each value inside the memory, and overlaps two only where a step works in place.
+            unsafe { Map::new(self.lanes, first, place.pitch, network.shape(value), count) }
+        };
+
+        // Only idle threads of rayon's come. This one must not call rayon meanwhile, which could make it a worker.
+        let wanted = network.flops() as usize * count / FLOPS_FOR_A_WORKER;
+        let pool = Pool::new(wanted.min(threads - 1).min(MAX_WORKERS), MIN_SHARE, rayon::spawn);
+        pixels::import(self.lanes, samples, map(Value::INPUT));
+        let weights = bytemuck::cast_slice::<_, u32>(&self.weights);
+        for (step, range) in &self.steps {
+            step.run(pool.workers(self.lanes), network, &weights[range.clone()], &mut quantized, map);
+        }
+        let outputs = network.outputs.iter().map(|&output| pixels::export(self.lanes, map(output))).collect();
         if memory.len() <= MAX_KEPT_BYTES {
             self.idle_memory().push(memory);
         }

@@ -3,13 +3,16 @@
 //! Each word of a row is broadcast and multiplied with a few vectors of weights, into a tile of sums that stays in
 //! registers. Every sum adds its terms in the same order whatever the tile, so results do not depend on the batch.
 
+use std::ops::Range;
+
 use fearless_simd::prelude::*;
 
+use super::epilogue::Epilogue;
 use super::int8;
-use super::lanes::{Lanes, WORD};
 use super::memory::CACHE_LINE;
-use super::sink::Sink;
-use super::team::even_pieces;
+use crate::simd::lanes::{Lanes, WORD, vectorized};
+use crate::simd::line::prefetch;
+use crate::workers::Share;
 
 /// Adjacent output channels whose weights are packed together: for each word of depth, `vectors` vectors.
 #[derive(Clone, Copy)]
@@ -39,13 +42,27 @@ impl Panel {
     }
 }
 
+/// `range` in as few pieces of at most `limit` as can be, all nearly equal.
+pub fn even_pieces(range: Range<usize>, limit: usize) -> impl Iterator<Item = Range<usize>> {
+    let (start, len, count) = (range.start, range.len(), range.len().div_ceil(limit));
+    (0..count).map(move |index| start + len * index / count..start + len * (index + 1) / count)
+}
+
+/// A thread's `share` as some of the panels and a share of the rows. Splitting by panel has it read only its own weights.
+pub fn panels_and_rows(share: Share, panels: usize, weights_are_larger: bool) -> (Range<usize>, Share) {
+    let is_even = |count: &usize| share.count.is_multiple_of(*count) && panels.is_multiple_of(*count);
+    let count = (1..=share.count).rev().find(is_even).filter(|_| weights_are_larger).unwrap_or(1);
+    let rows = Share { index: share.index / count, count: share.count / count };
+    (Share { index: share.index % count, count }.of(panels), rows)
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Row {
     /// Bytes from [`Product::input`] to the row.
     pub input: usize,
     /// Where the row's sums go: see [`Target`].
     pub output: usize,
-    /// What one step of the input stands for, if it is quantised.
+    /// The quantisation scale of the input, if it has one.
     pub scale: f32,
 }
 
@@ -71,17 +88,17 @@ pub enum Target<'a, L: Lanes> {
     /// Bare sums, [`Row::output`] values on from here.
     Sums(*mut f32),
     /// The pixel [`Row::output`], at the panel's channels.
-    Sink(&'a Sink<'a, L>),
+    Epilogue(&'a Epilogue<'a, L>),
 }
 
 /// Walks ahead through the weights during the arithmetic, so that they are in the cache when their turn comes.
 #[derive(Clone, Copy)]
-pub struct Lookahead {
+pub struct Prefetcher {
     next: *const u8,
     step: usize,
 }
 
-impl Lookahead {
+impl Prefetcher {
     /// Moves from `start` about as fast as products of this many `rows` use up their weights.
     pub fn new<L: Lanes>(start: *const u32, rows: usize) -> Self {
         let tile_bytes = tile_rows::<L>(L::TILE_VECTORS) * L::TILE_VECTORS * L::WIDTH * WORD;
@@ -90,12 +107,7 @@ impl Lookahead {
 
     #[inline(always)]
     fn advance(&mut self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: SSE is part of x86-64, and a prefetch may name any address.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(self.next.cast());
-        }
+        prefetch(self.next, 0);
         self.next = self.next.wrapping_add(self.step);
     }
 }
@@ -105,12 +117,12 @@ pub struct Product<'a, L: Lanes> {
     pub runs: &'a [Run],
     pub panel: Panel,
     pub weights: *const u32,
-    /// For a product of bytes, what one step of each output channel's weights stands for.
+    /// For an int8 product, the quantisation scale of each output channel's weights.
     pub weight_scales: Option<&'a [f32]>,
     pub target: Target<'a, L>,
 }
 
-type Kernel<'a, L> = unsafe fn(&Product<'a, L>, L, &[Row], &mut Lookahead);
+type Kernel<'a, L> = unsafe fn(&Product<'a, L>, L, &[Row], &mut Prefetcher);
 
 /// As many rows as leave registers for the weights and one broadcast word.
 const fn tile_rows<L: Lanes>(vectors: usize) -> usize {
@@ -127,7 +139,7 @@ impl<'a, L: Lanes> Product<'a, L> {
 
     /// # Safety
     /// Each run must be readable in each row and in the weights, and each row's output must be writable.
-    pub unsafe fn compute(&self, lanes: L, rows: &[Row], ahead: &mut Lookahead) {
+    pub unsafe fn compute(&self, lanes: L, rows: &[Row], prefetcher: &mut Prefetcher) {
         let kernels = if const { int8::is_available::<L>() } && self.weight_scales.is_some() {
             self.kernels::<true>()
         } else {
@@ -140,7 +152,7 @@ impl<'a, L: Lanes> Product<'a, L> {
         for (rows, height) in [(taller, height + 1), (shorter, height)] {
             if !rows.is_empty() {
                 // SAFETY: passed on from the caller.
-                unsafe { kernels[height - 1](self, lanes, rows, ahead) }
+                unsafe { kernels[height - 1](self, lanes, rows, prefetcher) }
             }
         }
     }
@@ -170,19 +182,16 @@ impl<'a, L: Lanes> Product<'a, L> {
         &self,
         lanes: L,
         rows: &[Row],
-        ahead: &mut Lookahead,
+        prefetcher: &mut Prefetcher,
     ) {
-        lanes.vectorize(
-            #[inline(always)]
-            || {
-                let mut in_registers = *ahead;
-                for tile in rows.as_chunks::<R>().0 {
-                    // SAFETY: passed on from the caller of `compute`.
-                    unsafe { self.tile::<R, V, INT8>(lanes, tile, &mut in_registers) }
-                }
-                *ahead = in_registers;
-            },
-        );
+        vectorized!(lanes, || {
+            let mut in_registers = *prefetcher;
+            for tile in rows.as_chunks::<R>().0 {
+                // SAFETY: passed on from the caller of `compute`.
+                unsafe { self.tile::<R, V, INT8>(lanes, tile, &mut in_registers) }
+            }
+            *prefetcher = in_registers;
+        });
     }
 
     #[inline(always)]
@@ -191,12 +200,12 @@ impl<'a, L: Lanes> Product<'a, L> {
         &self,
         lanes: L,
         rows: &[Row; R],
-        ahead: &mut Lookahead,
+        prefetcher: &mut Prefetcher,
     ) {
         let mut bias = [lanes.splat(0.0); V];
-        if let Target::Sink(sink) = self.target {
+        if let Target::Epilogue(epilogue) = self.target {
             for vector in 0..V {
-                bias[vector] = lanes.read(sink.bias, self.panel.channel + vector * L::WIDTH);
+                bias[vector] = lanes.read(epilogue.bias, self.panel.channel + vector * L::WIDTH);
             }
         }
         let mut sums = [if INT8 { [lanes.splat(0.0); V] } else { bias }; R];
@@ -207,7 +216,7 @@ impl<'a, L: Lanes> Product<'a, L> {
                 let mut columns = [lanes.splat(0.0); V];
                 for vector in 0..V {
                     // SAFETY: the run lies in the weights.
-                    columns[vector] = unsafe { lanes.plain().load(weights.add(vector * L::WIDTH)) };
+                    columns[vector] = unsafe { lanes.as_f32().load(weights.add(vector * L::WIDTH)) };
                 }
                 for row in 0..R {
                     // SAFETY: the run lies in the row.
@@ -219,7 +228,7 @@ impl<'a, L: Lanes> Product<'a, L> {
                     }
                 }
                 weights = weights.wrapping_add(V * L::WIDTH);
-                ahead.advance();
+                prefetcher.advance();
             }
         }
         if INT8 {
@@ -233,13 +242,15 @@ impl<'a, L: Lanes> Product<'a, L> {
         }
         match self.target {
             // SAFETY: each row's output is writable.
-            Target::Sink(sink) => unsafe { sink.write(lanes, sums, rows.map(|row| row.output), self.panel.channel) },
+            Target::Epilogue(epilogue) => unsafe {
+                epilogue.write(lanes, sums, rows.map(|row| row.output), self.panel.channel)
+            },
             Target::Sums(output) => {
                 for row in 0..R {
                     for vector in 0..V {
                         let to = output.wrapping_add(rows[row].output + vector * L::WIDTH);
                         // SAFETY: each row's output is writable.
-                        unsafe { lanes.plain().store(to, sums[row][vector]) }
+                        unsafe { lanes.as_f32().store(to, sums[row][vector]) }
                     }
                 }
             }

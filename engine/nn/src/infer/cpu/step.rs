@@ -3,23 +3,25 @@
 use anyhow::Result;
 
 use super::direct::{Direct, Operand};
+use super::epilogue::{Epilogue, Rectifier};
 use super::fuse::{Fused, is_weighted_sum};
 use super::int8::{self, Quantized};
-use super::lanes::{Lanes, WORD, without_dust};
 use super::memory::Map;
-use super::sink::{Rectifier, Sink};
-use super::team::Team;
+use super::windows::{self, Reduction};
 use super::winograd::Winograd;
-use super::{attention, pixels, windows};
-use crate::network::{Activation, Affine, Network, Op, Shape, Value, Window};
+use super::{attention, pixels};
+use crate::fold::Affine;
+use crate::network::{Activation, Network, Op, Shape, Value, Window};
+use crate::simd::lanes::{Lanes, WORD, flush_to_zero};
 use crate::weights::Model;
+use crate::workers::Workers;
 
 enum Kernel {
     Direct(Direct),
     Winograd(Winograd),
-    /// With a row of weights for each tap. Norms, scales, sums and rectifiers that stand alone are its 1 x 1 case.
-    Depthwise(Window, Vec<f32>),
-    /// No weighted sum: the node's operation decides, and these are its weights.
+    /// Depthwise convolutions and pools. Norms, scales, sums and rectifiers that stand alone are its 1 x 1 case.
+    Sliding(Window, Reduction),
+    /// The node's operation decides, and these are its weights.
     Other(Vec<Vec<f32>>),
 }
 
@@ -36,7 +38,9 @@ impl Step {
         let (input, channels, own) = (network.input_shape(node), node.shape.channels, model.node_values(node)?);
         let padded = |rows: &[f32]| -> Vec<f32> {
             let padding = std::iter::repeat_n(0.0, L::padded(channels) - channels);
-            rows.chunks(channels).flat_map(|row| row.iter().copied().map(without_dust).chain(padding.clone())).collect()
+            rows.chunks(channels)
+                .flat_map(|row| row.iter().copied().map(flush_to_zero).chain(padding.clone()))
+                .collect()
         };
         let mut bias = vec![0.0; channels];
         let kernel = if let Some(conv) = network.as_conv(node) {
@@ -44,7 +48,7 @@ impl Step {
                 bias.copy_from_slice(own[1]);
             }
             if conv.groups == input.channels && conv.groups == channels {
-                Kernel::Depthwise(conv.window, padded(own[0]))
+                Kernel::Sliding(conv.window, Reduction::WeightedSum(padded(own[0])))
             } else if let Some(winograd) =
                 Winograd::if_faster::<L>(conv, input, node.shape, if may_quantize { WORD } else { L::PER_WORD })
             {
@@ -56,9 +60,15 @@ impl Step {
         } else if is_weighted_sum(node) {
             let affine = Affine::of(node, &own).unwrap_or(Affine { factors: vec![1.0; channels], offsets: bias });
             bias = affine.offsets;
-            Kernel::Depthwise(Window::covering(Shape::new(1, 1, channels)), padded(&affine.factors))
+            Kernel::Sliding(Window::covering(Shape::new(1, 1, 1)), Reduction::WeightedSum(padded(&affine.factors)))
         } else {
-            Kernel::Other(own.into_iter().map(padded).collect())
+            match node.op {
+                Op::MaxPool(window) => Kernel::Sliding(window, Reduction::Maximum),
+                Op::AveragePool { window, counts_padding } => {
+                    Kernel::Sliding(window, Reduction::Mean { counts_padding })
+                }
+                _ => Kernel::Other(own.into_iter().map(padded).collect()),
+            }
         };
         let rectifier = match fused.rectifier.map(|index| &network.nodes[index]) {
             None => Rectifier::None,
@@ -90,7 +100,7 @@ impl Step {
         match &self.kernel {
             Kernel::Direct(direct) => direct.packed_words::<L>(),
             Kernel::Winograd(winograd) => winograd.packed_words::<L>(),
-            Kernel::Depthwise(..) | Kernel::Other(_) => 0,
+            Kernel::Sliding(..) | Kernel::Other(_) => 0,
         }
     }
 
@@ -99,51 +109,44 @@ impl Step {
         match &self.kernel {
             Kernel::Direct(direct) => direct.pack::<L>(own[0], packed),
             Kernel::Winograd(winograd) => winograd.pack::<L>(own[0], packed),
-            Kernel::Depthwise(..) | Kernel::Other(_) => {}
+            Kernel::Sliding(..) | Kernel::Other(_) => {}
         }
         Ok(())
     }
 
     pub fn run<L: Lanes>(
         &self,
-        lanes: L,
+        workers: Workers<L>,
         network: &Network,
         packed: &[u32],
         quantized: &mut Quantized,
         map: impl Fn(Value) -> Map<L>,
-        team: Team,
     ) {
         let node = &network.nodes[self.fused.node];
-        let (input, output) = (map(node.inputs[0]), map(self.fused.output));
-        let sink =
-            Sink { bias: &self.bias, residual: self.fused.residual.map(&map), rectifier: &self.rectifier, output };
+        let (input, output, residual) = (map(node.inputs[0]), map(self.fused.output), self.fused.residual.map(&map));
+        let epilogue = Epilogue { bias: &self.bias, residual, rectifier: &self.rectifier, output };
         match &self.kernel {
             Kernel::Direct(direct) if direct.is_quantized() => {
-                direct.run(lanes, packed, &quantized.of(lanes, node.inputs[0], input, team), &sink, team)
+                let input = Operand::quantized::<L>(quantized.of(workers, node.inputs[0], input), input.shape);
+                direct.run(workers, packed, &input, &epilogue)
             }
-            Kernel::Direct(direct) => direct.run(lanes, packed, &Operand::map(&input), &sink, team),
-            Kernel::Winograd(winograd) => winograd.run(lanes, packed, input, &sink, team),
-            Kernel::Depthwise(window, weights) => windows::depthwise(lanes, *window, weights, input, &sink, team),
+            Kernel::Direct(direct) => direct.run(workers, packed, &Operand::map(&input), &epilogue),
+            Kernel::Winograd(winograd) => winograd.run(workers, packed, input, &epilogue),
+            Kernel::Sliding(window, reduction) => windows::slide(workers, *window, reduction, input, epilogue),
             Kernel::Other(own) => match node.op {
-                Op::MaxPool(window) => windows::max_pool(lanes, window, input, output, team),
-                Op::AveragePool { window, counts_padding } => {
-                    windows::average_pool(lanes, window, counts_padding, input, output, team);
-                }
+                // Its window depends on the size of the input.
                 Op::GlobalAveragePool => {
-                    windows::average_pool(lanes, Window::covering(input.shape), true, input, output, team);
+                    let mean = Reduction::Mean { counts_padding: true };
+                    windows::slide(workers, Window::covering(input.shape), &mean, input, epilogue)
                 }
-                Op::Concat => {
-                    pixels::concatenate(lanes, &node.inputs.iter().copied().map(map).collect::<Vec<_>>(), output)
-                }
-                Op::Activation(activation) => pixels::activate(lanes, activation, input, output, team),
-                Op::Mul => pixels::multiply(lanes, input, map(node.inputs[1]), output, team),
-                Op::LayerNorm { epsilon } => pixels::layer_norm(lanes, epsilon, own, input, output, team),
-                Op::Attention { heads } => attention::attend(lanes, heads, input, output, team),
-                Op::Tokens => pixels::to_tokens(lanes, &own[0], input, output, team),
-                Op::Patches { .. } => pixels::to_patches(lanes, input, output, team),
-                Op::Conv(_) | Op::Dense | Op::BatchNorm { .. } | Op::Scale(_) | Op::Add | Op::Relu | Op::PRelu => {
-                    unreachable!("weighted sums have kernels of their own")
-                }
+                Op::Concat => pixels::concatenate(workers.lanes, node.inputs.iter().copied().map(map), output),
+                Op::Activation(activation) => pixels::activate(workers, activation, input, output),
+                Op::Mul => pixels::multiply(workers, input, map(node.inputs[1]), output),
+                Op::LayerNorm { epsilon } => pixels::layer_norm(workers, epsilon, own, input, output),
+                Op::Attention { heads } => attention::attend(workers, heads, input, output),
+                Op::Tokens => pixels::to_tokens(workers, &own[0], input, output),
+                Op::Patches { .. } => pixels::to_patches(workers, input, output),
+                op => unreachable!("{op:?} has a kernel of its own"),
             },
         }
     }

@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-use super::lanes::Lanes;
+use super::epilogue::Epilogue;
 use super::memory::{CACHE_LINE, Map, with_scratch};
-use super::product::{Lookahead, Panel, Product, Row, Run};
-use super::sink::Sink;
-use super::team::{Team, even_pieces};
-use super::tiles::{self, Corner, Lavin, Transform};
+use super::product::{Panel, Prefetcher, Product, Row, Run, even_pieces, panels_and_rows};
+use super::transform::{self, Corner, Lavin, Transform};
 use crate::network::{Conv, Shape, Window};
+use crate::simd::lanes::Lanes;
+use crate::workers::Workers;
 
 /// Up to this size, weights stay in the second-level cache and can be read again for every few tiles.
 const RESIDENT_WEIGHT_BYTES: usize = 600 << 10;
 const TILES_ON_RESIDENT_WEIGHTS: usize = 48;
 const TILES_ON_STREAMED_WEIGHTS: usize = 72;
-const LOOKAHEAD_BYTES: usize = 64 << 10;
+const PREFETCH_BYTES: usize = 64 << 10;
 
 pub struct Winograd {
     window: Window,
@@ -92,25 +92,25 @@ impl Winograd {
         }
     }
 
-    pub fn run<L: Lanes>(&self, lanes: L, weights: &[u32], input: Map<L>, sink: &Sink<L>, team: Team) {
-        let output = sink.output;
+    pub fn run<L: Lanes>(&self, workers: Workers<L>, weights: &[u32], input: Map<L>, epilogue: &Epilogue<L>) {
+        let (lanes, output) = (workers.lanes, epilogue.output);
         assert!(weights.len() == self.packed_words::<L>() && input.samples == output.samples);
         assert!([input.shape.channels, output.shape.channels] == self.channels);
         let [down, across] = [output.shape.height, output.shape.width].map(|side| side.div_ceil(self.side - 2));
         let tiles = output.samples * down * across;
         let is_resident = size_of_val(weights) <= RESIDENT_WEIGHT_BYTES;
         let chunk = if is_resident { TILES_ON_RESIDENT_WEIGHTS } else { TILES_ON_STREAMED_WEIGHTS };
-        team.share(tiles * weights.len() / L::WIDTH, &|share| {
-            let (panels, share) = share.grid(self.panels.len(), !is_resident && tiles <= chunk);
+        workers.pool.share(tiles * weights.len() / L::WIDTH, &|share| {
+            let (panels, share) = panels_and_rows(share, self.panels.len(), !is_resident && tiles <= chunk);
             let mut corners = Vec::with_capacity(chunk);
             for piece in even_pieces(share.of(tiles), chunk) {
                 let step = self.side - 2;
                 corners.clear();
                 corners.extend(piece.map(|at| [at / (down * across), at / across % down * step, at % across * step]));
                 if L::PER_WORD == 1 && self.side == 6 {
-                    self.run_tiles::<L, 6, 4>(lanes, weights, &input, sink, &corners, panels.clone());
+                    self.run_tiles::<L, 6, 4>(lanes, weights, &input, epilogue, &corners, panels.clone());
                 } else {
-                    self.run_tiles::<L, 4, 2>(lanes, weights, &input, sink, &corners, panels.clone());
+                    self.run_tiles::<L, 4, 2>(lanes, weights, &input, epilogue, &corners, panels.clone());
                 }
             }
         });
@@ -121,7 +121,7 @@ impl Winograd {
         lanes: L,
         weights: &[u32],
         input: &Map<L>,
-        sink: &Sink<L>,
+        epilogue: &Epilogue<L>,
         corners: &[Corner],
         panels: Range<usize>,
     ) where
@@ -130,25 +130,26 @@ impl Winograd {
         let weights = bytemuck::cast_slice::<_, L::Element>(weights);
         // A cache line more for each tile keeps the rows of a product from competing for one cache set.
         let (depth, columns) = (L::padded(self.channels[0]), L::TILE_VECTORS * L::WIDTH);
-        let spread_pitch = (N * N * depth + 1).next_multiple_of(CACHE_LINE / size_of::<L::Element>());
+        let points_pitch = (N * N * depth + 1).next_multiple_of(CACHE_LINE / size_of::<L::Element>());
         let sums_pitch = N * N * columns + CACHE_LINE / size_of::<f32>();
-        let spread_bytes = corners.len() * spread_pitch * size_of::<L::Element>();
-        let rows = Row::evenly_spaced(corners.len(), spread_pitch * size_of::<L::Element>(), sums_pitch);
+        let points_bytes = corners.len() * points_pitch * size_of::<L::Element>();
+        let rows = Row::evenly_spaced(corners.len(), points_pitch * size_of::<L::Element>(), sums_pitch);
         let runs = [Run { input: 0, depth: 0, words: self.depth::<L>() / L::PER_WORD }];
-        with_scratch(spread_bytes + corners.len() * sums_pitch * size_of::<f32>(), |scratch| {
-            let (spread, sums) = scratch.split_at_mut(spread_bytes);
-            let (spread, sums): (&mut [L::Element], &mut [f32]) =
-                (bytemuck::cast_slice_mut(spread), bytemuck::cast_slice_mut(sums));
-            tiles::spread::<L, N, M>(lanes, *input, self.window.pad_before, corners, spread);
+        with_scratch(points_bytes + corners.len() * sums_pitch * size_of::<f32>(), |scratch| {
+            let (points, sums) = scratch.split_at_mut(points_bytes);
+            let (points, sums): (&mut [L::Element], &mut [f32]) =
+                (bytemuck::cast_slice_mut(points), bytemuck::cast_slice_mut(sums));
+            transform::inputs::<L, N, M>(lanes, *input, self.window.pad_before, corners, points);
             for &panel in &self.panels[panels] {
                 for point in 0..N * N {
-                    let (input, weights) = (&spread[point * depth..], &weights[self.offset::<L>(panel, point)..]);
+                    let (input, weights) = (&points[point * depth..], &weights[self.offset::<L>(panel, point)..]);
                     let product = Product::of_sums(input, &runs, panel, weights, &mut sums[point * columns..]);
-                    let mut ahead = Lookahead::new::<L>(product.weights.wrapping_byte_add(LOOKAHEAD_BYTES), rows.len());
+                    let mut prefetcher =
+                        Prefetcher::new::<L>(product.weights.wrapping_byte_add(PREFETCH_BYTES), rows.len());
                     // SAFETY: both scratch areas hold all N x N points of each row, and the weights' size is asserted.
-                    unsafe { product.compute(lanes, &rows, &mut ahead) }
+                    unsafe { product.compute(lanes, &rows, &mut prefetcher) }
                 }
-                tiles::gather::<L, N, M>(lanes, &sums[..corners.len() * sums_pitch], panel, corners, *sink);
+                transform::outputs::<L, N, M>(lanes, &sums[..corners.len() * sums_pitch], panel, corners, *epilogue);
             }
         });
     }

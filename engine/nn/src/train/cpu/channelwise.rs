@@ -6,13 +6,14 @@ use std::ops::Range;
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
-use super::Pass;
-use super::crew::split;
-use super::lanes::{Disjoint, Line, floats, splat, sums};
 use super::parameters::Parameters;
+use super::pass::Pass;
 use crate::network::Shape;
+use crate::simd::lanes::Lanes;
+use crate::simd::line::{Line, floats, splat, sums};
 use crate::train::NORM_MOMENTUM;
 use crate::train::program::{Channelwise, InputGradient};
+use crate::workers::{Disjoint, split};
 
 /// Channels that are worked on together: their lines are adjacent, and their sums are reduced at once.
 const BLOCK: usize = 4;
@@ -54,10 +55,10 @@ impl Transform {
     }
 
     #[inline(always)]
-    fn before_activation<S: Simd>(&self, simd: S, inputs: &Inputs, line: usize) -> f32x16<S> {
-        let z = inputs.x[line].load(simd).mul_add(self.scale, self.shift);
+    fn before_activation<L: Lanes>(&self, lanes: L, inputs: &Inputs, line: usize) -> f32x16<L::Simd> {
+        let z = inputs.x[line].load(lanes).mul_add(self.scale, self.shift);
         match inputs.skip {
-            Some(skip) => z + skip[line].load(simd),
+            Some(skip) => z + skip[line].load(lanes),
             None => z,
         }
     }
@@ -76,22 +77,22 @@ fn channels(blocks: Range<usize>, shape: Shape) -> Range<usize> {
 
 /// The batch's mean and variance of the block of channels from `first`. Those past the last channel mean nothing.
 #[inline(always)]
-fn batch_moments<S: Simd>(pass: &Pass<S>, inputs: &Inputs, first: usize) -> ([f32; BLOCK], [f32; BLOCK]) {
-    let (simd, share) = (pass.crew.simd, 1.0 / (pass.samples * inputs.shape.positions()) as f32);
-    let mut totals = [splat(simd, 0.0); BLOCK];
+fn batch_moments<L: Lanes>(pass: &Pass<L>, inputs: &Inputs, first: usize) -> ([f32; BLOCK], [f32; BLOCK]) {
+    let (lanes, share) = (pass.workers.lanes, 1.0 / (pass.samples * inputs.shape.positions()) as f32);
+    let mut totals = [splat(lanes, 0.0); BLOCK];
     for (group, mask) in pass.masks.iter().enumerate() {
         for line in lines(inputs.shape, group, first) {
             for (total, x) in totals.iter_mut().zip(&inputs.x[line..line + BLOCK]) {
-                *total = x.load(simd).mul_add(mask.load(simd), *total);
+                *total = x.load(lanes).mul_add(mask.load(lanes), *total);
             }
         }
     }
     let means = sums(totals).map(|total| total * share);
-    let mut squares = [splat(simd, 0.0); BLOCK];
+    let mut squares = [splat(lanes, 0.0); BLOCK];
     for (group, mask) in pass.masks.iter().enumerate() {
         for line in lines(inputs.shape, group, first) {
             for ((square, x), mean) in squares.iter_mut().zip(&inputs.x[line..line + BLOCK]).zip(means) {
-                let centred = (x.load(simd) - mean) * mask.load(simd);
+                let centred = (x.load(lanes) - mean) * mask.load(lanes);
                 *square = centred.mul_add(centred, *square);
             }
         }
@@ -99,19 +100,19 @@ fn batch_moments<S: Simd>(pass: &Pass<S>, inputs: &Inputs, first: usize) -> ([f3
     (means, sums(squares).map(|total| total * share))
 }
 
-/// `statistics` has room for each channel. In training, the running statistics move towards the batch's.
-pub fn forward<S: Simd>(
-    pass: &Pass<S>,
+/// `statistics` has a place for each channel. In training, the running statistics move towards the batch's.
+pub fn forward<L: Lanes>(
+    pass: &Pass<L>,
     (layer, statistics): (&Channelwise, &mut [Statistics]),
     parameters: &mut Parameters,
     inputs: Inputs,
     y: &mut [Line],
 ) {
-    let (simd, shape, weights) = (pass.crew.simd, inputs.shape, floats(&parameters.weights));
+    let (lanes, shape, weights) = (pass.workers.lanes, inputs.shape, floats(&parameters.weights));
     let mut variances = vec![0.0; shape.channels];
     let (y, shared_statistics, shared_variances) =
         (Disjoint::new(y), Disjoint::new(statistics), Disjoint::new(&mut variances));
-    split!(pass.crew, shape.channels.div_ceil(BLOCK), 10 * inputs.x.len(), |blocks| {
+    split!(pass.workers.units(shape.channels.div_ceil(BLOCK), 10 * inputs.x.len()), |blocks| {
         for block in blocks {
             let first = block * BLOCK;
             let (means, variances) = match layer.norm {
@@ -132,7 +133,7 @@ pub fn forward<S: Simd>(
                 let transform = Transform::new(layer, weights, channel, statistics);
                 for row in 0..pass.masks.len() * shape.positions() {
                     let line = row * shape.channels + channel;
-                    let z = transform.before_activation(simd, &inputs, line);
+                    let z = transform.before_activation(lanes, &inputs, line);
                     // SAFETY: a unit owns its block of channels.
                     unsafe { y.at(line) }.store(z.simd_gt(0.0).select(z, z * transform.slope));
                 }
@@ -152,18 +153,18 @@ pub fn forward<S: Simd>(
 }
 
 /// Turns `dy` into the gradient before the activation, which is also the skip connection's.
-pub fn backward<S: Simd>(
-    pass: &Pass<S>,
+pub fn backward<L: Lanes>(
+    pass: &Pass<L>,
     (layer, statistics): (&Channelwise, &[Statistics]),
     parameters: &mut Parameters,
     (inputs, dy): (Inputs, &mut [Line]),
     (dx, mode): (&mut [Line], InputGradient),
 ) {
-    let (simd, shape, weights) = (pass.crew.simd, inputs.shape, floats(&parameters.weights));
+    let (lanes, shape, weights) = (pass.workers.lanes, inputs.shape, floats(&parameters.weights));
     let (dy, dx, gradients) = (Disjoint::new(dy), Disjoint::new(dx), Disjoint::new(&mut parameters.gradients));
     let share = if layer.norm.is_some() { 1.0 / (pass.samples * shape.positions()) as f32 } else { 0.0 };
-    split!(pass.crew, shape.channels.div_ceil(BLOCK), 16 * inputs.x.len(), |blocks| {
-        let zero = splat(simd, 0.0);
+    split!(pass.workers.units(shape.channels.div_ceil(BLOCK), 16 * inputs.x.len()), |blocks| {
+        let zero = splat(lanes, 0.0);
         for channel in channels(blocks, shape) {
             let Statistics { mean, inverse_deviation } = statistics[channel];
             let transform = Transform::new(layer, weights, channel, statistics[channel]);
@@ -172,14 +173,14 @@ pub fn backward<S: Simd>(
                 for line in lines(shape, group, channel) {
                     // SAFETY: a unit owns its block of channels.
                     let slot = unsafe { dy.at(line) };
-                    let (z, gradient) = (transform.before_activation(simd, &inputs, line), slot.load(simd));
+                    let (z, gradient) = (transform.before_activation(lanes, &inputs, line), slot.load(lanes));
                     let dz = z.simd_gt(0.0).select(gradient, gradient * transform.slope);
-                    let centred = inputs.x[line].load(simd) - mean;
+                    let centred = inputs.x[line].load(lanes) - mean;
                     slot.store(dz);
                     of_bias += dz;
                     of_weight = dz.mul_add(centred, of_weight);
                     of_slope = gradient.mul_add(z.min(0.0), of_slope);
-                    residue = centred.mul_add(mask.load(simd), residue);
+                    residue = centred.mul_add(mask.load(lanes), residue);
                 }
             }
             let [of_bias, of_weight, of_slope, residue] =
@@ -198,11 +199,11 @@ pub fn backward<S: Simd>(
             // The mean is rounded, so the centred values sum to `residue`, not to zero. `dx` must not inherit that.
             let through_mean = (of_bias - residue * through_variance) * share;
             for (group, mask) in pass.masks.iter().enumerate() {
-                let scale = mask.load(simd) * transform.scale;
+                let scale = mask.load(lanes) * transform.scale;
                 for line in lines(shape, group, channel) {
                     // SAFETY: a unit owns its block of channels.
-                    let (dz, dx) = unsafe { (dy.at(line).load(simd), dx.at(line)) };
-                    let centred = inputs.x[line].load(simd) - mean;
+                    let (dz, dx) = unsafe { (dy.at(line).load(lanes), dx.at(line)) };
+                    let centred = inputs.x[line].load(lanes) - mean;
                     dx.store_or_add(
                         centred.mul_add(-through_variance, dz - through_mean) * scale,
                         mode == InputGradient::Add,

@@ -3,82 +3,79 @@
 
 use fearless_simd::prelude::*;
 
-use super::Pass;
-use super::conv::Sizes;
-use super::crew::split;
-use super::lanes::{Disjoint, Line, splat, sums};
-use super::tile::{self, Plain, Tile, add_outer, array};
-use crate::head::DEPTHWISE_MULTIPLIER as M;
-use crate::train::program::{InputGradient, Links};
+use super::pass::Geometry;
+use crate::network::DEPTHWISE_MULTIPLIER as M;
+use crate::simd::lanes::Lanes;
+use crate::simd::line::{Line, splat, sums};
+use crate::simd::tile::{add_outer, array};
+use crate::train::program::InputGradient;
+use crate::workers::{Disjoint, Workers, split};
 
-fn cost(sizes: Sizes, links: &Links) -> usize {
-    2 * links.count * sizes.groups * sizes.output.channels
+fn cost(geometry: Geometry) -> usize {
+    2 * geometry.links.count * geometry.groups * geometry.output.channels
 }
 
-pub fn forward<S: Simd>(pass: &Pass<S>, (sizes, links): (Sizes, &Links), weight: &[f32], x: &[Line], y: &mut [Line]) {
-    let (simd, y, weight) = (pass.crew.simd, Disjoint::new(y), weight.as_chunks::<M>().0);
-    let (channels, positions) = (sizes.input.channels, sizes.output.positions());
-    split!(pass.crew, sizes.groups * positions, cost(sizes, links), |rows| {
-        for row in rows {
-            let (group, position) = (row / positions, row % positions);
-            // SAFETY: a unit owns its position of its group.
-            let y = unsafe { y.slice(row * M * channels, M * channels) };
-            for (channel, y) in y.as_chunks_mut::<M>().0.iter_mut().enumerate() {
-                let mut sums: Tile<S, M, 1> = tile::zeros(simd);
-                for link in &links.by_output[position] {
-                    let (weight, x) =
-                        (&weight[link.tap * channels + channel], &x[sizes.input_line(group, link.input, channel)]);
-                    add_outer(Plain(simd), &mut sums, |m| weight[m], |_| x.load(simd));
-                }
-                for (y, [sum]) in y.iter_mut().zip(sums) {
-                    y.store(sum);
-                }
+pub fn forward<L: Lanes>(workers: Workers<L>, geometry: Geometry, weight: &[f32], x: &[Line], y: &mut [Line]) {
+    let (lanes, weight) = (workers.lanes, weight.as_chunks::<M>().0);
+    let (channels, positions) = (geometry.input.channels, geometry.output.positions());
+    let y = &mut y.as_chunks_mut::<M>().0[..geometry.groups * positions * channels];
+    split!(workers.rows(y, channels, cost(geometry)), |row, y| {
+        let (group, links) = (row / positions, &geometry.links.by_output[row % positions]);
+        for (channel, y) in y.iter_mut().enumerate() {
+            let mut sums = [[splat(lanes, 0.0)]; M];
+            for link in links {
+                let weight = &weight[link.tap * channels + channel];
+                let x = &x[geometry.input_line(group, link.input, channel)];
+                add_outer(lanes, &mut sums, |m| weight[m], |_| x.load(lanes));
+            }
+            for (y, [sum]) in y.iter_mut().zip(sums) {
+                y.store(sum);
             }
         }
     });
 }
 
-pub fn backward<S: Simd>(
-    pass: &Pass<S>,
-    (sizes, links): (Sizes, &Links),
+pub fn backward<L: Lanes>(
+    workers: Workers<L>,
+    geometry: Geometry,
     (weight, weight_gradient): (&[f32], &mut [f32]),
     (x, dy): (&[Line], &[Line]),
     (dx, mode): (&mut [Line], InputGradient),
 ) {
-    let (simd, channels) = (pass.crew.simd, sizes.input.channels);
+    let (lanes, channels) = (workers.lanes, geometry.input.channels);
     let (weight, dy) = (weight.as_chunks::<M>().0, dy.as_chunks::<M>().0);
     let (dx, weight_gradient) = (Disjoint::new(dx), Disjoint::new(weight_gradient.as_chunks_mut::<M>().0));
     let outputs = |group: usize, position: usize, channel: usize| {
-        &dy[(group * sizes.output.positions() + position) * channels + channel]
+        &dy[(group * geometry.output.positions() + position) * channels + channel]
     };
-    split!(pass.crew, channels, 2 * cost(sizes, links), |units| {
-        let zero = splat(simd, 0.0);
+    split!(workers.units(channels, 2 * cost(geometry)), |units| {
+        let zero = splat(lanes, 0.0);
         for channel in units {
-            for (tap, links) in links.by_tap.iter().enumerate() {
+            for (tap, links) in geometry.links.by_tap.iter().enumerate() {
                 let mut products = [zero; M];
-                for group in 0..sizes.groups {
+                for group in 0..geometry.groups {
                     for link in links {
-                        let x = x[sizes.input_line(group, link.input, channel)].load(simd);
+                        let x = x[geometry.input_line(group, link.input, channel)].load(lanes);
                         for (product, dy) in products.iter_mut().zip(outputs(group, link.output, channel)) {
-                            *product = dy.load(simd).mul_add(x, *product);
+                            *product = dy.load(lanes).mul_add(x, *product);
                         }
                     }
                 }
-                let totals = sums::<S, 8>(array(zero, |m| if m < M { products[m] } else { zero }));
+                let totals = sums::<_, 8>(array(zero, |m| if m < M { products[m] } else { zero }));
                 // SAFETY: a unit owns its channel.
                 unsafe { weight_gradient.at(tap * channels + channel) }.copy_from_slice(&totals[..M]);
             }
             if mode == InputGradient::Unused {
                 continue;
             }
-            for group in 0..sizes.groups {
-                for (position, links) in links.by_input.iter().enumerate() {
+            for group in 0..geometry.groups {
+                for (position, links) in geometry.links.by_input.iter().enumerate() {
                     let mut parts = [zero; M];
                     for link in links {
                         let (weight, dy) =
                             (&weight[link.tap * channels + channel], outputs(group, link.output, channel));
                         for m in 0..M {
-                            parts[m] = dy[m].load(simd).mul_add(weight[m], parts[m]);
+                            parts[m] = dy[m].load(lanes).mul_add(weight[m], parts[m]);
                         }
                     }
                     let mut total = parts[0];
@@ -86,7 +83,7 @@ pub fn backward<S: Simd>(
                         total += part;
                     }
                     // SAFETY: a unit owns its channel.
-                    unsafe { dx.at(sizes.input_line(group, position, channel)) }
+                    unsafe { dx.at(geometry.input_line(group, position, channel)) }
                         .store_or_add(total, mode == InputGradient::Add);
                 }
             }

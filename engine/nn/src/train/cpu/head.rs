@@ -1,20 +1,21 @@
 //! A program's buffers, and its forward and backward passes.
 
 use anyhow::Result;
-use fearless_simd::Simd;
 
-use super::channelwise::{self, Inputs, Statistics};
-use super::conv::{self, Sizes};
-use super::expansion::Expansion;
-use super::lanes::{LANES, Line, floats};
 #[cfg(target_arch = "x86_64")]
-use super::paired::Paired;
+use super::bf16::Bf16Conv;
+use super::channelwise::{self, Inputs, Statistics};
+use super::conv::{self, KernelGradient};
+use super::expansion::Expansion;
 use super::parameters::Parameters;
+use super::pass::{Geometry, Pass};
 use super::stem::{self, Stem};
-use super::tile::{Plain, has_wide_registers};
-use super::{Pass, depthwise, elementwise, pool, tile};
+use super::{depthwise, elementwise, pool};
 use crate::pages::Pages;
 use crate::simd::Isa;
+use crate::simd::lanes::Lanes;
+use crate::simd::line::{LANES, Line, floats};
+use crate::simd::tile::BLOCK;
 use crate::train::adam::Update;
 use crate::train::layout::Slot;
 use crate::train::lowering::{Target, lower};
@@ -32,16 +33,16 @@ pub struct Head {
     first_layer: usize,
     maps: Vec<Pages<Line>>,
     gradients: Vec<Pages<Line>>,
-    notes: Vec<Notes>,
-    /// Scratch space for [`conv::update`].
-    turned: Vec<Line>,
+    saved: Vec<Saved>,
+    /// For [`KernelGradient`].
+    scratch: Vec<Line>,
     #[cfg(target_arch = "x86_64")]
-    paired: Option<Paired>,
+    bf16: Option<Bf16Conv>,
 }
 
 /// What a layer keeps from the forward pass for the backward pass.
 #[derive(Default)]
-struct Notes {
+struct Saved {
     statistics: Vec<Statistics>,
     folded_kernel: Vec<Line>,
     /// No step has changed the weights since they were folded.
@@ -58,32 +59,32 @@ impl Head {
 
         // Tiles that overhang the last channel read, and then ignore, a few lines past the end.
         let buffers = |first: usize| {
-            let len = |map: usize| if map < first { 0 } else { groups * program.maps[map].elements() + tile::BLOCK };
+            let len = |map: usize| if map < first { 0 } else { groups * program.maps[map].elements() + BLOCK };
             (0..program.maps.len()).map(|map| Pages::zeroed(len(map))).collect::<Result<_>>()
         };
         let (maps, gradients) = (buffers(first_layer)?, buffers(first_layer.max(1))?);
 
-        let (mut notes, mut turned_len, mut plain_trainable) = (Vec::new(), 0, Vec::new());
+        let (mut saved, mut scratch_len, mut plain_trainable) = (Vec::new(), 0, Vec::new());
         for layer in &program.layers {
-            let mut note = Notes::default();
+            let mut own = Saved::default();
             match &layer.kind {
                 LayerKind::Convolution(conv) => {
-                    let sizes = Sizes::new(layer, &conv.links, groups);
-                    turned_len = turned_len.max(conv::turned_len(sizes));
+                    let geometry = Geometry::new(layer, &conv.links, groups);
+                    scratch_len = scratch_len.max(conv::scratch_len(geometry));
                     if conv.expansion.is_some() {
-                        note.folded_kernel = Line::zeros(sizes.kernel_line(sizes.panels(), 0, 0));
+                        own.folded_kernel = Line::zeros(geometry.kernel_line(geometry.panels(), 0, 0));
                     }
                 }
-                LayerKind::Channelwise(_) => note.statistics = vec![Statistics::IDENTITY; layer.output.channels],
+                LayerKind::Channelwise(_) => own.statistics = vec![Statistics::IDENTITY; layer.output.channels],
                 _ => {}
             }
-            notes.push(note);
+            saved.push(own);
             plain_trainable.extend(layer.kind.plain_trainable().map(|slot| (slot, layer.rate)));
         }
-        let turned = Line::zeros(turned_len);
+        let scratch = Line::zeros(scratch_len);
         Ok(Self {
             #[cfg(target_arch = "x86_64")]
-            paired: if trainee.allows_bf16 { Paired::new(isa, &program, groups)? } else { None },
+            bf16: if trainee.allows_bf16 { Bf16Conv::new(isa, &program, groups)? } else { None },
             program,
             groups,
             parameters,
@@ -92,15 +93,15 @@ impl Head {
             first_layer,
             maps,
             gradients,
-            notes,
-            turned,
+            saved,
+            scratch,
         })
     }
 
-    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>) -> Vec<[f32; 3]> {
+    pub fn forward<L: Lanes>(&mut self, pass: &Pass<L>) -> Vec<[f32; 3]> {
         match &mut self.stem {
-            Some(stem) => stem.forward(pass, &self.parameters, &pass.features, &mut self.maps[self.first_layer]),
-            None => stem::copy_features(pass, &pass.features, &mut self.maps[0]),
+            Some(stem) => stem.forward(pass, &self.parameters, &mut self.maps[self.first_layer]),
+            None => stem::copy_features(pass, &mut self.maps[0]),
         }
         for index in self.first_layer..self.program.layers.len() {
             self.forward_layer(pass, index);
@@ -111,59 +112,48 @@ impl Head {
         (0..pass.samples).map(angles_of).collect()
     }
 
-    fn forward_layer<S: Simd>(&mut self, pass: &Pass<S>, index: usize) {
-        let (layer, notes, parameters) = (&self.program.layers[index], &mut self.notes[index], &mut self.parameters);
+    fn forward_layer<L: Lanes>(&mut self, pass: &Pass<L>, index: usize) {
+        let (layer, saved, parameters) = (&self.program.layers[index], &mut self.saved[index], &mut self.parameters);
         let (earlier, later) = self.maps.split_at_mut(layer.target);
         let (inputs, y) = (inputs(layer, earlier), &mut later[0]);
         let x = inputs.x;
-        let geometry = |links| (Sizes::new(layer, links, self.groups), links);
+        let geometry = |links| Geometry::new(layer, links, self.groups);
         match &layer.kind {
             LayerKind::Convolution(conv) => {
-                let (sizes, links) = geometry(&conv.links);
+                let (geometry, bias) = (geometry(&conv.links), conv.bias.map(|bias| parameters.floats(bias)));
+                let mut kernel = parameters.lines(conv.weight);
                 #[cfg(target_arch = "x86_64")]
-                if const { has_wide_registers::<S>() }
-                    && let Some(paired) = self.paired.as_mut().filter(|_| Paired::suits(sizes, conv))
-                {
-                    return paired.forward(pass, (sizes, conv), parameters, (x, y));
+                if let Some(bf16) = self.bf16.as_mut().filter(|_| Bf16Conv::suits(geometry, conv)) {
+                    return bf16.forward(pass.workers.pool, geometry, (kernel, bias), (x, y));
                 }
-                let kernel = match conv.expansion {
-                    Some(factors) => {
-                        if !notes.folded_is_current {
-                            Expansion::new(sizes, conv.weight, factors).fold(
-                                pass,
-                                parameters,
-                                &mut notes.folded_kernel,
-                            );
-                        }
-                        notes.folded_is_current = pass.step.is_none();
-                        &notes.folded_kernel
+                if let Some(factors) = conv.expansion {
+                    if !saved.folded_is_current {
+                        let expansion = Expansion { geometry, kernel: conv.weight, factors };
+                        expansion.fold(pass.workers, parameters, &mut saved.folded_kernel);
                     }
-                    None => parameters.lines(conv.weight),
-                };
-                let bias = conv.bias.map(|bias| parameters.floats(bias));
-                conv::forward((pass, Plain(pass.crew.simd)), (sizes, links), (kernel, bias), x, y);
+                    (kernel, saved.folded_is_current) = (&saved.folded_kernel, pass.step.is_none());
+                }
+                conv::forward(pass.workers, geometry, (kernel, bias), (x, y));
             }
             LayerKind::Depthwise { links, weight } => {
-                depthwise::forward(pass, geometry(links), parameters.floats(*weight), x, y)
+                depthwise::forward(pass.workers, geometry(links), parameters.floats(*weight), x, y)
             }
             LayerKind::Channelwise(kind) => {
-                channelwise::forward(pass, (kind, &mut notes.statistics), parameters, inputs, y)
+                channelwise::forward(pass, (kind, &mut saved.statistics), parameters, inputs, y)
             }
-            LayerKind::Elementwise { rectifies, .. } => elementwise::forward(pass, (x, inputs.skip), *rectifies, y),
-            LayerKind::MaxPool(links) => pool::forward(pass, geometry(links), x, y),
-            LayerKind::Join(first) => elementwise::copy_channels(
-                pass,
-                layer.input.channels,
-                (x, layer.input, 0),
-                (y, layer.output, *first),
-                false,
-            ),
+            LayerKind::Elementwise { rectifies, .. } => {
+                elementwise::forward(pass.workers, (x, inputs.skip), *rectifies, y)
+            }
+            LayerKind::MaxPool(links) => pool::forward(pass.workers, geometry(links), x, y),
+            LayerKind::Join(first) => {
+                elementwise::copy_part(pass, (x, layer.input, 0), (y, layer.output, *first), false)
+            }
             LayerKind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), x, y),
         }
     }
 
     /// `slopes` is the loss' gradient with respect to each sample's angles.
-    pub fn backward<S: Simd>(&mut self, pass: &Pass<S>, slopes: &[[f32; 3]], update: Update) {
+    pub fn backward<L: Lanes>(&mut self, pass: &Pass<L>, slopes: &[[f32; 3]], update: Update) {
         let last = self.gradients.len() - 1;
         for (line, gradient) in self.gradients[last][..3 * self.groups].iter_mut().enumerate() {
             let slope = |lane: usize| slopes.get(line / 3 * LANES + lane).map_or(0.0, |slopes| slopes[line % 3]);
@@ -174,65 +164,62 @@ impl Head {
         }
         if let Some(stem) = &self.stem {
             let update = update.scaled(self.program.layers[self.first_layer - 1].rate);
-            stem.update(
-                pass,
-                (&mut self.parameters, update),
-                &pass.features[..pass.samples],
-                &self.gradients[self.first_layer],
-            );
+            stem.update(pass, &mut self.parameters, update, &self.gradients[self.first_layer]);
         }
-        self.parameters.update_plain(pass.crew, &self.plain_trainable, update);
+        self.parameters.update_plain(pass.workers, &self.plain_trainable, update);
     }
 
-    fn backward_layer<S: Simd>(&mut self, pass: &Pass<S>, index: usize, update: Update) {
-        let (layer, notes, parameters) = (&self.program.layers[index], &self.notes[index], &mut self.parameters);
+    fn backward_layer<L: Lanes>(&mut self, pass: &Pass<L>, index: usize, update: Update) {
+        let (layer, saved, parameters) = (&self.program.layers[index], &self.saved[index], &mut self.parameters);
         let (earlier, later) = self.gradients.split_at_mut(layer.target);
         let (inputs, y, dy) = (inputs(layer, &self.maps), &self.maps[layer.target], &mut later[0]);
         let (x, mode) = (inputs.x, layer.source.gradient);
         let dx = &mut *earlier[layer.source.map];
-        let geometry = |links| (Sizes::new(layer, links, self.groups), links);
+        let geometry = |links| Geometry::new(layer, links, self.groups);
         match &layer.kind {
-            #[cfg(target_arch = "x86_64")]
-            LayerKind::Convolution(conv)
-                if const { has_wide_registers::<S>() }
-                    && let Some(paired) = &mut self.paired
-                    && let (sizes, _) = geometry(&conv.links)
-                    && Paired::suits(sizes, conv) =>
-            {
-                paired.backward(pass, (sizes, conv), (parameters, update), ([x, dy], (dx, mode)), &mut self.turned);
-            }
             LayerKind::Convolution(conv) => {
-                let ((sizes, links), plain) = (geometry(&conv.links), (pass, Plain(pass.crew.simd)));
-                let kernel =
-                    if conv.expansion.is_some() { &notes.folded_kernel } else { parameters.lines(conv.weight) };
-                conv::input_gradient(plain, (sizes, links), kernel, dy, (dx, mode));
-                conv::update(plain, (sizes, conv), (parameters, update), (x, dy), &mut self.turned);
+                let (geometry, scratch) = (geometry(&conv.links), &mut self.scratch);
+                #[cfg(target_arch = "x86_64")]
+                if let Some(bf16) = self.bf16.as_mut().filter(|_| Bf16Conv::suits(geometry, conv)) {
+                    let maps = ([x, dy], (dx, mode));
+                    return bf16.backward(pass.workers.pool, (geometry, conv), (parameters, update), maps, scratch);
+                }
+                let kernel = conv.expansion.map_or(parameters.lines(conv.weight), |_| &saved.folded_kernel);
+                conv::input_gradient(pass.workers, geometry, (kernel, dy), (dx, mode));
+                let bias = conv.bias.map(|bias| &mut parameters.gradients[bias.range()]);
+                let gradient = KernelGradient::new(pass.workers, geometry, (x, dy), bias, scratch);
+                match conv.expansion {
+                    Some(factors) => {
+                        Expansion { geometry, kernel: conv.weight, factors }.update(gradient, parameters, update)
+                    }
+                    None => gradient.apply(conv.weight, parameters, update),
+                }
             }
             LayerKind::Depthwise { links, weight } => {
                 let weight = (&floats(&parameters.weights)[weight.range()], &mut parameters.gradients[weight.range()]);
-                depthwise::backward(pass, geometry(links), weight, (x, dy), (dx, mode));
+                depthwise::backward(pass.workers, geometry(links), weight, (x, dy), (dx, mode));
             }
             LayerKind::Channelwise(kind) => {
-                channelwise::backward(pass, (kind, &notes.statistics), parameters, (inputs, dy), (dx, mode))
+                channelwise::backward(pass, (kind, &saved.statistics), parameters, (inputs, dy), (dx, mode))
             }
             LayerKind::Elementwise { rectifies, .. } => {
                 if *rectifies {
-                    elementwise::unrectify(pass, y, dy);
+                    elementwise::relu_backward(pass.workers, y, dy);
                 }
-                elementwise::pass_back(pass, dy, (dx, mode));
+                elementwise::pass_back(pass.workers, dy, (dx, mode));
             }
             _ if mode == InputGradient::Unused => {}
-            LayerKind::MaxPool(links) => pool::backward(pass, geometry(links), (x, y, dy), (dx, mode)),
+            LayerKind::MaxPool(links) => pool::backward(pass.workers, geometry(links), (x, y, dy), (dx, mode)),
             LayerKind::Join(first) => {
                 let (from, to) = ((&**dy, layer.output, *first), (dx, layer.input, 0));
-                elementwise::copy_channels(pass, layer.input.channels, from, to, mode == InputGradient::Add);
+                elementwise::copy_part(pass, from, to, mode == InputGradient::Add);
             }
             LayerKind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), dy, dx),
         }
         // `dy` now holds a skip connection's gradient, and is not needed again in this step.
         match layer.kind.skip() {
             Some(skip) if skip.gradient == InputGradient::Write => std::mem::swap(&mut earlier[skip.map], dy),
-            Some(skip) => elementwise::pass_back(pass, dy, (&mut earlier[skip.map], skip.gradient)),
+            Some(skip) => elementwise::pass_back(pass.workers, dy, (&mut earlier[skip.map], skip.gradient)),
             None => {}
         }
     }

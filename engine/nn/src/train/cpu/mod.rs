@@ -4,34 +4,33 @@
 //! widths waste nothing, weights are used as scalars and so need no transposed copy, and taps on padding are skipped for
 //! each position. All buffers are allocated once.
 
+#[cfg(target_arch = "x86_64")]
+mod bf16;
 mod channelwise;
 mod conv;
-mod crew;
+mod cores;
 mod depthwise;
 mod elementwise;
 mod expansion;
 mod head;
-pub(crate) mod lanes;
-#[cfg(target_arch = "x86_64")]
-mod paired;
 mod parameters;
+mod pass;
 mod pool;
 mod stem;
-pub(crate) mod tile;
 
 use anyhow::Result;
-use fearless_simd::{Simd, dispatch};
-use half::f16;
 
-use self::crew::{Crew, Foreman};
+use self::cores::Reservation;
 use self::head::Head;
-use self::lanes::{LANES, Line, floats};
+use self::pass::Pass;
 use super::Learner;
 use super::batches::Step;
 use super::loss::Criterion;
 use super::trainee::Trainee;
-use crate::features::{Example, Examples};
+use crate::features::Examples;
 use crate::simd::Isa;
+use crate::simd::lanes::{Lanes, with_lanes};
+use crate::simd::line::{LANES, floats};
 use crate::weights::Weights;
 
 const READ_AHEAD_STEPS: usize = 4;
@@ -39,26 +38,26 @@ const READ_AHEAD_STEPS: usize = 4;
 /// A learner for batches of up to `capacity` samples.
 pub(super) fn learner(isa: Isa, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
     let (head, criterion) = (Head::new(isa, trainee, capacity.div_ceil(LANES))?, trainee.criterion);
-    let foreman = Foreman::new();
-    Ok(dispatch!(isa.level, simd => Box::new(CpuLearner { simd, foreman, criterion, head }) as Box<dyn Learner>))
+    Ok(with_lanes!(isa, |lanes| Box::new(CpuLearner { lanes, criterion, head, _core: Reservation::one() })))
 }
 
-struct CpuLearner<S> {
-    simd: S,
-    foreman: Foreman,
+struct CpuLearner<L> {
+    lanes: L,
     criterion: Criterion,
     head: Head,
+    _core: Reservation,
 }
 
-impl<S: Simd> Learner for CpuLearner<S> {
+impl<L: Lanes> Learner for CpuLearner<L> {
     fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>> {
         let mut losses = Vec::with_capacity(steps.len());
-        self.foreman.for_each(self.simd, steps.len(), |crew, index| {
+        cores::for_each(steps.len(), |pool, index| {
             let step = &steps[index];
             if let Some(later) = steps.get(index + READ_AHEAD_STEPS) {
                 examples.read_ahead(&later.batch);
             }
-            let pass = Pass::new(crew, self.head.groups, examples, &step.batch, Some(step));
+            let mut pass = Pass::new(pool.workers(self.lanes), self.head.groups, examples, &step.batch);
+            pass.step = Some(step);
             let (loss, slopes) = self.criterion.evaluate(&self.head.forward(&pass), &step.batch);
             self.head.backward(&pass, &slopes, step.update);
             losses.push(loss);
@@ -69,8 +68,8 @@ impl<S: Simd> Learner for CpuLearner<S> {
     fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
         let batches: Vec<_> = examples.rows.chunks(self.head.groups * LANES).collect();
         let mut predictions = Vec::with_capacity(examples.rows.len());
-        self.foreman.for_each(self.simd, batches.len(), |crew, index| {
-            let pass = Pass::new(crew, self.head.groups, examples, batches[index], None);
+        cores::for_each(batches.len(), |pool, index| {
+            let pass = Pass::new(pool.workers(self.lanes), self.head.groups, examples, batches[index]);
             predictions.extend(self.head.forward(&pass));
         });
         Ok(predictions)
@@ -83,32 +82,5 @@ impl<S: Simd> Learner for CpuLearner<S> {
     fn first_moments(&self) -> Result<Weights> {
         let moments: Vec<_> = self.head.parameters.moments.iter().map(|[first, _]| *first).collect();
         Ok(self.head.program.layout.unpack_trainable(floats(&moments)))
-    }
-}
-
-/// One batch on its way through the head.
-struct Pass<'a, S> {
-    crew: &'a Crew<'a, S>,
-    /// `None` outside training.
-    step: Option<&'a Step>,
-    samples: usize,
-    /// For each group, 1 in the lanes that hold a sample and 0 in those that only fill it up.
-    masks: Vec<Line>,
-    /// The features for every lane. Spare lanes repeat a sample, so that they stay finite.
-    features: Vec<&'a [f16]>,
-}
-
-impl<'a, S> Pass<'a, S> {
-    fn new(
-        crew: &'a Crew<'a, S>,
-        groups: usize,
-        examples: &'a Examples,
-        batch: &[Example],
-        step: Option<&'a Step>,
-    ) -> Self {
-        let samples = batch.len();
-        let mask = |group| Line(std::array::from_fn(|lane| f32::from(group * LANES + lane < samples)));
-        let features = (0..groups * LANES).map(|lane| examples.features(&batch[lane.min(samples - 1)]));
-        Self { crew, step, samples, masks: (0..groups).map(mask).collect(), features: features.collect() }
     }
 }

@@ -3,24 +3,24 @@
 
 use fearless_simd::prelude::*;
 
-use super::Pass;
-use super::conv::Sizes;
-use super::crew::split;
-use super::lanes::{Disjoint, LANES, Line, splat};
-use crate::train::program::{InputGradient, Links};
+use super::pass::Geometry;
+use crate::simd::lanes::Lanes;
+use crate::simd::line::{Line, splat};
+use crate::train::program::InputGradient;
+use crate::workers::{Disjoint, Workers, split};
 
-pub fn forward<S: Simd>(pass: &Pass<S>, (sizes, links): (Sizes, &Links), x: &[Line], y: &mut [Line]) {
-    let (simd, y) = (pass.crew.simd, Disjoint::new(y));
-    split!(pass.crew, sizes.input.channels, 4 * x.len(), |channels| {
-        for group in 0..sizes.groups {
-            for (position, window) in links.by_output.iter().enumerate() {
+pub fn forward<L: Lanes>(workers: Workers<L>, geometry: Geometry, x: &[Line], y: &mut [Line]) {
+    let (lanes, y) = (workers.lanes, Disjoint::new(y));
+    split!(workers.units(geometry.input.channels, 4 * x.len()), |channels| {
+        for group in 0..geometry.groups {
+            for (position, window) in geometry.links.by_output.iter().enumerate() {
                 for channel in channels.clone() {
-                    let mut largest = splat(simd, f32::NEG_INFINITY);
+                    let mut largest = splat(lanes, f32::NEG_INFINITY);
                     for link in window {
-                        largest = largest.max(x[sizes.input_line(group, link.input, channel)].load(simd));
+                        largest = largest.max(x[geometry.input_line(group, link.input, channel)].load(lanes));
                     }
                     // SAFETY: a unit owns its channel.
-                    unsafe { y.at(sizes.output_line(group, position, channel)) }.store(largest);
+                    unsafe { y.at(geometry.output_line(group, position, channel)) }.store(largest);
                 }
             }
         }
@@ -28,26 +28,26 @@ pub fn forward<S: Simd>(pass: &Pass<S>, (sizes, links): (Sizes, &Links), x: &[Li
 }
 
 /// The gradient goes to the first input that equals the maximum.
-pub fn backward<S: Simd>(
-    pass: &Pass<S>,
-    (sizes, links): (Sizes, &Links),
+pub fn backward<L: Lanes>(
+    workers: Workers<L>,
+    geometry: Geometry,
     (x, y, dy): (&[Line], &[Line], &[Line]),
     (dx, mode): (&mut [Line], InputGradient),
 ) {
     if mode == InputGradient::Write {
-        dx.fill(Line([0.0; LANES]));
+        dx.fill(Line::ZERO);
     }
-    let (simd, dx) = (pass.crew.simd, Disjoint::new(dx));
-    split!(pass.crew, sizes.input.channels, 8 * x.len(), |channels| {
-        let zero = splat(simd, 0.0);
-        for group in 0..sizes.groups {
-            for (position, window) in links.by_output.iter().enumerate() {
+    let (lanes, dx) = (workers.lanes, Disjoint::new(dx));
+    split!(workers.units(geometry.input.channels, 8 * x.len()), |channels| {
+        let zero = splat(lanes, 0.0);
+        for group in 0..geometry.groups {
+            for (position, window) in geometry.links.by_output.iter().enumerate() {
                 for channel in channels.clone() {
-                    let output = sizes.output_line(group, position, channel);
-                    let (largest, mut unspent) = (y[output].load(simd), dy[output].load(simd));
+                    let output = geometry.output_line(group, position, channel);
+                    let (largest, mut unspent) = (y[output].load(lanes), dy[output].load(lanes));
                     for link in window {
-                        let input = sizes.input_line(group, link.input, channel);
-                        let wins = x[input].load(simd).simd_eq(largest);
+                        let input = geometry.input_line(group, link.input, channel);
+                        let wins = x[input].load(lanes).simd_eq(largest);
                         // SAFETY: a unit owns its channel.
                         unsafe { dx.at(input) }.store_or_add(wins.select(unspent, zero), true);
                         unspent = wins.select(zero, unspent);

@@ -5,16 +5,17 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 use half::f16;
 
-use super::Pass;
-use super::crew::split;
-use super::lanes::{Disjoint, LANES, Line, floats_mut, prefetch, splat, sums, transpose, widen};
-use super::parameters::{Parameters, adam, lines};
-use super::tile::{self, BLOCK, Plain, Product, Tile, add_outer, array, cover, has_wide_registers};
+use super::parameters::{Parameters, lines};
+use super::pass::Pass;
 use crate::network::Shape;
+use crate::simd::lanes::Lanes;
+use crate::simd::line::{LANES, Line, floats_mut, prefetch, splat, sums, transpose, widen};
+use crate::simd::tile::{BLOCK, add_outer, array, for_each_tile};
 use crate::train::adam::Update;
 use crate::train::dropout::Dropout;
 use crate::train::layout::Slot;
 use crate::train::program::{Layer, LayerKind, Program};
+use crate::workers::{Disjoint, split};
 
 type Halves = [f16; LANES];
 
@@ -33,7 +34,7 @@ pub struct Stem {
     /// This step's dropout factors as `[sample, input vector]`, if it has any.
     masks: Vec<Line>,
     /// The kernel as `[padded output channel, input vector]`.
-    turned: Vec<Line>,
+    transposed: Vec<Line>,
 }
 
 impl Stem {
@@ -48,32 +49,22 @@ impl Stem {
         let is_plain = conv.links.is_pointwise() && conv.bias.is_none() && conv.expansion.is_none();
         let mut later_sources =
             program.layers[layers..].iter().flat_map(|layer| layer.kind.skip().into_iter().chain([layer.source]));
-        (is_plain && input.channels.is_multiple_of(LANES) && later_sources.all(|source| source.map >= *target)).then(
-            || Self {
-                layers,
-                input: *input,
-                outputs: output.channels,
-                kernel: conv.weight,
-                dropout,
-                masks: Vec::new(),
-                turned: Line::zeros(output.channels.next_multiple_of(BLOCK) * input.channels / LANES),
-            },
-        )
+        if !(is_plain && input.channels.is_multiple_of(LANES) && later_sources.all(|source| source.map >= *target)) {
+            return None;
+        }
+        let transposed = Line::zeros(output.channels.next_multiple_of(BLOCK) * input.channels / LANES);
+        let (input, outputs, kernel) = (*input, output.channels, conv.weight);
+        Some(Self { layers, input, outputs, kernel, dropout, masks: Vec::new(), transposed })
     }
 
-    fn draw_masks<S: Simd>(&mut self, pass: &Pass<S>, samples: usize) {
-        let vectors = self.vectors();
+    fn draw_masks<L: Lanes>(&mut self, pass: &Pass<L>) {
+        let len = pass.features.len() * self.vectors();
         self.masks.clear();
         if let Some((dropout, step)) = self.dropout.zip(pass.step) {
-            self.masks.resize(samples * vectors, Line([0.0; LANES]));
-            let masks = Disjoint::new(floats_mut(&mut self.masks));
-            split!(pass.crew, samples, 12 * samples * vectors, |samples| {
-                for sample in samples {
-                    // SAFETY: a unit owns its sample.
-                    let mask = unsafe { masks.slice(sample * vectors * LANES, vectors * LANES) };
-                    for (channel, factor) in mask.iter_mut().enumerate() {
-                        *factor = dropout.factor(step.seed, sample, channel);
-                    }
+            self.masks.resize(len, Line::ZERO);
+            split!(pass.workers.rows(floats_mut(&mut self.masks), self.input.channels, 12 * len), |sample, mask| {
+                for (channel, factor) in mask.iter_mut().enumerate() {
+                    *factor = dropout.factor(step.seed, sample, channel);
                 }
             });
         }
@@ -92,23 +83,23 @@ impl Stem {
         samples * self.input.positions() * self.vectors() * self.outputs
     }
 
-    pub fn forward<S: Simd>(&mut self, pass: &Pass<S>, parameters: &Parameters, features: &[&[f16]], y: &mut [Line]) {
-        let (simd, vectors, positions, outputs) =
-            (pass.crew.simd, self.vectors(), self.input.positions(), self.outputs);
+    pub fn forward<L: Lanes>(&mut self, pass: &Pass<L>, parameters: &Parameters, y: &mut [Line]) {
+        let (lanes, vectors, positions, outputs) =
+            (pass.workers.lanes, self.vectors(), self.input.positions(), self.outputs);
         let kernel = parameters.lines(self.kernel).as_chunks::<LANES>().0;
-        let turned = Disjoint::new(&mut self.turned);
-        split!(pass.crew, kernel.len(), 0, |blocks| {
+        let transposed = Disjoint::new(&mut self.transposed);
+        split!(pass.workers.units(kernel.len(), 0), |blocks| {
             for index in blocks {
-                let rows = transpose(array(splat(simd, 0.0), |input| kernel[index][input].load(simd)));
+                let rows = transpose(array(splat(lanes, 0.0), |input| kernel[index][input].load(lanes)));
                 for (output, row) in (index / vectors * LANES..outputs).zip(rows) {
                     // SAFETY: a unit owns its panel's rows at its vector of input channels.
-                    unsafe { turned.at(output * vectors + index % vectors) }.store(row);
+                    unsafe { transposed.at(output * vectors + index % vectors) }.store(row);
                 }
             }
         });
-        self.draw_masks(pass, features.len());
-        let y = Disjoint::new(floats_mut(y));
-        split!(pass.crew, positions.div_ceil(2), self.cost(features.len()), |pairs| {
+        self.draw_masks(pass);
+        let (features, y) = (&pass.features, Disjoint::new(floats_mut(y)));
+        split!(pass.workers.units(positions.div_ceil(2), self.cost(features.len())), |pairs| {
             let (start, end) = (2 * pairs.start, positions.min(2 * pairs.end));
             for (sample, map) in features.iter().enumerate() {
                 let map = map.as_chunks::<LANES>().0;
@@ -121,20 +112,16 @@ impl Stem {
                     }
                 };
                 for first in (0..outputs).step_by(BLOCK) {
-                    let kernel = &self.turned[first * vectors..][..BLOCK * vectors];
+                    let kernel = &self.transposed[first * vectors..][..BLOCK * vectors];
                     for position in (start..end).step_by(2) {
                         let pair = [position, (position + 1).min(end - 1)];
                         let wanted = position * vectors + PREFETCH_DISTANCE;
                         let ahead = match wanted.checked_sub(end * vectors) {
-                            Some(beyond) => (next, start * vectors + beyond),
-                            None => (map, wanted),
+                            Some(beyond) => next.as_ptr().wrapping_add(start * vectors + beyond),
+                            None => map.as_ptr().wrapping_add(wanted),
                         };
-                        let totals = dot_products(
-                            simd,
-                            (kernel, self.mask(sample)),
-                            pair.map(|at| &map[at * vectors..][..vectors]),
-                            ahead,
-                        );
+                        let x = pair.map(|at| &map[at * vectors..][..vectors]);
+                        let totals = dot_products(lanes, (kernel, self.mask(sample)), x, ahead);
                         store(pair[0], first, &totals[..BLOCK]);
                         store(pair[1], first, &totals[BLOCK..]);
                     }
@@ -144,18 +131,13 @@ impl Stem {
     }
 
     /// `dy` has [`BLOCK`] spare lines at its end, for tiles that overhang the last channel.
-    pub fn update<S: Simd>(
-        &self,
-        pass: &Pass<S>,
-        (parameters, update): (&mut Parameters, Update),
-        features: &[&[f16]],
-        dy: &[Line],
-    ) {
-        let (simd, vectors, positions, outputs) =
-            (pass.crew.simd, self.vectors(), self.input.positions(), self.outputs);
+    pub fn update<L: Lanes>(&self, pass: &Pass<L>, parameters: &mut Parameters, update: Update, dy: &[Line]) {
+        let (lanes, vectors, positions, outputs) =
+            (pass.workers.lanes, self.vectors(), self.input.positions(), self.outputs);
+        let features = &pass.features[..pass.samples];
         let weights = Disjoint::new(&mut parameters.weights[lines(self.kernel)]);
         let moments = Disjoint::new(&mut parameters.moments[lines(self.kernel)]);
-        split!(pass.crew, vectors.div_ceil(2), self.cost(features.len()), |pairs| {
+        split!(pass.workers.units(vectors.div_ceil(2), self.cost(features.len())), move |pairs| {
             let (start, end) = (2 * pairs.start, vectors.min(2 * pairs.end));
             let width = end - start;
             let mut gradient = Line::zeros(outputs.next_multiple_of(LANES) * width);
@@ -165,31 +147,38 @@ impl Stem {
                 for position in (0..positions).step_by(POSITION_BLOCK) {
                     let count = POSITION_BLOCK.min(positions - position);
                     let ahead = if position + count < positions { &map[(position + count) * vectors..] } else { next };
+                    let (x, ahead) = (&map[position * vectors + start..], ahead[start..].as_ptr());
+                    let (lane, mask) = (sample % LANES, self.mask(sample));
                     for first in (0..outputs).step_by(BLOCK) {
-                        let product = KernelGradient {
-                            simd,
-                            count,
-                            x: (&map[position * vectors + start..], vectors),
-                            ahead: &ahead[start..],
-                            dy: (&dy[(sample / LANES * positions + position) * outputs + first..], outputs),
-                            lane: sample % LANES,
-                            mask: self.mask(sample).map(|mask| &mask[start..]),
-                            gradient: (&mut gradient[first * width..], width),
-                        };
-                        cover::<S>(BLOCK.min(outputs - first), width, product);
+                        let dy = &dy[(sample / LANES * positions + position) * outputs + first..];
+                        // Rows are output channels, and columns are vectors of input channels.
+                        for_each_tile!(L, BLOCK.min(outputs - first), width, |row, column, R, V| {
+                            let mut sums = [[splat(lanes, 0.0); V]; R];
+                            for at in 0..count {
+                                let (x, dy) = (&x[at * vectors + column..][..V], &dy[at * outputs + row..][..R]);
+                                prefetch(ahead, at * vectors + column);
+                                add_outer(lanes, &mut sums, |r| dy[r].0[lane], |v| widen(lanes, &x[v]));
+                            }
+                            for (output, sums) in (first + row..).zip(sums) {
+                                let lines = &mut gradient[output * width + column..][..V];
+                                for v in 0..V {
+                                    lines[v].store_or_add(masked(lanes, sums[v], mask, start + column + v), true);
+                                }
+                            }
+                        });
                     }
                 }
             }
-            let zero = splat(simd, 0.0);
+            let zero = splat(lanes, 0.0);
             for panel in 0..outputs.div_ceil(LANES) {
                 for vector in start..end {
                     let rows = array(zero, |lane| {
                         let output = panel * LANES + lane;
-                        if output < outputs { gradient[output * width + vector - start].load(simd) } else { zero }
+                        if output < outputs { gradient[output * width + vector - start].load(lanes) } else { zero }
                     });
                     for (line, gradient) in ((panel * vectors + vector) * LANES..).zip(transpose(rows)) {
                         // SAFETY: a unit owns its two vectors of input channels.
-                        unsafe { adam(update, weights.at(line), moments.at(line), gradient) };
+                        unsafe { update.apply(weights.at(line), moments.at(line), gradient) };
                     }
                 }
             }
@@ -198,31 +187,32 @@ impl Stem {
 }
 
 #[inline(always)]
-fn masked<S: Simd>(values: f32x16<S>, mask: Option<&[Line]>, vector: usize) -> f32x16<S> {
+fn masked<L: Lanes>(lanes: L, values: f32x16<L::Simd>, mask: Option<&[Line]>, vector: usize) -> f32x16<L::Simd> {
     match mask {
-        Some(mask) => values * mask[vector].load(values.simd),
+        Some(mask) => values * mask[vector].load(lanes),
         None => values,
     }
 }
 
 /// Each of two positions' features times each of the [`BLOCK`] rows of `kernel`.
 #[inline(always)]
-fn dot_products<S: Simd>(
-    simd: S,
+fn dot_products<L: Lanes>(
+    lanes: L,
     (kernel, mask): (&[Line], Option<&[Line]>),
     x: [&[Halves]; 2],
-    ahead: (&[Halves], usize),
+    ahead: *const Halves,
 ) -> [f32; 2 * BLOCK] {
     let vectors = x[0].len();
     let kernel: [&[Line]; BLOCK] = array(&[][..], |row| &kernel[row * vectors..][..vectors]);
     let mask = mask.map(|mask| &mask[..vectors]);
-    if const { has_wide_registers::<S>() } {
-        let mut products = [splat(simd, 0.0); 2 * BLOCK];
+    if const { L::WIDTH == LANES } {
+        let mut products = [splat(lanes, 0.0); 2 * BLOCK];
         for (vector, (upper, lower)) in x[0].iter().zip(&x[1][..vectors]).enumerate() {
-            prefetch(ahead.0, ahead.1 + 2 * vector);
-            let (upper, lower) = (masked(widen(simd, upper), mask, vector), masked(widen(simd, lower), mask, vector));
+            prefetch(ahead, 2 * vector);
+            let (upper, lower) =
+                (masked(lanes, widen(lanes, upper), mask, vector), masked(lanes, widen(lanes, lower), mask, vector));
             for (row, kernel) in kernel.iter().enumerate() {
-                let weights = kernel[vector].load(simd);
+                let weights = kernel[vector].load(lanes);
                 products[row] = upper.mul_add(weights, products[row]);
                 products[BLOCK + row] = lower.mul_add(weights, products[BLOCK + row]);
             }
@@ -231,13 +221,13 @@ fn dot_products<S: Simd>(
     }
     let mut totals = [0.0; 2 * BLOCK];
     for (quarter, totals) in totals.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-        let mut products = [splat(simd, 0.0); 4];
+        let mut products = [splat(lanes, 0.0); 4];
         let kernel = &kernel.as_chunks::<4>().0[quarter % 2];
         for (vector, x) in x[quarter / 2][..vectors].iter().enumerate() {
-            prefetch(ahead.0, ahead.1 + (quarter * vectors + vector) / 2);
-            let x = masked(widen(simd, x), mask, vector);
+            prefetch(ahead, (quarter * vectors + vector) / 2);
+            let x = masked(lanes, widen(lanes, x), mask, vector);
             for (product, kernel) in products.iter_mut().zip(kernel) {
-                *product = x.mul_add(kernel[vector].load(simd), *product);
+                *product = x.mul_add(kernel[vector].load(lanes), *product);
             }
         }
         *totals = sums(products);
@@ -245,50 +235,17 @@ fn dot_products<S: Simd>(
     totals
 }
 
-/// Adds `count` positions of one sample. Rows are output channels, and columns are vectors of input channels.
-/// Each operand comes with the distance between its positions or rows.
-struct KernelGradient<'a, S> {
-    simd: S,
-    count: usize,
-    x: (&'a [Halves], usize),
-    ahead: &'a [Halves],
-    dy: (&'a [Line], usize),
-    lane: usize,
-    mask: Option<&'a [Line]>,
-    gradient: (&'a mut [Line], usize),
-}
-
-impl<S: Simd> Product for KernelGradient<'_, S> {
-    #[inline(always)]
-    fn tile<const R: usize, const V: usize>(&mut self, row: usize, column: usize) {
-        let (simd, lane) = (self.simd, self.lane % LANES);
-        let mut sums: Tile<S, R, V> = tile::zeros(simd);
-        for position in 0..self.count {
-            let at = position * self.x.1 + column;
-            let (x, dy) = (&self.x.0[at..][..V], &self.dy.0[position * self.dy.1 + row..][..R]);
-            prefetch(self.ahead, at);
-            add_outer(Plain(simd), &mut sums, |r| dy[r].0[lane], |v| widen(simd, &x[v]));
-        }
-        for (row, sums) in (row..).zip(sums) {
-            let lines = &mut self.gradient.0[row * self.gradient.1 + column..][..V];
-            for v in 0..V {
-                lines[v].store_or_add(masked(sums[v], self.mask, column + v), true);
-            }
-        }
-    }
-}
-
 /// Brings the features into the layout of all other maps.
-pub fn copy_features<S: Simd>(pass: &Pass<S>, features: &[&[f16]], x: &mut [Line]) {
-    let (simd, elements, x) = (pass.crew.simd, features[0].len(), Disjoint::new(x));
-    split!(pass.crew, elements.div_ceil(LANES), features.len() * elements / 2, |vectors| {
+pub fn copy_features<L: Lanes>(pass: &Pass<L>, x: &mut [Line]) {
+    let (lanes, features, elements, x) = (pass.workers.lanes, &pass.features, pass.features[0].len(), Disjoint::new(x));
+    split!(pass.workers.units(elements.div_ceil(LANES), features.len() * elements / 2), |vectors| {
         for (group, maps) in features.chunks(LANES).enumerate() {
             for first in vectors.clone().map(|vector| vector * LANES) {
-                let samples = array(splat(simd, 0.0), |sample| {
+                let samples = array(splat(lanes, 0.0), |sample| {
                     let rest = &maps[sample][first..];
                     match rest.first_chunk() {
-                        Some(halves) => widen(simd, halves),
-                        None => widen(simd, &std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or_default())),
+                        Some(halves) => widen(lanes, halves),
+                        None => widen(lanes, &std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or_default())),
                     }
                 });
                 // SAFETY: a unit owns its 16 elements of the map.

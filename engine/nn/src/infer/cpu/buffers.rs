@@ -9,64 +9,64 @@ use crate::network::{Network, Op, Value};
 const ALIGNMENT: usize = 32;
 
 #[derive(Clone, Copy)]
-pub struct Slot {
+pub struct Place {
     /// The value whose buffer this is. Others in it are parts of it, or take its place when it is no longer needed.
     pub buffer: Value,
     pub channel: usize,
     pub pitch: usize,
 }
 
-/// The part of the plan that holds for any input size.
-pub struct Layout {
+/// Which values share a buffer, and when. That holds for any input size.
+pub struct BufferPlan {
     /// By value.
-    pub slots: Vec<Slot>,
+    pub places: Vec<Place>,
     /// The steps during which each buffer is in use, in order of the first. The input is written in step 0.
     lifetimes: Vec<(Value, Range<usize>)>,
 }
 
-impl Layout {
+impl BufferPlan {
     /// Channels are padded to vectors of `width`, but for the input, whose pixels are `input_pitch` apart.
     pub fn new(network: &Network, steps: &[Fused], width: usize, input_pitch: usize) -> Self {
         let own =
-            |value| Slot { buffer: value, channel: 0, pitch: network.shape(value).channels.next_multiple_of(width) };
-        let mut slots: Vec<_> = (0..=network.nodes.len()).map(Value).map(own).collect();
-        slots[0].pitch = input_pitch;
-        place_parts(network, width, &mut slots);
+            |value| Place { buffer: value, channel: 0, pitch: network.shape(value).channels.next_multiple_of(width) };
+        let mut places: Vec<_> = (0..=network.nodes.len()).map(Value).map(own).collect();
+        places[0].pitch = input_pitch;
+        place_parts(network, width, &mut places);
 
-        let mut last_use = vec![0; slots.len()];
+        let mut last_use = vec![0; places.len()];
         for (time, step) in (1..).zip(steps) {
             for value in step.operands(network).iter().chain(&step.residual).chain([&step.output]) {
-                last_use[slots[value.0].buffer.0] = time;
+                last_use[places[value.0].buffer.0] = time;
             }
         }
-        network.outputs.iter().for_each(|output| last_use[slots[output.0].buffer.0] = steps.len() + 1);
+        network.outputs.iter().for_each(|output| last_use[places[output.0].buffer.0] = steps.len() + 1);
 
         let mut starts = vec![(Value::INPUT, 0)];
-        let mut has_started = vec![false; slots.len()];
+        let mut has_started = vec![false; places.len()];
         for (time, step) in (1..).zip(steps) {
-            let slot = slots[step.output.0];
-            if std::mem::replace(&mut has_started[slot.buffer.0], true) {
+            let place = places[step.output.0];
+            if std::mem::replace(&mut has_started[place.buffer.0], true) {
                 continue;
             }
-            let spent = overwritable(network, step, &slots).filter(|old| last_use[old.buffer.0] == time);
-            match spent.filter(|old| slot.buffer == step.output && old.pitch == slot.pitch) {
-                Some(old) => (slots[step.output.0], last_use[old.buffer.0]) = (old, last_use[slot.buffer.0]),
-                None => starts.push((slot.buffer, time)),
+            let spent = overwritable(network, step, &places).filter(|old| last_use[old.buffer.0] == time);
+            match spent.filter(|old| place.buffer == step.output && old.pitch == place.pitch) {
+                Some(old) => (places[step.output.0], last_use[old.buffer.0]) = (old, last_use[place.buffer.0]),
+                None => starts.push((place.buffer, time)),
             }
         }
         let lifetimes = starts.into_iter().map(|(buffer, start)| (buffer, start..last_use[buffer.0] + 1)).collect();
-        Self { slots, lifetimes }
+        Self { places, lifetimes }
     }
 
     /// The offset of each buffer, by its value, and the total, in elements for each sample.
     pub fn offsets(&self, network: &Network) -> (Vec<usize>, usize) {
-        let (mut offsets, mut total) = (vec![0; self.slots.len()], 0);
+        let (mut offsets, mut total) = (vec![0; self.places.len()], 0);
         // The memory in use, in ascending order, each with the step at which it is free again.
         let mut taken: Vec<(Range<usize>, usize)> = Vec::new();
         for (buffer, steps) in &self.lifetimes {
             taken.retain(|(_, free_at)| *free_at > steps.start);
             // The extra elements take the last vector of an input whose pixels are closer than that.
-            let size = (network.shape(*buffer).positions() * self.slots[buffer.0].pitch + ALIGNMENT)
+            let size = (network.shape(*buffer).positions() * self.places[buffer.0].pitch + ALIGNMENT)
                 .next_multiple_of(ALIGNMENT);
             let gap_start = |index: usize| index.checked_sub(1).map_or(0, |before| taken[before].0.end);
             let index =
@@ -80,25 +80,25 @@ impl Layout {
 }
 
 /// Has each part of a concatenation that is whole vectors written straight into its place.
-fn place_parts(network: &Network, width: usize, slots: &mut [Slot]) {
+fn place_parts(network: &Network, width: usize, places: &mut [Place]) {
     for (whole, node) in network.values().rev().filter(|(_, node)| node.op == Op::Concat) {
-        let mut slot = slots[whole.0];
+        let mut place = places[whole.0];
         for &part in &node.inputs {
             let channels = network.shape(part).channels;
-            let is_free = part != Value::INPUT && slots[part.0].buffer == part;
-            if is_free && slot.channel.is_multiple_of(width) && channels.is_multiple_of(width) {
-                slots[part.0] = slot;
+            let is_free = part != Value::INPUT && places[part.0].buffer == part;
+            if is_free && place.channel.is_multiple_of(width) && channels.is_multiple_of(width) {
+                places[part.0] = place;
             }
-            slot.channel += channels;
+            place.channel += channels;
         }
     }
 }
 
-/// The slot that `step` reads only at the element that it is about to write.
-fn overwritable(network: &Network, step: &Fused, slots: &[Slot]) -> Option<Slot> {
+/// The place that `step` reads only at the element that it is about to write.
+fn overwritable(network: &Network, step: &Fused, places: &[Place]) -> Option<Place> {
     let node = &network.nodes[step.node];
-    let first = slots[node.inputs[0].0];
-    match step.residual.map(|residual| slots[residual.0]) {
+    let first = places[node.inputs[0].0];
+    match step.residual.map(|residual| places[residual.0]) {
         Some(residual) => Some(residual).filter(|residual| residual.buffer != first.buffer),
         None => matches!(node.op, Op::Activation(_) | Op::LayerNorm { .. }).then_some(first),
     }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::{Conv, Network, Node, Op, Value};
+use crate::network::{Conv, Network, Node, Op, Value};
 use crate::weights::{Model, Tensor, Weights};
 
 /// A factor and an offset for each channel.

@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::lanes::{Lanes, Vector};
 use super::memory::Map;
+use crate::simd::lanes::{Lanes, Vector};
 
 /// The activations that cost little enough to be fused.
 pub enum Rectifier {
@@ -18,20 +18,20 @@ pub enum Rectifier {
 }
 
 #[derive(Clone, Copy)]
-pub struct Sink<'a, L: Lanes> {
+pub struct Epilogue<'a, L: Lanes> {
     /// What each channel's sum starts from, padded to whole vectors.
     pub bias: &'a [f32],
-    /// Of the output's shape. It may be the very memory of the output.
+    /// Of the output's shape. It may share the output's memory.
     pub residual: Option<Map<L>>,
     pub rectifier: &'a Rectifier,
     pub output: Map<L>,
 }
 
-impl<L: Lanes> Sink<'_, L> {
+impl<L: Lanes> Epilogue<'_, L> {
     /// Finishes `V` vectors of each of `pixels`, from `channel` on.
     ///
     /// # Safety
-    /// Those must all lie in the output.
+    /// Those must all lie in the output, and no other thread may touch them.
     #[inline(always)]
     pub unsafe fn write<const R: usize, const V: usize>(
         &self,

@@ -1,14 +1,14 @@
 //! Maps and weights in bfloat16, whose dot product does twice the work of a multiply-add.
+#![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
-use std::mem::transmute;
 
 use fearless_simd::prelude::*;
 use fearless_simd::{Avx512, f32x16};
 use half::bf16;
 
-use super::lanes::Lanes;
-use crate::simd::Isa;
+use super::isa::Isa;
+use super::lanes::{Lanes, reinterpret};
 
 /// Proof that the processor has AVX-512 with its BF16 extension.
 #[derive(Clone, Copy)]
@@ -23,6 +23,7 @@ impl Bf16 {
 impl Lanes for Bf16 {
     type Simd = Avx512;
     type Element = bf16;
+    const ONES: f32 = f32::from_bits(0x3F80_3F80);
 
     #[inline(always)]
     fn simd(self) -> Avx512 {
@@ -64,11 +65,8 @@ impl Lanes for Bf16 {
     }
 
     #[inline(always)]
-    fn dot(self, sums: f32x16<Avx512>, a: f32x16<Avx512>, b: f32x16<Avx512>) -> f32x16<Avx512> {
-        // SAFETY: `self` proves the features, and any 512 bits are 32 bfloat16 values.
-        unsafe {
-            let (a, b) = (transmute::<__m512, __m512bh>(a.into()), transmute::<__m512, __m512bh>(b.into()));
-            _mm512_dpbf16_ps(sums.into(), a, b).simd_into(self.0)
-        }
+    fn dot<T: Simd, V: SimdFloat<T>>(self, sums: V, a: V, b: V) -> V {
+        // SAFETY: `self` proves the features, and any bits are a vector.
+        unsafe { reinterpret(_mm512_dpbf16_ps(reinterpret(sums), reinterpret(a), reinterpret(b))) }
     }
 }

@@ -1,0 +1,10 @@
+//! The vector instructions, and what the CPU kernels of inference and training share.
+
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod bf16;
+mod isa;
+pub(crate) mod lanes;
+pub(crate) mod line;
+pub(crate) mod tile;
+
+pub use isa::Isa;
