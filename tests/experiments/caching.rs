@@ -169,8 +169,4 @@ fn other_results_in_the_folder_are_kept() {
     assert_eq!(project.fingerprint(&previous), first);
     assert!(project.results(&previous).manifest.complete);
     assert_eq!(project.read("out/notes.txt"), "mine");
-
-    project.write("mine/models/precious", "mine");
-    assert_mentions(&project.fails("run tiny.toml --out mine"), &["not a result folder", "models"]);
-    assert_eq!(project.read("mine/models/precious"), "mine");
 }

@@ -10,6 +10,7 @@ mod faults;
 mod files;
 mod hub;
 mod leaks;
+mod outputs;
 mod runs;
 mod slow;
 mod slurm;

@@ -11,7 +11,7 @@ use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
 use engine_nn::weights::{self, Weights};
 use engine_nn::{Device, checkpoint};
-use engine_runtime::{files, units};
+use engine_runtime::{outputs, units};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
@@ -80,6 +80,7 @@ struct Description {
 
 impl Model {
     pub fn load(path: &Path) -> Result<Self> {
+        outputs::protect(path);
         let attempt = || -> Result<Self> {
             let mut file = File::open(path)?;
             let limit = units::bytes(MAX_FILE_BYTES);
@@ -94,7 +95,7 @@ impl Model {
     }
 
     pub fn save(&self, path: &Path) -> Result<()> {
-        files::write(path, Self::encode(&self.backbone, &self.head, &self.info)?)
+        outputs::write_file(path, Self::encode(&self.backbone, &self.head, &self.info)?)
     }
 
     /// The file's content, from borrowed parts.

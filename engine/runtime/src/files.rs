@@ -1,4 +1,6 @@
 //! Reading small text files, and writing files so that a reader sees all of one or none of it.
+//!
+//! These functions replace whatever is in their way. Among the user's files, write through [`crate::outputs`].
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
@@ -8,7 +10,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::units;
+use crate::{inputs, units};
 
 /// Starts the name of every short-lived file and folder, which tells them from the user's.
 pub const TEMPORARY: &str = ".partial-";
@@ -17,6 +19,7 @@ const MAX_TEXT_BYTES: u64 = 4_000_000;
 
 /// Reads a settings file or a script, in UTF-8 or in the encoding that its byte order mark names.
 pub fn read_text(path: &Path) -> Result<String> {
+    inputs::protect(path);
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes))
@@ -104,6 +107,12 @@ pub fn temporary_file(folder: &Path, purpose: &str) -> io::Result<NamedTempFile>
     fs::create_dir_all(folder)?;
     let prefix = format!("{TEMPORARY}{purpose}");
     tempfile::Builder::new().prefix(&prefix).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+}
+
+/// Moves a finished file or folder, and creates the folder that it goes to.
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    let renamed = to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(from, to));
+    renamed.map_err(|error| write_error(to, error))
 }
 
 /// Removes a file or a folder, if it is there.

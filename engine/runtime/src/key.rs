@@ -1,7 +1,9 @@
 //! Content addresses.
 
 use std::fmt;
-use std::io::BufWriter;
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -15,6 +17,11 @@ impl Key {
         let mut writer = BufWriter::new(blake3::Hasher::new());
         serde_json::to_writer(&mut writer, value).expect("settings have a JSON form");
         writer.into_inner().expect("a hasher takes any bytes").finalize().into()
+    }
+
+    /// The key of a file's content.
+    pub fn of_file(path: &Path) -> io::Result<Self> {
+        Ok(blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into())
     }
 
     pub fn as_bytes(&self) -> &[u8; 32] {

@@ -3,8 +3,10 @@
 pub mod collections;
 pub mod files;
 pub mod hub;
+mod inputs;
 pub mod key;
 pub mod memo;
+pub mod outputs;
 pub mod progress;
 pub mod store;
 pub mod units;

@@ -50,10 +50,6 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let is_sound = |penalty| (0.01..=1e6).contains(&penalty);
     ensure!(args.penalty.is_none_or(is_sound), "--penalty must be from 0.01 to 1000000");
     let mut model = Model::load(&args.model)?;
-    let place = args.out.canonicalize().ok();
-    for input in [&args.model, &args.dataset].into_iter().filter(|_| place.is_some()) {
-        ensure!(input.canonicalize().ok() != place, "--out would replace {}\nhint: name a new file", input.display());
-    }
     let data = Data::load(load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?, &global.store()?)?;
     let samples = support(&data, &args).with_context(|| format!("cannot adapt to {}", args.dataset.display()))?;
 

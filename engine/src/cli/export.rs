@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use engine_faces::Normalize;
 use engine_model::file::{ANGLES, Model};
 use engine_nn::network::Shape;
 use engine_nn::onnx::{self, Scaling};
-use engine_runtime::{files, units};
+use engine_runtime::{outputs, units};
 use serde_json::json;
 
 use super::{Global, output};
@@ -30,9 +30,6 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let Model { backbone, head, info } = Model::load(&args.model)?;
-    let is_the_model =
-        args.onnx.canonicalize().is_ok_and(|file| args.model.canonicalize().is_ok_and(|own| own == file));
-    ensure!(!is_the_model, "the export would overwrite the model\nhint: name another file with --onnx");
     if info.is_demonstration() {
         tracing::warn!("this model was trained on rendered heads only, so it is a demonstration");
     }
@@ -43,7 +40,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     };
     let metadata = [("angles", ANGLES.to_owned()), ("engine", serde_json::to_string(&info)?)];
     let bytes = onnx::export(&model, scaling, [input, "angles"], &metadata)?;
-    files::write(&args.onnx, &bytes)?;
+    outputs::write_file(&args.onnx, &bytes)?;
 
     let Shape { height, width, channels } = model.network.input;
     if global.json {

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use engine_runtime::{files, units};
+use engine_runtime::{outputs, units};
 use serde_json::json;
 
 use super::{Global, output};
@@ -32,14 +32,16 @@ pub fn run(Args { dir, csv }: Args, global: &Global) -> Result<()> {
         contents.extend(own);
     }
 
-    let (kept, written): (Vec<_>, Vec<_>) = contents.iter().partition(|(name, _)| dir.join(name).exists());
-    written.iter().try_for_each(|(name, text)| files::write(&dir.join(name), text))?;
+    let (mut written, mut kept) = (Vec::new(), Vec::new());
+    for (name, text) in &contents {
+        let list = if outputs::write_if_new(&dir.join(name), text)? { &mut written } else { &mut kept };
+        list.push(name);
+    }
     if let Some(table) = &csv {
         check_table(table);
     }
     if global.json {
-        let names = |files: &[&(String, String)]| files.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>();
-        return output::json(&json!({ "written": names(&written), "kept": names(&kept), "experiment": first }));
+        return output::json(&json!({ "written": written, "kept": kept, "experiment": first }));
     }
     output::line(format!("Wrote {} to {}", units::count(written.len(), "file"), dir.display()))?;
     if !kept.is_empty() {

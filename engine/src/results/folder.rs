@@ -1,104 +1,116 @@
 //! Putting results in place, so that a half-written folder never looks whole and other results are never lost.
 //!
-//! A folder is whole exactly when it has a manifest. Only the names in [`owned_names`] are ever touched.
+//! A folder is whole exactly when it has a manifest.
 
-use std::fs::{self, File};
+use std::collections::BTreeSet;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
 use engine_runtime::files;
 use engine_runtime::key::Key;
-use walkdir::WalkDir;
+use engine_runtime::outputs::Folder;
 
 use super::{MANIFEST, Manifest, Tables};
 
-/// New results, until they are whole.
-const STAGING: &str = ".partial";
-/// Marks a folder as a result folder even while it has no manifest, and is locked by whoever writes to it.
-const MARKER: &str = ".engine";
 /// Holds the results of other experiments that were once in this folder.
 const PREVIOUS: &str = "previous";
+const PAGE: &str = "report.html";
+const EXPERIMENT: &str = "inputs/experiment.toml";
 
-fn owned_names() -> impl Iterator<Item = String> {
-    let others = ["inputs", "models", "figures", "tables", "report.html", "best.safetensors"];
-    Tables::NAMES.iter().map(|table| format!("{table}.parquet")).chain(others.map(String::from))
+/// The files whose names are known before a run.
+fn fixed_names() -> impl Iterator<Item = PathBuf> {
+    let others = [MANIFEST, PAGE, "best.safetensors", EXPERIMENT, "inputs/settings.json"].map(PathBuf::from);
+    Tables::NAMES.iter().map(|table| format!("{table}.parquet").into()).chain(others)
 }
 
-/// Fails, before any work is done, if results cannot go to `folder` or would replace files that no run wrote.
-pub fn check_destination(folder: &Path) -> Result<()> {
-    ensure!(!folder.is_file(), "{} is a file, so the results cannot go there", folder.display());
-    if !folder.join(MARKER).exists() && Manifest::read(folder).is_err() {
-        let mut names = owned_names().chain([MANIFEST.to_owned()]);
-        if let Some(name) = names.find(|name| folder.join(name).exists()) {
-            bail!(
-                "{} is not a result folder, and the results would replace its `{name}`\nhint: choose another with --out",
-                folder.display()
-            );
+fn is_of_report(name: &Path) -> bool {
+    [PAGE, "figures", "tables"].iter().any(|part| name.starts_with(part))
+}
+
+/// Other commands may have written into the folder too.
+fn is_of_results(name: &Path) -> bool {
+    let is_in_folder = ["inputs", "models"].iter().any(|folder| name.starts_with(folder));
+    is_in_folder || is_of_report(name) || fixed_names().any(|fixed| fixed == name)
+}
+
+/// Fails, before any work is done, if results cannot go to `path` or would replace files that no run wrote.
+pub fn check_destination(path: &Path) -> Result<()> {
+    let folder = lock(path)?;
+    let earlier = folder.recorded().into_iter().filter(|name| is_of_results(name));
+    BTreeSet::from_iter(earlier.chain(fixed_names())).iter().try_for_each(|name| folder.ensure_free(name))
+}
+
+/// Has `fill` write a result folder with the manifest key `key`, and moves it into `path`. If that held other
+/// results, they move to the folder that is returned.
+pub fn publish(path: &Path, key: Key, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Option<PathBuf>> {
+    let folder = lock(path)?;
+    let staged = folder.stage(fill)?;
+    let earlier = Manifest::read(path).ok().filter(|earlier| earlier.key != key);
+    let kept = earlier.map(|earlier| keep(&folder, &folder.recorded(), earlier.key)).transpose()?;
+    staged.replace(is_of_results, MANIFEST)?;
+    Ok(kept)
+}
+
+/// Has `fill` write a report, and puts it in the place of the one in `path`, which may be a result folder.
+pub fn publish_report(path: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    lock(path)?.stage(fill)?.replace(is_of_report, PAGE)
+}
+
+/// Results without a record, as release 0.1.0 wrote them, get one. Nothing tells whether their files have been edited
+/// since, so they are also kept as they are.
+fn lock(path: &Path) -> Result<Folder> {
+    let mut folder = Folder::lock(path)?;
+    if !folder.recorded().iter().any(|name| name == Path::new(MANIFEST))
+        && let Ok(manifest) = Manifest::read(path)
+    {
+        let names = unrecorded_names(path, &manifest);
+        keep(&folder, &names, manifest.key)?;
+        folder.adopt(&names)?;
+    }
+    Ok(folder)
+}
+
+/// The files that the results themselves name: in the manifest, the experiment and the report's page.
+fn unrecorded_names(path: &Path, manifest: &Manifest) -> Vec<PathBuf> {
+    let exists = |name: &String| path.join(name).is_file();
+    let models = (1..).map(|number| format!("models/model-{number:03}.safetensors")).take_while(exists);
+    let splits = (2..).map(|number| format!("inputs/split-{number}.csv")).take_while(exists);
+    let datasets = manifest.data_folders.keys().map(|name| format!("inputs/datasets/{name}.toml"));
+    let mut names: Vec<String> = models.chain(splits).chain(datasets).chain(["inputs/split.csv".into()]).collect();
+
+    let [experiment, page] = [EXPERIMENT, PAGE].map(|name| fs::read_to_string(path.join(name)).unwrap_or_default());
+    let scripts = experiment.split(['"', '\'']).filter(|text| text.starts_with("fitness/"));
+    names.extend(scripts.map(|script| format!("inputs/{script}")));
+    for name in page.split(['<', '>']).map(str::trim) {
+        if name.starts_with("tables/") {
+            names.extend(["md", "tex", "csv"].map(|ending| format!("{name}.{ending}")));
+        } else if name.starts_with("figures/") {
+            names.push(name.to_owned());
         }
     }
-    fs::create_dir_all(folder)
-        .and_then(|()| files::temporary_file(folder, "probe-").map(drop))
-        .with_context(|| format!("cannot write to {}", folder.display()))
+    names.into_iter().filter(|name| !name.contains("../")).map(PathBuf::from).chain(fixed_names()).collect()
 }
 
-/// Has `fill` write a result folder with the manifest key `key`, and moves it into `folder`. If that held other
-/// results, they move to the folder that is returned.
-pub fn publish(folder: &Path, key: Key, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Option<PathBuf>> {
-    check_destination(folder)?;
-    let marker = File::create(folder.join(MARKER)).with_context(|| format!("cannot write to {}", folder.display()))?;
-    // Some cluster file systems have no locks. There, two runs must not finish into one folder at the same moment.
-    let _ = marker.lock();
-
-    let staging = folder.join(STAGING);
-    files::remove(&staging)?;
-    let published = fill(&staging).and_then(|()| {
-        let kept = keep_other_results(folder, &staging, key)?;
-        files::remove(&folder.join(MANIFEST))?;
-        for name in owned_names().chain([MANIFEST.to_owned()]) {
-            files::remove(&folder.join(&name))?;
-            if staging.join(&name).exists() {
-                rename(&staging.join(&name), &folder.join(&name))?;
+/// Copies the results with the manifest key `key` to a folder of their own. Links make that cheap.
+fn keep(folder: &Folder, names: &[PathBuf], key: Key) -> Result<PathBuf> {
+    let previous = folder.path().join(PREVIOUS);
+    let kept = previous.join(key.short());
+    let copy = || {
+        fs::create_dir_all(&previous)?;
+        let copy = tempfile::Builder::new().prefix(files::TEMPORARY).tempdir_in(&previous)?;
+        let root = copy.path().join(PREVIOUS);
+        for name in names.iter().filter(|name| is_of_results(name) && folder.path().join(name).is_file()) {
+            let (from, to) = (folder.path().join(name), root.join(name));
+            to.parent().map_or(Ok(()), fs::create_dir_all)?;
+            if !to.exists() && fs::hard_link(&from, &to).is_err() {
+                files::write(&to, fs::read(from)?)?;
             }
         }
-        Ok(kept)
-    });
-    files::remove(&staging)?;
-    published
-}
-
-fn keep_other_results(folder: &Path, staging: &Path, key: Key) -> Result<Option<PathBuf>> {
-    let Ok(old_manifest) = fs::read(folder.join(MANIFEST)) else { return Ok(None) };
-    let old_key = Manifest::read(folder).map_or_else(|_| blake3::hash(&old_manifest).into(), |old| old.key);
-    if old_key == key {
-        return Ok(None);
-    }
-    let kept = folder.join(PREVIOUS).join(old_key.short());
+        files::rename(&root, &kept)
+    };
     if !kept.exists() {
-        // Links leave the old folder whole until its copy is.
-        let copy = staging.join(PREVIOUS);
-        for name in owned_names().chain([MANIFEST.to_owned()]).filter(|name| folder.join(name).exists()) {
-            link_tree(folder, &name, &copy).with_context(|| format!("cannot keep {}", folder.join(name).display()))?;
-        }
-        fs::create_dir_all(folder.join(PREVIOUS))?;
-        rename(&copy, &kept)?;
+        copy().with_context(|| format!("cannot keep the earlier results in {}", kept.display()))?;
     }
-    Ok(Some(kept))
-}
-
-fn link_tree(from: &Path, name: &str, to: &Path) -> Result<()> {
-    fs::create_dir_all(to)?;
-    for entry in WalkDir::new(from.join(name)) {
-        let entry = entry?;
-        let target = to.join(entry.path().strip_prefix(from)?);
-        if entry.file_type().is_dir() {
-            fs::create_dir_all(target)?;
-        } else if fs::hard_link(entry.path(), &target).is_err() {
-            fs::copy(entry.path(), target)?;
-        }
-    }
-    Ok(())
-}
-
-fn rename(from: &Path, to: &Path) -> Result<()> {
-    fs::rename(from, to).with_context(|| format!("cannot write {}", to.display()))
+    Ok(kept)
 }

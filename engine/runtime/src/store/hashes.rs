@@ -1,7 +1,7 @@
 //! The hashes of users' files, remembered for as long as the files stay untouched.
 
 use std::collections::HashMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -12,6 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::{Kind, Store};
+use crate::inputs;
 use crate::key::Key;
 
 /// Changes whenever a file does. Unlike the modification time, the change time cannot be set back.
@@ -63,11 +64,13 @@ impl Store {
         let known: HashMap<_, _> = memos.iter().map(|memo| (memo.stamp, memo.hash)).collect();
 
         let hash = |path: &Path| -> io::Result<(Memo, bool)> {
-            let stamp = Stamp::of(&fs::metadata(path)?);
+            let metadata = fs::metadata(path)?;
+            inputs::protect_file(&metadata);
+            let stamp = Stamp::of(&metadata);
             let settled = stamp.is_settled();
             let hash = match known.get(&stamp) {
                 Some(hash) => *hash,
-                None => blake3::Hasher::new().update_reader(File::open(path)?)?.finalize().into(),
+                None => *Key::of_file(path)?.as_bytes(),
             };
             Ok((Memo { stamp, hash }, settled))
         };
