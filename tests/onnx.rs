@@ -24,6 +24,8 @@ fn an_onnx_backbone_is_listed_tapped_and_tracked() {
     let project = Project::tiny();
     write_onnx_backbone(&project, 0);
     let own = "tiny.toml --set backbone.model=onnx --set backbone.weights=own.onnx";
+    assert_mentions(&project.fails(&format!("plan {own}")), &["input.normalize", "hint:"]);
+    let own = format!("{own} --set input.normalize=imagenet");
     assert_mentions(&project.fails("plan tiny.toml --set backbone.model=onnx"), &["backbone.weights"]);
     assert_mentions(&project.fails(&format!("plan {own}")), &["no default layer", "4 x 4 x 128", "map", "hint:"]);
     assert_mentions(&project.fails(&format!("plan {own} --set backbone.layer=mop")), &["`mop`", "4 x 4 x 128"]);
@@ -37,6 +39,25 @@ fn an_onnx_backbone_is_listed_tapped_and_tracked() {
 
     project.write("own.onnx", "not a model");
     assert_mentions(&project.fails(&format!("plan {own}")), &["own.onnx", "not ONNX"]);
+}
+
+#[test]
+fn a_bgr_model_gets_its_channels_swapped() {
+    let project = Project::tiny();
+    write_onnx_backbone(&project, 0);
+    let own = "tiny.toml --set backbone.model=onnx --set backbone.weights=own.onnx --set backbone.layer=map \
+               --set input.normalize=symmetric --set precision=f32 --set optimizer.budget=1";
+    let results = project.run(&format!("{own} --set sweep.backbone.channels=['rgb','bgr']"));
+    let features = |run: usize, pixel: [f32; 3]| {
+        let name = results.tables.summary[run].model.as_ref().unwrap();
+        let model = Model::load(&project.path(&format!("out/models/{name}.safetensors"))).unwrap();
+        let runner = Runner::new(&model.backbone, &Device::open("cpu").unwrap()[0], Precision::F32).unwrap();
+        runner.run(&pixel.repeat(32 * 32)).unwrap().remove(0)
+    };
+    let is_close = |a: Vec<f32>, b: Vec<f32>| a.iter().zip(b).all(|(a, b)| (a - b).abs() < 1e-3 * (1.0 + b.abs()));
+    assert!(is_close(features(1, [1.0, 0.2, -1.0]), features(0, [-1.0, 0.2, 1.0])));
+    assert!(!is_close(features(1, [1.0, 0.2, -1.0]), features(0, [1.0, 0.2, -1.0])));
+    assert_mentions(&project.fails("plan tiny.toml --set backbone.channels=bgr"), &["backbone.channels", "resnet18"]);
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use engine_faces::Normalize;
-use engine_nn::backbone::{Backbone, Normalization, random_weights};
+use engine_nn::backbone::{Backbone, random_weights};
+use engine_nn::checkpoint;
 use engine_nn::infer::Precision;
 use engine_nn::network::Network;
 use engine_nn::onnx::{Import, Tensors};
@@ -22,6 +23,8 @@ use serde::{Deserialize, Serialize};
 pub const RANDOM_WEIGHTS: &str = "random";
 /// The input's side for an ONNX model that takes any.
 const FREE_ONNX_SIZE: usize = 128;
+/// The persons of VGGFace2, by which a FaceNet file that was trained on them is known.
+const VGGFACE2_PERSONS: usize = 8631;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -73,6 +76,25 @@ impl fmt::Display for Kind {
     }
 }
 
+/// The order of the colour channels that a network takes.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Channels {
+    #[default]
+    Rgb,
+    Bgr,
+}
+
+impl Channels {
+    fn apply(self, import: Import) -> Result<Import> {
+        if self == Self::Bgr {
+            import.with_bgr_input().context("`backbone.channels` has no effect")
+        } else {
+            Ok(import)
+        }
+    }
+}
+
 /// The frozen network whose features the heads are trained on.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -85,6 +107,8 @@ pub struct Settings {
     /// A safetensors, PyTorch or ONNX file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's on the hub.
     /// `random` leaves the backbone untrained, as a baseline.
     pub weights: Option<String>,
+    /// The order in which an ONNX model takes the colours: `bgr` for one that was trained on OpenCV's images.
+    pub channels: Channels,
     /// An earlier layer, after which the backbone trains together with the head, in every training. Features are then
     /// cached there. `final.tune_from` does this in the final training alone.
     pub tune_from: Option<String>,
@@ -92,14 +116,19 @@ pub struct Settings {
 
 impl Settings {
     pub fn resolve(self) -> Result<Choice> {
-        let Self { model, layer, weights, tune_from } = self;
+        let Self { model, layer, weights, channels, tune_from } = self;
         let builtin = model.builtin();
+        ensure!(
+            builtin.is_none() || channels == Channels::Rgb,
+            "`backbone.channels` is for ONNX models, and `backbone.model` is {model}, which takes RGB"
+        );
         let weights = weights.or(builtin.map(|builtin| builtin.default_weights().into()));
         Ok(Choice {
             model,
             // An ONNX model's missing layer is reported with the list of layers, which depends on the input size.
             layer: model.layer_named(layer.as_deref().or(builtin.map(Backbone::default_layer)).unwrap_or_default())?,
             weights: weights.context("an ONNX backbone needs its file\nhint: set `backbone.weights`")?,
+            channels,
             tune_from: tune_from.map(|layer| model.layer_named(&layer)).transpose()?,
         })
     }
@@ -111,24 +140,46 @@ pub struct Choice {
     pub model: Kind,
     pub layer: String,
     pub weights: String,
+    pub channels: Channels,
     pub tune_from: Option<String>,
 }
 
 impl Choice {
-    /// The size and the scaling of the input that the backbone was made for.
-    pub fn default_input(&self) -> Result<(u32, Normalize)> {
-        let Some(builtin) = self.model.builtin() else {
-            // Each run of a sweep asks, and the file is large.
-            static SIZES: LazyLock<Memo<String, usize>> = LazyLock::new(Memo::default);
-            let size =
-                SIZES.get(self.weights.clone(), || Ok(self.import()?.default_size().unwrap_or(FREE_ONNX_SIZE)))?;
-            return Ok((size.try_into()?, Normalize::Imagenet));
+    /// The side of the input that the backbone was made for.
+    pub fn default_size(&self) -> Result<u32> {
+        // Each run of a sweep asks, and the file is large.
+        static SIZES: LazyLock<Memo<String, usize>> = LazyLock::new(Memo::default);
+        let size = match self.model.builtin() {
+            Some(builtin) => builtin.default_size(),
+            None => SIZES.get(self.weights.clone(), || Ok(self.import()?.default_size().unwrap_or(FREE_ONNX_SIZE)))?,
         };
-        let normalize = match builtin.normalization() {
-            Normalization::PerImage => Normalize::PerImage,
-            Normalization::Imagenet => Normalize::Imagenet,
-        };
-        Ok((builtin.default_size() as u32, normalize))
+        Ok(size.try_into()?)
+    }
+
+    /// How the images that the weights were trained on were scaled.
+    pub fn default_normalize(&self) -> Result<Normalize> {
+        match self.model {
+            Kind::FaceNet if self.is_from_vggface2()? => Ok(Normalize::Symmetric),
+            Kind::FaceNet => Ok(Normalize::PerImage),
+            Kind::ResNet18 | Kind::ResNet50 | Kind::DinoV2Small => Ok(Normalize::Imagenet),
+            Kind::Onnx => bail!(
+                "an ONNX file does not record how its input must be scaled\n\
+                 hint: set `input.normalize` to what the network was trained with: \
+                 \"imagenet\", \"symmetric\", \"unit\", \"per-image\" or \"none\""
+            ),
+        }
+    }
+
+    /// Whether these are FaceNet's default weights, under any name.
+    fn is_from_vggface2(&self) -> Result<bool> {
+        static KNOWN: LazyLock<Memo<String, bool>> = LazyLock::new(Memo::default);
+        if self.weights == RANDOM_WEIGHTS || self.weights == Backbone::FaceNet.default_weights() {
+            return Ok(self.weights != RANDOM_WEIGHTS);
+        }
+        KNOWN.get(self.weights.clone(), || {
+            let tensors = checkpoint::read(&self.locate(None)?.path)?;
+            Ok(tensors.iter().any(|(name, tensor)| name.ends_with("logits.bias") && tensor.dims == [VGGFACE2_PERSONS]))
+        })
     }
 
     /// The backbone up to the layer, without weights.
@@ -156,7 +207,8 @@ impl Choice {
     }
 
     fn import(&self) -> Result<Import> {
-        Import::open(&self.locate(None)?.path)
+        let file = self.locate(None)?;
+        self.channels.apply(Import::open_with(&file.path, &|name| file.fetch_beside(name, None))?)
     }
 
     /// Finds the weights, downloading them if need be.
@@ -194,6 +246,7 @@ pub struct Frozen {
     pub file: Option<PathBuf>,
     /// The hash of the file, and of those beside it that hold an ONNX model's weights.
     pub weights: Key,
+    pub channels: Channels,
     pub size: u32,
     pub precision: Precision,
 }
@@ -201,20 +254,21 @@ pub struct Frozen {
 impl Frozen {
     /// Finds the weights, downloading them if need be.
     pub fn locate(choice: &Choice, size: u32, precision: Precision, store: &Store) -> Result<Self> {
+        let Choice { model, channels, .. } = *choice;
         if choice.weights == RANDOM_WEIGHTS {
-            return Ok(Self { model: choice.model, weights: Key::of(&RANDOM_WEIGHTS), file: None, size, precision });
+            return Ok(Self { model, weights: Key::of(&RANDOM_WEIGHTS), file: None, channels, size, precision });
         }
         let file = std::path::absolute(choice.locate(Some(store))?.path)?;
-        let weights = match choice.model {
-            Kind::Onnx => hash_files(&Import::open(&file)?, store)?,
+        let weights = match model {
+            Kind::Onnx => hash_files(&choice.import()?, store)?,
             _ => store.hash_file(&file)?,
         };
-        Ok(Self { model: choice.model, weights, file: Some(file), size, precision })
+        Ok(Self { model, weights, file: Some(file), channels, size, precision })
     }
 
     /// Does not depend on where the file is.
     pub fn key(&self) -> Key {
-        Key::of(&(self.model, self.weights, self.size, self.precision))
+        Key::of(&(self.model, self.weights, self.channels, self.size, self.precision))
     }
 
     /// The network with its weights, and an output for each of `layers`.
@@ -227,7 +281,7 @@ impl Frozen {
         let (model, hash) = match self.model.builtin() {
             Some(builtin) => (builtin.load(file, size, layers)?, store.hash_file(file)?),
             None => {
-                let import = Import::open(file)?;
+                let import = self.channels.apply(Import::open(file)?)?;
                 (import.model(size, layers)?, hash_files(&import, store)?)
             }
         };

@@ -184,8 +184,8 @@ const DATASET: &str = "
     columns.x1='large' extends='labels.toml'
     columns.y1='large' extends='labels.toml'";
 
-/// The keys that have a test of their own below, and those that these tests are built on.
-const OTHERS: &str = "precision\ndata.overlap\nextends\nsweep.case";
+/// The keys that have a test of their own, below or in `tests/onnx.rs`, and those that these tests are built on.
+const OTHERS: &str = "precision\nbackbone.channels\ndata.overlap\nextends\nsweep.case";
 
 /// The words of each line.
 fn lines(list: &str) -> Vec<Vec<&str>> {

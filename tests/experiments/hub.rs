@@ -7,6 +7,8 @@ use std::process::{Command, Output};
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
+use engine_nn::checkpoint;
+use engine_nn::weights::{Tensor, Weights};
 use sha2::{Digest, Sha256};
 
 use crate::common::{Project, assert_mentions, computed, failed, succeeded};
@@ -36,14 +38,14 @@ struct State {
     requests: Vec<String>,
 }
 
-pub struct Hub {
+struct Hub {
     address: String,
     state: Arc<Mutex<State>>,
 }
 
 impl Hub {
     /// Every model has these files, in every revision.
-    pub fn serving(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Self {
+    fn serving(files: impl IntoIterator<Item = (&'static str, Vec<u8>)>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = format!("http://{}", listener.local_addr().unwrap());
         let files = files.into_iter().map(|(name, content)| (name.to_owned(), content)).collect();
@@ -57,7 +59,7 @@ impl Hub {
         Self::serving([(name, fs::read(project.path("weights.safetensors")).unwrap())])
     }
 
-    pub fn command(&self, project: &Project, arguments: &str) -> Command {
+    fn command(&self, project: &Project, arguments: &str) -> Command {
         let mut command = project.command(arguments);
         for name in ["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"] {
             command.env_remove(name);
@@ -72,7 +74,7 @@ impl Hub {
     }
 
     /// Those since the last call.
-    pub fn requests(&self) -> Vec<String> {
+    fn requests(&self) -> Vec<String> {
         std::mem::take(&mut self.state.lock().unwrap().requests)
     }
 }
@@ -173,4 +175,46 @@ fn default_weights_are_pinned_unless_a_revision_is_named() {
     hub.requests();
     assert_mentions(&failed(plan("")), &["SHA-256", "80c49dee3da4822c"]);
     assert_mentions(&hub.requests()[0], &["/timm/resnet18.a1_in1k/resolve/491b427b45c94c7f"]);
+}
+
+/// A protobuf field that holds text or a message, of under 128 bytes.
+fn field(number: u8, parts: &[&[u8]]) -> Vec<u8> {
+    let content = parts.concat();
+    [vec![number << 3 | 2, i8::try_from(content.len()).unwrap() as u8], content].concat()
+}
+
+#[test]
+fn the_external_weights_of_an_onnx_model_come_from_its_own_commit() {
+    let text = |number, text: &str| field(number, &[text.as_bytes()]);
+    let node = field(1, &[&text(1, "x"), &text(1, "w"), &text(2, "map"), &text(4, "Conv")]);
+    // Floats in the shape 1 x 3 x 1 x 1.
+    let shape_and_type = [8, 1, 8, 3, 8, 1, 8, 1, 16, 1];
+    let weight =
+        field(5, &[&shape_and_type, &text(8, "w"), &field(13, &[&text(1, "location"), &text(2, "m.onnx.data")])]);
+    let dims = [1, 3, 16, 16].map(|size| field(1, &[&[8, size]])).concat();
+    let input = field(11, &[&text(1, "x"), &field(2, &[&field(1, &[&field(2, &[&dims])])])]);
+    let weights = [1f32; 3].map(f32::to_le_bytes).concat();
+    let hub = Hub::serving([("onnx/m.onnx", field(7, &[&node, &weight, &input])), ("onnx/m.onnx.data", weights)]);
+
+    let describe = "describe 1111110000000 --set backbone.model=onnx --set backbone.layer=map \
+                    --set backbone.weights=hf://owner/model/onnx/m.onnx";
+    succeeded(hub.command(&Project::empty(), describe).output().unwrap());
+    assert_mentions(&hub.requests().join("\n"), &[&format!("GET /owner/model/resolve/{COMMIT}/onnx/m.onnx.data")]);
+}
+
+#[test]
+fn facenet_is_scaled_as_its_weights_were_trained() {
+    let project = Project::empty();
+    for (persons, normalize) in [(8631, "symmetric"), (10575, "per-image")] {
+        let bias = Tensor { dims: vec![persons], data: vec![0.0; persons] };
+        let file = project.path(&format!("{persons}.safetensors"));
+        checkpoint::write(&file, &Weights::from([("logits.bias".into(), bias)])).unwrap();
+        assert_eq!(facenet_normalize(Some(file.to_str().unwrap().into())), normalize);
+    }
+    assert_eq!(facenet_normalize(None), "symmetric");
+}
+
+fn facenet_normalize(weights: Option<String>) -> serde_json::Value {
+    let backbone = engine::backbone::Settings { weights, ..Default::default() }.resolve().unwrap();
+    serde_json::json!(backbone.default_normalize().unwrap())
 }

@@ -32,8 +32,7 @@ impl Head {
         let tree = document::of_options(sets)?;
         let Settings { backbone, input, space } = typed::deserialize(&tree)?;
         let mut backbone = backbone.resolve()?;
-        let (default_size, default_normalize) = backbone.default_input()?;
-        let size = input.resolve(default_size, default_normalize)?.size;
+        let size = input.resolve(backbone.default_size()?, engine_faces::Normalize::None)?.size;
         space.check()?;
         let genome = parse_genome(genome, &space, backbone.model)?;
 

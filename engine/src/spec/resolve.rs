@@ -177,9 +177,9 @@ impl Spec {
 
 fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
     let Settings { seed, mut rerank, .. } = settings;
-    let (backbone, (default_size, default_normalize)) = checked(tree, "backbone", settings.backbone, |backbone| {
+    let (backbone, default_size) = checked(tree, "backbone", settings.backbone, |backbone| {
         let backbone = backbone.resolve()?;
-        backbone.default_input().map(|input| (backbone, input))
+        backbone.default_size().map(|size| (backbone, size))
     })?;
     let model = backbone.model;
     let space = checked(tree, "space", settings.space, |mut space| {
@@ -212,7 +212,9 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         seed,
         precision: settings.precision.unwrap_or(model.default_precision()),
         data,
-        input: checked(tree, "input", settings.input, |input| input.resolve(default_size, default_normalize))?,
+        input: checked(tree, "input", settings.input, |input| {
+            input.resolve(default_size, input.normalize.map_or_else(|| backbone.default_normalize(), Ok)?)
+        })?,
         augment: checked(tree, "augment", settings.augment, |augment| augment.resolve(seed))?,
         backbone,
         space,

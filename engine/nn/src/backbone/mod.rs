@@ -33,15 +33,6 @@ pub enum Backbone {
     DinoV2Small,
 }
 
-/// How the images that a backbone was trained on were scaled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Normalization {
-    /// Each by its own mean and deviation.
-    PerImage,
-    /// By ImageNet's mean and deviation of each channel.
-    Imagenet,
-}
-
 impl Backbone {
     pub const ALL: [Self; 4] = [Self::FaceNet, Self::ResNet18, Self::ResNet50, Self::DinoV2Small];
 
@@ -78,13 +69,6 @@ impl Backbone {
             Self::FaceNet => 160,
             Self::ResNet18 | Self::ResNet50 => 128,
             Self::DinoV2Small => 112,
-        }
-    }
-
-    pub fn normalization(self) -> Normalization {
-        match self {
-            Self::FaceNet => Normalization::PerImage,
-            Self::ResNet18 | Self::ResNet50 | Self::DinoV2Small => Normalization::Imagenet,
         }
     }
 

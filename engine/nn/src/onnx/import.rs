@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
 
+use super::gelu::Erf;
 use super::{constant, proto};
 use crate::checkpoint;
 use crate::network::{Builder, Conv, Op, Shape, Value, Window};
@@ -20,6 +21,7 @@ const MAX_CONSTANT_ELEMENTS: usize = 1 << 29;
 const OLDEST_OPSET: i64 = 7;
 /// ITU-R BT.601, as in Pillow and OpenCV.
 const LUMA: [f32; 3] = [0.299, 0.587, 0.114];
+const SWAP_RED_AND_BLUE: [f32; 9] = [0.0, 0.0, 1.0, 0.0, 1.0, 0.0, 1.0, 0.0, 0.0];
 
 /// An ONNX model of one image input, to be used as a backbone.
 pub struct Import {
@@ -32,6 +34,7 @@ struct Input {
     name: String,
     axes: Axes,
     is_grey: bool,
+    is_bgr: bool,
     size: Option<usize>,
 }
 
@@ -60,11 +63,16 @@ fn printable(text: &str) -> String {
 
 impl Import {
     pub fn open(file: &Path) -> Result<Self> {
-        let attempt = || Self::parse(checkpoint::read_bytes(file)?.into(), file);
+        Self::open_with(file, &|_| Ok(()))
+    }
+
+    /// Calls `fetch` with the relative path of each file of weights before reading it.
+    pub fn open_with(file: &Path, fetch: &dyn Fn(&str) -> Result<()>) -> Result<Self> {
+        let attempt = || Self::parse(checkpoint::read_bytes(file)?.into(), file, fetch);
         attempt().with_context(|| format!("cannot read the ONNX model {}", file.display()))
     }
 
-    fn parse(bytes: Bytes, file: &Path) -> Result<Self> {
+    fn parse(bytes: Bytes, file: &Path, fetch: &dyn Fn(&str) -> Result<()>) -> Result<Self> {
         let model = proto::Model::decode(bytes).map_err(|_| anyhow!("the file is damaged, or not ONNX"))?;
         let mut graph = model.graph.context("the file holds no graph")?;
         ensure!(graph.node.len() <= MAX_OPERATORS, "it has more than {MAX_OPERATORS} operators");
@@ -73,8 +81,15 @@ impl Import {
             bail!("it uses operator set {}, and the oldest supported is {OLDEST_OPSET}", set.version);
         }
         let mut files = vec![file.to_owned()];
-        files.extend(constant::load_external(&mut graph, file.parent().unwrap_or(file))?);
+        files.extend(constant::load_external(&mut graph, file.parent().unwrap_or(file), fetch)?);
         Ok(Self { input: Input::of(&graph)?, graph, files })
+    }
+
+    /// For a graph that takes blue, green and red. The imported model still takes RGB, and swaps the channels itself.
+    pub fn with_bgr_input(mut self) -> Result<Self> {
+        ensure!(!self.input.is_grey, "{} takes grey images, which have no order of channels", self.files[0].display());
+        self.input.is_bgr = true;
+        Ok(self)
     }
 
     /// The model's file, then any that hold its weights.
@@ -120,13 +135,15 @@ impl Import {
             builder: Builder::new(shape),
             weights: Weights::new(),
             items: stored.collect(),
+            multiples: HashMap::new(),
             obstacles: Vec::new(),
             allowance: MAX_CONSTANT_ELEMENTS,
         };
         let mut input = Map { value: Value::INPUT, axes: self.input.axes };
-        if self.input.is_grey {
+        if self.input.is_grey || self.input.is_bgr {
+            let mix: &[f32] = if self.input.is_grey { &LUMA } else { &SWAP_RED_AND_BLUE };
             let conv = Conv { window: Window::covering(Shape::new(1, 1, 3)), groups: 1, bias: false };
-            input = translation.layer(&self.input.name, Op::Conv(conv), &[input], 1, vec![LUMA.to_vec()])?;
+            input = translation.layer(&self.input.name, Op::Conv(conv), &[input], mix.len() / 3, vec![mix.to_vec()])?;
         }
         translation.items.insert(&self.input.name, Item::Map(input));
         self.graph.node.iter().for_each(|node| translation.add(node));
@@ -149,7 +166,7 @@ impl Input {
             [_, height, width, Some(channels @ (1 | 3))] => (Axes::ChannelsLast, channels, [height, width]),
             _ => bail!("its input `{}` is not a batch of images with one or three channels", input.name),
         };
-        Ok(Self { name: input.name.clone(), axes, is_grey: channels == 1, size: sides[0].max(sides[1]) })
+        Ok(Self { name: input.name.clone(), axes, is_grey: channels == 1, is_bgr: false, size: sides[0].max(sides[1]) })
     }
 }
 
@@ -175,15 +192,35 @@ pub(super) struct Map {
 pub(super) enum Item<'a> {
     Map(Map),
     Stored(&'a proto::Tensor),
-    Constant(Rc<Tensor>),
+    Constant {
+        values: Rc<Tensor>,
+        is_whole: bool,
+    },
+    Erf(Erf),
     /// It depends on this one of the obstacles.
     Blocked(usize),
+}
+
+impl Item<'_> {
+    pub fn is_constant(&self) -> bool {
+        matches!(self, Self::Stored(_) | Self::Constant { .. })
+    }
+
+    /// Whether it has a type of whole numbers, whose quotients are rounded.
+    pub fn is_whole(&self) -> bool {
+        match self {
+            Self::Stored(tensor) => !proto::is_float(tensor.data_type.into()),
+            other => matches!(other, Self::Constant { is_whole: true, .. }),
+        }
+    }
 }
 
 pub(super) struct Translation<'a> {
     pub builder: Builder,
     weights: Weights,
     items: HashMap<&'a str, Item<'a>>,
+    /// The maps that are another map times one number.
+    pub multiples: HashMap<Value, (Map, f32)>,
     obstacles: Vec<String>,
     allowance: usize,
 }
@@ -214,6 +251,7 @@ impl<'a> Translation<'a> {
     pub fn map(&self, node: &proto::Node, index: usize) -> Result<Map> {
         match self.item(node, index)? {
             Item::Map(map) => Ok(map),
+            Item::Erf(_) => bail!("its input `{}` comes from Erf, which is supported only in GELU", node.input[index]),
             _ => bail!("its input `{}` is a constant, where only a feature map is supported", node.input[index]),
         }
     }
@@ -222,11 +260,20 @@ impl<'a> Translation<'a> {
         ensure!(self.allowance > 0, "the model has more than {MAX_CONSTANT_ELEMENTS} weights");
         let tensor = match self.item(node, index)? {
             Item::Stored(tensor) => constant::decode(tensor)?,
-            Item::Constant(tensor) => Tensor::clone(&tensor),
+            Item::Constant { values, .. } => Tensor::clone(&values),
             _ => bail!("its input `{}` is computed, where only a constant is supported", node.input[index]),
         };
         self.allowance = self.allowance.saturating_sub(tensor.data.len());
         Ok(tensor)
+    }
+
+    /// The item for a computed constant, which counts towards the model's limit.
+    pub fn new_constant(&mut self, mut values: Tensor, is_whole: bool) -> Item<'a> {
+        if is_whole {
+            values.data.iter_mut().for_each(|value| *value = value.trunc());
+        }
+        self.allowance = self.allowance.saturating_sub(values.data.len());
+        Item::Constant { values: Rc::new(values), is_whole }
     }
 
     pub fn optional_constant(&mut self, node: &proto::Node, index: usize) -> Result<Option<Vec<f32>>> {

@@ -2,6 +2,8 @@
 
 mod constant;
 mod export;
+mod folding;
+mod gelu;
 mod import;
 mod operators;
 mod proto;

@@ -1,12 +1,10 @@
 //! The ONNX operators that compute something.
 
-use std::rc::Rc;
-
 use anyhow::{Context, Result, bail, ensure};
 
 use super::constant;
 use super::import::{Axes, Item, Map, Translation};
-use super::proto::Node;
+use super::proto::{self, Node};
 use crate::network::{Activation, Conv, Op, Padding, Shape, Window};
 use crate::weights::Tensor;
 
@@ -15,13 +13,16 @@ const MAX_GEOMETRY: i64 = 1 << 14;
 
 impl<'a> Translation<'a> {
     pub(super) fn operator(&mut self, node: &Node) -> Result<Item<'a>> {
+        let inputs = (0..node.input.len()).filter(|&index| !node.input[index].is_empty());
+        let inputs = inputs.map(|index| self.item(node, index)).collect::<Result<Vec<_>>>()?;
         let map = match node.op_type.as_str() {
-            "Constant" => {
-                let value = constant::of_attribute(node.attribute.first().context("it has no value")?)?;
-                return Ok(Item::Constant(Rc::new(value)));
+            "Identity" | "Dropout" => return self.item(node, 0),
+            "Shape" => return self.shape_of(node),
+            _ if inputs.iter().all(Item::is_constant) => return self.constant_operator(node),
+            "Cast" | "Concat" | "Flatten" | "Reshape" | "Squeeze" | "Unsqueeze" | "Transpose" => {
+                self.rearrangement(node)?
             }
-            "Identity" | "Dropout" | "Cast" | "Shape" | "Gather" | "Concat" | "Flatten" | "Reshape" | "Squeeze"
-            | "Unsqueeze" | "Transpose" => return self.rearrangement(node),
+            "Erf" => return self.erf(node),
             "Conv" => self.conv(node)?,
             "Gemm" | "MatMul" => self.dense(node)?,
             "BatchNormalization" => {
@@ -31,7 +32,11 @@ impl<'a> Translation<'a> {
                 ensure!(x.axes != Axes::ChannelsLast, "its input has the channels last");
                 self.unary(node, x, Op::BatchNorm { epsilon: node.float("epsilon", 1e-5) }, own)?
             }
-            "Add" | "Sub" | "Mul" | "Div" => self.arithmetic(node)?,
+            "Add" | "Sub" | "Mul" | "Div" => match inputs[..] {
+                [Item::Erf(erf), _] => return self.with_erf(node, erf, 1),
+                [_, Item::Erf(erf)] => return self.with_erf(node, erf, 0),
+                _ => self.arithmetic(node)?,
+            },
             "PRelu" => {
                 let (x, slopes) = (self.map(node, 0)?, self.constant(node, 1)?);
                 self.unary(node, x, Op::PRelu, vec![self.for_each_channel(x, slopes)?])?
@@ -51,11 +56,7 @@ impl<'a> Translation<'a> {
                 self.element_wise(node, Op::Activation(Activation::HardSigmoid { slope, offset }))?
             }
             "Clip" => {
-                let mut bound = |name, index, default| -> Result<f32> {
-                    let given = self.optional_constant(node, index)?.and_then(|values| values.first().copied());
-                    Ok(given.unwrap_or(node.float(name, default)).clamp(f32::MIN, f32::MAX))
-                };
-                let (min, max) = (bound("min", 1, f32::MIN)?, bound("max", 2, f32::MAX)?);
+                let (min, max) = self.clip_bounds(node)?;
                 self.element_wise(node, Op::Activation(Activation::Clip { min, max }))?
             }
             "MaxPool" | "AveragePool" => self.pool(node)?,
@@ -69,6 +70,32 @@ impl<'a> Translation<'a> {
             _ => bail!("it is not supported"),
         };
         Ok(Item::Map(map))
+    }
+
+    fn constant_operator(&mut self, node: &Node) -> Result<Item<'a>> {
+        let value = node.attribute.first();
+        let is_whole = match node.op_type.as_str() {
+            "Constant" | "ConstantOfShape" => value.is_some_and(|value| match &value.t {
+                Some(tensor) => !proto::is_float(tensor.data_type.into()),
+                None => value.name.starts_with("value_int"),
+            }),
+            "Cast" => !proto::is_float(node.int("to", 0)),
+            "Where" => self.item(node, 1)?.is_whole(),
+            _ => self.item(node, 0)?.is_whole(),
+        };
+        let values = match node.op_type.as_str() {
+            "Constant" => constant::of_attribute(value.context("it has no value")?)?,
+            _ => self.fold(node)?,
+        };
+        Ok(self.new_constant(values, is_whole))
+    }
+
+    pub(super) fn clip_bounds(&mut self, node: &Node) -> Result<(f32, f32)> {
+        let mut bound = |name, index, default| -> Result<f32> {
+            let given = self.optional_constant(node, index)?.and_then(|values| values.first().copied());
+            Ok(given.unwrap_or(node.float(name, default)).clamp(f32::MIN, f32::MAX))
+        };
+        Ok((bound("min", 1, f32::MIN)?, bound("max", 2, f32::MAX)?))
     }
 
     pub(super) fn shape(&self, map: Map) -> Shape {
@@ -142,14 +169,28 @@ impl<'a> Translation<'a> {
         let each = |function: fn(f32) -> f32| values.iter().copied().map(function).collect::<Vec<_>>();
         let (zeros, ones) = (each(|_| 0.0), each(|_| 1.0));
         let (factors, offsets) = match (operator, constant_index) {
-            ("Add", _) => (ones.clone(), values),
-            ("Mul", _) => (values, zeros.clone()),
+            ("Add", _) => (ones, values),
+            ("Mul", _) => (values, zeros),
             ("Sub", 0) => (each(|_| -1.0), values),
-            ("Sub", _) => (ones.clone(), each(|value| -value)),
-            (_, 1) => (each(f32::recip), zeros.clone()),
+            ("Sub", _) => (ones, each(|value| -value)),
+            (_, 1) => (each(f32::recip), zeros),
             _ => bail!("it divides by a feature map"),
         };
-        self.unary(node, x, Op::BatchNorm { epsilon: 0.0 }, vec![factors, offsets, zeros, ones])
+        self.affine(node, x, factors, offsets)
+    }
+
+    /// Scales and shifts each channel. Factors that cancel, as in a GELU that is spelt out, leave no layer.
+    pub(super) fn affine(&mut self, node: &Node, x: Map, factors: Vec<f32>, offsets: Vec<f32>) -> Result<Map> {
+        let (zeros, ones) = (vec![0.0; factors.len()], vec![1.0; factors.len()]);
+        let multiple = Some(factors[0]).filter(|first| offsets == zeros && factors.iter().all(|own| own == first));
+        match (multiple, self.multiples.get(&x.value)) {
+            (Some(1.0), _) => return Ok(x),
+            (Some(factor), Some((of, earlier))) if factor * earlier == 1.0 => return Ok(Map { value: of.value, ..x }),
+            _ => {}
+        }
+        let map = self.unary(node, x, Op::BatchNorm { epsilon: 0.0 }, vec![factors, offsets, zeros, ones])?;
+        self.multiples.extend(multiple.map(|factor| (map.value, (x, factor))));
+        Ok(map)
     }
 
     /// A constant that is broadcast over `x`, as one value for each channel.

@@ -6,9 +6,14 @@ use prost::bytes::Bytes;
 pub const FLOAT: i32 = 1;
 pub const INT32: i32 = 6;
 pub const INT64: i32 = 7;
+pub const BOOL: i32 = 9;
 pub const FLOAT16: i32 = 10;
 pub const DOUBLE: i32 = 11;
 pub const BFLOAT16: i32 = 16;
+
+pub fn is_float(data_type: i64) -> bool {
+    [FLOAT, FLOAT16, DOUBLE, BFLOAT16].map(i64::from).contains(&data_type)
+}
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
@@ -140,6 +145,8 @@ pub struct Tensor {
     pub name: String,
     #[prost(bytes = "bytes", tag = "9")]
     pub raw_data: Bytes,
+    #[prost(double, repeated, tag = "10")]
+    pub double_data: Vec<f64>,
     #[prost(message, repeated, tag = "13")]
     pub external_data: Vec<Entry>,
 }

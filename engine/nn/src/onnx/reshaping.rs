@@ -1,60 +1,38 @@
-//! The ONNX operators that only rearrange: maps, and the small constants from which exporters work out shapes.
+//! The ONNX operators that only rearrange a map, or ask for its shape.
 
-use std::rc::Rc;
-
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::constant::MAX_RANK;
 use super::import::{Axes, Item, Map, Translation};
 use super::proto::{self, Node};
-use crate::network::Op;
+use crate::network::{Op, Shape};
 use crate::weights::Tensor;
 
 impl<'a> Translation<'a> {
-    pub(super) fn rearrangement(&mut self, node: &Node) -> Result<Item<'a>> {
-        let constant = match (node.op_type.as_str(), self.item(node, 0)?) {
-            ("Identity" | "Dropout", item) => return Ok(item),
-            ("Cast", item) => {
-                let is_float =
-                    [proto::FLOAT, proto::FLOAT16, proto::DOUBLE].map(i64::from).contains(&node.int("to", 0));
-                ensure!(is_float || !matches!(item, Item::Map(_)), "it rounds a feature map");
-                return Ok(item);
-            }
-            ("Shape", Item::Map(x)) => {
-                let dims = self.dims(x);
-                let bound = |name, default| position(node.int(name, default), dims.len()).min(dims.len());
-                let part = dims.get(bound("start", 0)..bound("end", i64::MAX)).unwrap_or_default();
-                Tensor { dims: vec![part.len()], data: part.iter().map(|&dim| dim as f32).collect() }
-            }
-            ("Concat", Item::Map(x)) => return self.concat(node, x).map(Item::Map),
-            ("Transpose", Item::Map(x)) => {
-                let axes = match (x.axes, self.numbers(node, "perm", 1)?.as_slice()) {
-                    (Axes::ChannelsLast, [0, 3, 1, 2]) => Axes::ChannelsFirst,
-                    (Axes::ChannelsFirst, [0, 2, 3, 1]) => Axes::ChannelsLast,
-                    _ => bail!("it is supported only between channels first and channels last"),
-                };
-                return Ok(Item::Map(Map { axes, ..x }));
-            }
-            (_, Item::Map(x)) => return self.reshape(node, x).map(Item::Map),
-            ("Gather", _) => {
-                let (list, indices) = (self.constant(node, 0)?, self.constant(node, 1)?);
-                let pick = |&index: &f32| list.data.get(position(index as i64, list.data.len())).copied();
-                let data = indices.data.iter().map(pick).collect::<Option<_>>().filter(|_| list.dims.len() == 1);
-                Tensor { data: data.context("it is supported only on a list of sizes")?, dims: indices.dims }
-            }
-            ("Concat", _) => {
-                let parts =
-                    (0..node.input.len()).map(|index| self.constant(node, index)).collect::<Result<Vec<_>>>()?;
-                ensure!(parts.iter().all(|part| part.dims.len() == 1), "it is supported only on lists of sizes");
-                let data: Vec<_> = parts.into_iter().flat_map(|part| part.data).collect();
-                Tensor { dims: vec![data.len()], data }
-            }
-            _ => {
-                let Tensor { dims, data } = self.constant(node, 0)?;
-                Tensor { dims: self.new_dims(node, dims)?, data }
-            }
+    pub(super) fn rearrangement(&mut self, node: &Node) -> Result<Map> {
+        let x = self.map(node, 0)?;
+        match node.op_type.as_str() {
+            "Cast" if proto::is_float(node.int("to", 0)) => Ok(x),
+            "Cast" => bail!("it rounds a feature map"),
+            "Concat" => self.concat(node, x),
+            "Transpose" => match (x.axes, self.numbers(node, "perm", 1)?.as_slice()) {
+                (Axes::ChannelsLast, [0, 3, 1, 2]) => Ok(Map { axes: Axes::ChannelsFirst, ..x }),
+                (Axes::ChannelsFirst, [0, 2, 3, 1]) => Ok(Map { axes: Axes::ChannelsLast, ..x }),
+                _ => bail!("it is supported only between channels first and channels last"),
+            },
+            _ => self.reshape(node, x),
+        }
+    }
+
+    pub(super) fn shape_of(&mut self, node: &Node) -> Result<Item<'a>> {
+        let dims = match self.item(node, 0)? {
+            Item::Map(x) => self.dims(x),
+            _ => self.constant(node, 0)?.dims,
         };
-        Ok(Item::Constant(Rc::new(constant)))
+        let bound = |name, default| position(node.int(name, default), dims.len()).min(dims.len());
+        let part = dims.get(bound("start", 0)..bound("end", i64::MAX)).unwrap_or_default();
+        Ok(self
+            .new_constant(Tensor { dims: vec![part.len()], data: part.iter().map(|&dim| dim as f32).collect() }, true))
     }
 
     /// The shape that ONNX gives `x`, in a batch of one.
@@ -78,21 +56,24 @@ impl<'a> Translation<'a> {
         self.layer(&node.output[0], Op::Concat, &parts, 0, Vec::new())
     }
 
-    /// Only flattening leaves the values where they are, and on a single position its inverse.
+    /// Only flattening leaves the values where they are, on a single position its inverse, and moving a single channel.
     fn reshape(&mut self, node: &Node, x: Map) -> Result<Map> {
         let (shape, old) = (self.shape(x), self.dims(x));
         let is_point = shape.positions() == 1;
+        let is_grey = |height, width| shape == Shape::new(height, width, 1);
         let axes = match self.new_dims(node, old.clone())?[..] {
             ref new if new == old => x.axes,
             [1, _] => Axes::Flat { channels_first: is_point || x.axes == Axes::ChannelsFirst },
             [1, _, 1, 1] if is_point => Axes::ChannelsFirst,
             [1, 1, 1, _] if is_point => Axes::ChannelsLast,
+            [1, 1, height, width] if is_grey(height, width) => Axes::ChannelsFirst,
+            [1, height, width, 1] if is_grey(height, width) => Axes::ChannelsLast,
             ref new => bail!("reshaping {old:?} to {new:?} is not supported"),
         };
         Ok(Map { axes, ..x })
     }
 
-    fn new_dims(&mut self, node: &Node, mut dims: Vec<usize>) -> Result<Vec<usize>> {
+    pub(super) fn new_dims(&mut self, node: &Node, mut dims: Vec<usize>) -> Result<Vec<usize>> {
         let product = |dims: &[usize]| dims.iter().fold(1, |product: usize, &dim| product.saturating_mul(dim));
         let count = product(&dims);
         let numbers = self.numbers(node, "axes", 1)?;
@@ -135,6 +116,6 @@ impl<'a> Translation<'a> {
 }
 
 /// An index, which counts from the end if it is negative.
-fn position(index: i64, length: usize) -> usize {
+pub(super) fn position(index: i64, length: usize) -> usize {
     usize::try_from(index).unwrap_or(length.saturating_sub(index.unsigned_abs() as usize))
 }

@@ -24,7 +24,7 @@ pub fn write_onnx(model: &Model, scaling: Scaling, file: &Path) {
 fn imported_tensors_match_onnx_runtime() {
     let folder = tempfile::tempdir().unwrap();
     run_peer("onnx_reference.py", &["import"], folder.path());
-    for name in ["facenet", "resnet18", "mobilenet_v3", "oddities"] {
+    for name in ["facenet", "resnet18", "mobilenet_v3", "oddities", "padded", "converted"] {
         let import = Import::open(&folder.path().join(format!("{name}.onnx"))).unwrap();
         assert_eq!(import.files().len(), if name == "resnet18" { 2 } else { 1 });
         let size = import.default_size().unwrap();
