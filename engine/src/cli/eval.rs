@@ -9,11 +9,13 @@ use engine_model::file::{Model, Stored, stored_weights};
 use engine_nn::infer::Precision;
 use engine_runtime::progress::Progress;
 use rayon::prelude::*;
+use serde_json::{Map, Value, json};
 
 use super::Global;
 use super::output::{self, degrees};
 use crate::data::{Data, Part};
-use crate::results::TestRow;
+use crate::report::{Breakdown, By};
+use crate::results::{TestRow, text_of};
 use crate::spec::load_dataset;
 use crate::stages::test_rows;
 
@@ -35,6 +37,9 @@ pub struct Args {
     /// Average each answer with that for the mirror image, at twice the cost
     #[arg(long)]
     mirror: bool,
+    /// Also give the errors by this column of the dataset, or by ranges of it, as in yaw or yaw:-30,30; repeatable
+    #[arg(long, value_name = "COLUMN")]
+    by: Vec<By>,
 }
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
@@ -73,12 +78,33 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     drop(progress);
 
     let (head, backbone) = (Stored::of(&model.head.network), stored_weights(&model.backbone.network));
-    let (test, _) = test_rows(&Part::whole(&data), &angles, head, backbone);
+    let (test, predictions) = test_rows(&Part::whole(&data), &angles, head, backbone);
     ensure!(test.mae.is_finite(), "{} gives angles that are not numbers", args.model.display());
-    print(TestRow { model: args.model.display().to_string(), genome: model.info.genome, ..test }, global)
+    let predictions = Vec::from_iter(&predictions);
+    let mut breakdowns = Vec::new();
+    for by in &args.by {
+        let breakdown = Breakdown::new(by, &predictions).with_context(|| format!("in {}", args.dataset.display()))?;
+        breakdowns
+            .push((by.column.as_str(), breakdown.errors(&predictions).into_iter().map(|(_, part)| part).collect()));
+    }
+    print(TestRow { model: args.model.display().to_string(), genome: model.info.genome, ..test }, &breakdowns, global)
 }
 
-fn print(test: TestRow, global: &Global) -> Result<()> {
+/// A column, and the errors for each of its values or ranges.
+type ErrorsBy<'a> = (&'a str, Vec<Map<String, Value>>);
+
+fn print_by((column, parts): &ErrorsBy) -> Result<()> {
+    let mut metrics = Breakdown::metrics();
+    metrics.retain(|&metric| parts.iter().any(|part| part.contains_key(metric)));
+    let cells = |part: &Map<String, Value>| {
+        let errors = metrics.iter().map(|&metric| degrees(part.get(metric).and_then(Value::as_f64)));
+        Vec::from_iter([text_of(&part["value"]), text_of(&part["n"])].into_iter().chain(errors))
+    };
+    output::line("")?;
+    output::table([*column, "n"].into_iter().chain(metrics.iter().copied()), parts.iter().map(cells))
+}
+
+fn print(test: TestRow, breakdowns: &[ErrorsBy], global: &Global) -> Result<()> {
     if global.json {
         let mut columns = serde_json::to_value(test)?;
         // Those are a run's to say.
@@ -86,6 +112,9 @@ fn print(test: TestRow, global: &Global) -> Result<()> {
             .as_object_mut()
             .into_iter()
             .for_each(|columns| columns.retain(|name, _| name != "run" && name != "rank"));
+        for (column, parts) in breakdowns {
+            columns["by"][*column] = json!(parts);
+        }
         return output::json(&columns);
     }
     output::line(format!("{} ({})", test.model, test.genome))?;
@@ -104,5 +133,6 @@ fn print(test: TestRow, global: &Global) -> Result<()> {
         format!("{:.2}", test.head_mb),
         format!("{:.2}", test.total_mb),
     ];
-    output::table(header, [row])
+    output::table(header, [row])?;
+    breakdowns.iter().try_for_each(print_by)
 }

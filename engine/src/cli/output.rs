@@ -15,14 +15,16 @@ pub fn json(value: &impl Serialize) -> Result<()> {
 }
 
 /// Prints aligned columns. One whose cells all start with a digit is aligned to the right.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<_> = [header.map(str::to_owned)].into_iter().chain(rows).collect();
-    let cells = |column: usize| rows.iter().map(move |row| row[column].as_str());
-    let widths: [_; N] =
-        std::array::from_fn(|column| cells(column).map(|cell| cell.chars().count()).max().unwrap_or(0));
-    let is_numeric: [_; N] = std::array::from_fn(|column| {
-        cells(column).skip(1).all(|cell| cell.chars().next().is_none_or(char::is_numeric))
-    });
+pub fn table<'a>(
+    header: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> Result<()> {
+    let header: Vec<String> = header.into_iter().map(str::to_owned).collect();
+    let rows: &Vec<_> = &[header].into_iter().chain(rows.into_iter().map(Vec::from_iter)).collect();
+    let columns = || (0..rows[0].len()).map(|column| rows.iter().map(move |row| row[column].as_str()));
+    let widths: Vec<_> = columns().map(|cells| cells.map(|cell| cell.chars().count()).max().unwrap_or(0)).collect();
+    let is_numeric: Vec<_> =
+        columns().map(|cells| cells.skip(1).all(|cell| cell.chars().next().is_none_or(char::is_numeric))).collect();
     let pad = |(column, cell): (usize, &String)| match (widths[column], is_numeric[column]) {
         (width, true) => format!("{cell:>width$}"),
         (width, false) => format!("{cell:<width$}"),

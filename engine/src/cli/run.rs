@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use engine_runtime::collections::distinct;
 use engine_runtime::units;
 use serde_json::json;
 
@@ -10,10 +11,11 @@ use super::Global;
 use super::output::{self, degrees};
 use super::session::{Options, Session};
 use crate::few_shot::FewShotRow;
-use crate::results::{Manifest, Results, SummaryRow, Tables};
+use crate::report;
+use crate::results::{Manifest, Results, Run, SummaryRow, Tables};
 use crate::run::Finished;
 
-/// The closing summary of a larger sweep shows only its best runs.
+/// The closing summary of a larger sweep shows only some of its runs.
 const MAX_RUNS_SHOWN: usize = 30;
 const MAX_FEW_SHOT_RUNS_SHOWN: usize = 3;
 
@@ -33,6 +35,7 @@ pub struct Args {
 pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
     let folder = options.folder_for(&file);
     let session = Session::of_file(&file, &options, global)?;
+    report::check(&session.plan.experiment).with_context(|| format!("cannot run {}", file.display()))?;
     let finished = crate::run::run(&session.plan, &session.backend, &session.workshop, &folder)?;
     let printed = if global.json { print_json(&finished, &folder) } else { print_summary(&finished, &folder) };
     ensure_complete(&finished.results.manifest).and(printed)
@@ -69,7 +72,7 @@ fn print_summary(finished: &Finished, folder: &Path) -> Result<()> {
     let is_shown =
         |run: &String| manifest.runs.len() <= MAX_FEW_SHOT_RUNS_SHOWN || Some(run) == finished.best_run.as_ref();
     if tables.summary.len() > 1 {
-        print_runs(&tables.summary)?;
+        print_runs(&manifest.runs, tables)?;
     }
     if let Some(best) = tables.summary.iter().find(|row| Some(&row.run) == finished.best_run.as_ref()) {
         print_winner(best, tables)?;
@@ -94,18 +97,44 @@ fn print_summary(finished: &Finished, folder: &Path) -> Result<()> {
     finished.previous.iter().try_for_each(|previous| field("Earlier results", previous.display()))
 }
 
-fn print_runs(summary: &[SummaryRow]) -> Result<()> {
-    let mut shown: Vec<_> = summary.iter().collect();
-    if shown.len() > MAX_RUNS_SHOWN {
-        output::line(format!("The {MAX_RUNS_SHOWN} of {} runs with the lowest validation error:", shown.len()))?;
-        shown.sort_by(|a, b| a.val_mae.total_cmp(&b.val_mae));
+/// Each test set has a column of its own. Validation sets are numbered where there are several.
+fn print_runs(runs: &[Run], tables: &Tables) -> Result<()> {
+    let with_run = |row: &'_ SummaryRow| runs.iter().find(|run| run.name == row.run);
+    let mut shown: Vec<(&SummaryRow, &Run)> =
+        tables.summary.iter().filter_map(|row| Some((row, with_run(row)?))).collect();
+    let mut sets = Vec::new();
+    for (_, run) in &shown {
+        if !sets.contains(&run.validation_set()) {
+            sets.push(run.validation_set());
+        }
     }
-    let cells = |row: &SummaryRow| {
+    if shown.len() > MAX_RUNS_SHOWN && sets.len() == 1 {
+        output::line(format!("The {MAX_RUNS_SHOWN} of {} runs with the lowest validation error:", shown.len()))?;
+        shown.sort_by(|a, b| a.0.val_mae.total_cmp(&b.0.val_mae));
+    } else if shown.len() > MAX_RUNS_SHOWN {
+        output::line(format!("The first {MAX_RUNS_SHOWN} of {} runs:", shown.len()))?;
+    }
+    let test_sets = distinct(tables.tests.iter().map(|test| &test.dataset));
+    let cells = |(row, run): (&SummaryRow, &Run)| {
         let (fitness, mflops) = (format!("{:.3}", row.fitness), format!("{:.2}", row.mflops));
-        [row.run.clone(), row.genome.clone(), fitness, mflops, degrees(row.val_mae), degrees(row.test_mae)]
+        let number = sets.iter().position(|set| *set == run.validation_set()).unwrap_or(0) + 1;
+        let set = (sets.len() > 1).then(|| format!("set {number}: {}", run.validation_name()));
+        let own: Vec<_> = tables.tests.iter().filter(|test| test.run == row.run && test.rank == 1).collect();
+        let tests = test_sets
+            .iter()
+            .map(move |&set| degrees(own.iter().find(|test| test.dataset == *set).map(|test| test.mae)));
+        [row.run.clone(), row.genome.clone(), fitness, mflops, degrees(row.val_mae)].into_iter().chain(set).chain(tests)
     };
-    let header = ["run", "winner", "fitness", "MFLOPs", "validation MAE", "test MAE"];
+    let tests: Vec<String> = test_sets.iter().map(|set| format!("MAE on {set}")).collect();
+    let header = ["run", "winner", "fitness", "MFLOPs", "validation MAE"].into_iter();
+    let header = header.chain((sets.len() > 1).then_some("validated on")).chain(tests.iter().map(String::as_str));
     output::table(header, shown.into_iter().take(MAX_RUNS_SHOWN).map(cells))?;
+    if sets.len() > 1 {
+        output::line(
+            "Errors on different validation sets are not ranked, so the best model is from set 1.\n\
+             hint: to rank all runs, give them one dataset as `data.validation`",
+        )?;
+    }
     output::line("")
 }
 
@@ -124,9 +153,9 @@ fn print_few_shot(rows: &[&FewShotRow]) -> Result<()> {
 fn print_winner(best: &SummaryRow, tables: &Tables) -> Result<()> {
     let SummaryRow { genome, params, mflops, .. } = best;
     if tables.summary.len() > 1 {
-        field("Best run", &best.run)?;
+        field("Best model", format!("the winner of {}", best.run))?;
     }
-    field("Best genome", format!("{genome} ({params} parameters, {mflops:.2} MFLOPs, fitness {:.3})", best.fitness))?;
+    field("Winner", format!("{genome} ({params} parameters, {mflops:.2} MFLOPs, fitness {:.3})", best.fitness))?;
     field("Search", format!("{}, stopped by: {}", units::count(best.trials, "candidate"), best.stop))?;
     field("Validation MAE", errors(best.val_mae, best.val_yaw, best.val_pitch, best.val_roll))?;
     for test in tables.tests.iter().filter(|test| test.run == best.run && test.rank == 1) {

@@ -45,6 +45,9 @@ pub(super) fn latex(text: &str) -> String {
         '×' => Some(r"$\times$"),
         '°' => Some(r"$^\circ$"),
         '–' => Some("--"),
+        '−' => Some("$-$"),
+        'Δ' => Some(r"$\Delta$"),
+        '"' => Some(r#"\texttt{\char34}"#),
         _ => c.is_control().then_some(" "),
     })
 }
@@ -59,6 +62,21 @@ pub(super) fn spreadsheet(text: &str) -> String {
 pub(super) fn slug(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
     words.collect::<Vec<_>>().join("-").to_lowercase()
+}
+
+/// Breaks a text into lines whose `width` is at most `most`: at spaces, or else at punctuation, or else anywhere.
+pub(super) fn wrap(text: &str, most: f64, width: impl Fn(&str) -> f64) -> Vec<&str> {
+    let (mut lines, mut rest) = (Vec::new(), text.trim());
+    while !rest.is_empty() {
+        let ends = || rest.char_indices().map(|(start, c)| start + c.len_utf8());
+        let fits = ends().take_while(|&end| width(&rest[..end]) <= most).last().or(ends().next()).unwrap_or(0);
+        let after = |marks: &[char]| rest[..fits].rfind(marks).map(|mark| mark + 1);
+        let ends_a_word = fits == rest.len() || rest[fits..].starts_with(' ');
+        let cut = if ends_a_word { fits } else { after(&[' ']).or(after(&[',', '/', '.', '_', '-'])).unwrap_or(fits) };
+        lines.push(rest[..cut].trim_end());
+        rest = rest[cut..].trim_start();
+    }
+    lines
 }
 
 fn escape(text: &str, replacement: impl Fn(char) -> Option<&'static str>) -> String {

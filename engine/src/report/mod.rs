@@ -1,46 +1,84 @@
-//! The report: one self-contained page, with each figure also as SVG and each table as Markdown, LaTeX and CSV.
+//! The report: one self-contained page, with each figure also as SVG and PDF and each table as Markdown, LaTeX and CSV.
 //! It is made from result folders alone.
 
+mod breakdown;
 mod chart;
+mod column;
+mod declared;
 mod markup;
 mod page;
+mod paired;
+mod record;
+mod scoring;
 mod sections;
 mod study;
 mod table;
+mod tabulate;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub use chart::{Axis, Chart, Colour, Plot};
-pub use engine_task::statistics::Estimate;
-pub use page::{PAGE, Picture, Report, Section};
+pub use breakdown::{Breakdown, By};
+pub use declared::check;
+use engine_runtime::collections::{distinct, group};
+use page::Section;
+pub use page::{PAGE, Report};
 use rayon::prelude::*;
-use study::Study;
-pub use table::{Entry, Format, Table};
+use study::{Source, Study};
+pub use table::{Format, Table};
 
 use crate::results::Results;
-
-/// A result folder that a report covers.
-pub struct Source {
-    /// Tells it from the others in a comparison.
-    pub name: String,
-    pub folder: PathBuf,
-    pub results: Results,
-}
+use crate::spec::report;
 
 /// Writes the report of a result folder into it.
 pub fn write(folder: &Path) -> Result<()> {
-    build(&[folder.to_owned()])?.write(folder)
+    build(&[folder.to_owned()], &[])?.write(folder)
 }
 
-/// The report of one result folder, or the comparison of several.
-pub fn build(folders: &[PathBuf]) -> Result<Report> {
+/// The report of one result folder, or the comparison of several, with the errors `by` these columns too.
+pub fn build(folders: &[PathBuf], by: &[By]) -> Result<Report> {
     let sources = read(folders)?;
+    let study = Study::new(&sources);
+    let settings: Vec<_> = sources.iter().map(|source| declared::read(&source.folder)).collect::<Result<_>>()?;
+
+    // What a folder declares may not suit these results. That must not cost the rest of the report.
+    let mut asked = Section::new("Your tables");
+    let mut warnings = Vec::new();
+    for (name, tables) in group(settings.iter().flat_map(|settings| &settings.table), |table| &table.name) {
+        match sections::declared_table(&study, tables[0]) {
+            Ok(table) => asked.table(table),
+            Err(error) => warnings.push(format!("The table `{name}` is left out: {error:#}")),
+        }
+    }
+    by.iter().try_for_each(|by| sections::errors_by(&study, by, &mut asked))?;
+    let mut shown: Vec<String> = by.iter().map(|by| by.column.to_lowercase()).collect();
+    for text in distinct(settings.iter().flat_map(|settings| &settings.by)) {
+        let added = text.parse().and_then(|declared: By| {
+            if by.iter().any(|by| by.column.eq_ignore_ascii_case(&declared.column)) {
+                return Ok(());
+            }
+            shown.push(declared.column.to_lowercase());
+            sections::errors_by(&study, &declared, &mut asked)
+        });
+        warnings.extend(added.err().map(|error| format!("The errors by `{text}` are left out: {error:#}")));
+    }
+    for warning in warnings {
+        tracing::warn!("{warning}");
+        asked.warning(warning);
+    }
     let title = sources.iter().map(|source| source.name.as_str()).collect::<Vec<_>>().join(" · ");
-    Ok(Report::new(title, sections::all(&Study::new(&sources))))
+    Ok(Report::new(title, asked, sections::all(&study, &shown)))
+}
+
+/// One table of these folders.
+pub fn table(folders: &[PathBuf], declared: &report::Table) -> Result<Table> {
+    sections::declared_table(&Study::new(&read(folders)?), declared)
 }
 
 fn read(folders: &[PathBuf]) -> Result<Vec<Source>> {
+    // A folder that is named twice must not count as further repeats.
+    let folders: Vec<_> =
+        group(folders, |folder| folder.canonicalize().ok()).into_iter().map(|(_, same)| same[0]).collect();
     let results: Vec<Results> = folders.par_iter().map(|folder| Results::read(folder)).collect::<Result<_>>()?;
     let names: Vec<String> = results.iter().map(|results| results.manifest.experiment.clone()).collect();
     let source = |(folder, results): (&PathBuf, Results)| {
@@ -49,5 +87,5 @@ fn read(folders: &[PathBuf]) -> Result<Vec<Source>> {
         let name = if is_unique { experiment.clone() } else { folder.display().to_string() };
         Source { name, folder: folder.clone(), results }
     };
-    Ok(folders.iter().zip(results).map(source).collect())
+    Ok(folders.into_iter().zip(results).map(source).collect())
 }

@@ -1,5 +1,5 @@
 document.addEventListener("click", async ({ target: button }) => {
-  const { copy, save } = button.dataset;
+  const { copy, save, pdf } = button.dataset;
   if (copy) {
     const label = button.textContent;
     try {
@@ -12,7 +12,7 @@ document.addEventListener("click", async ({ target: button }) => {
     setTimeout(() => Object.assign(button, { textContent: label, disabled: false }), 1200);
   } else if (save) {
     const svg = new XMLSerializer().serializeToString(button.closest("figure").querySelector("svg"));
-    const href = `data:image/svg+xml;charset=utf-8,${encodeURIComponent(svg)}`;
+    const href = pdf ? `data:application/pdf;base64,${pdf}` : `data:image/svg+xml;charset=utf-8,${encodeURIComponent(svg)}`;
     Object.assign(document.createElement("a"), { href, download: save }).click();
   }
 });

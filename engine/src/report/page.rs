@@ -7,6 +7,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use engine_runtime::files;
 
+use super::chart::{Canvas, Draw, NARROW, WIDE};
 use super::markup::{slug, xml};
 use super::{Format, Table};
 
@@ -31,7 +32,10 @@ enum Block {
     Figure {
         name: String,
         caption: String,
-        svg: String,
+        /// For a screen.
+        wide: Canvas,
+        /// For a column of a paper, and for a phone.
+        narrow: Canvas,
     },
     Table(Table),
     Pictures {
@@ -65,9 +69,10 @@ impl Section {
         self.blocks.push(Block::Headlines(headlines));
     }
 
-    /// Also saved as `figures/NAME.svg`. [`Chart::svg`](super::Chart::svg) makes the drawing.
-    pub fn figure(&mut self, name: &str, caption: impl Into<String>, svg: String) {
-        self.blocks.push(Block::Figure { name: name.to_owned(), caption: caption.into(), svg });
+    /// Also saved as `figures/NAME.svg` and `.pdf`.
+    pub fn figure(&mut self, name: &str, caption: impl Into<String>, figure: &impl Draw) {
+        let (wide, narrow) = (figure.draw(WIDE), figure.draw(NARROW));
+        self.blocks.push(Block::Figure { name: slug(name), caption: caption.into(), wide, narrow });
     }
 
     /// Also saved as `tables/NAME.md`, `.tex` and `.csv`. One with no rows is left out.
@@ -92,9 +97,9 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(title: String, mut sections: Vec<Section>) -> Self {
-        sections.retain(|section| !section.blocks.is_empty());
-        // Names hold users' words, so they are made safe and distinct here.
+    /// The `declared` tables follow the first section, and keep their names where another has the same.
+    pub(super) fn new(title: String, declared: Section, mut sections: Vec<Section>) -> Self {
+        sections.insert(0, declared);
         let mut taken = HashSet::new();
         for block in sections.iter_mut().flat_map(|section| &mut section.blocks) {
             let (folder, name) = match block {
@@ -102,11 +107,12 @@ impl Report {
                 Block::Table(table) => ("tables", &mut table.name),
                 _ => continue,
             };
-            *name = slug(name);
-            while !taken.insert((folder, name.clone())) {
+            while !taken.insert((folder, name.to_lowercase())) {
                 name.push_str("-2");
             }
         }
+        sections.swap(0, 1);
+        sections.retain(|section| !section.blocks.is_empty());
         Self { title, sections }
     }
 
@@ -119,8 +125,9 @@ impl Report {
     /// Writes the page, `figures/` and `tables/`.
     pub fn write(&self, folder: &Path) -> Result<()> {
         for block in self.blocks() {
-            if let Block::Figure { name, svg, .. } = block {
-                files::write(&folder.join(format!("figures/{name}.svg")), svg)?;
+            if let Block::Figure { name, wide, narrow, .. } = block {
+                files::write(&folder.join(format!("figures/{name}.svg")), wide.svg())?;
+                files::write(&folder.join(format!("figures/{name}.pdf")), narrow.pdf())?;
             }
         }
         for (name, table) in self.tables() {
@@ -162,9 +169,14 @@ impl Block {
                 let item = |(value, what): &(String, String)| format!("<li><b>{}</b>{}</li>\n", xml(value), xml(what));
                 format!("<ul class=\"headlines\">\n{}</ul>\n", headlines.iter().map(item).collect::<String>())
             }
-            Self::Figure { name, caption, svg } => {
-                let tools = format!("figures/{name}.svg <button data-save=\"{name}.svg\">Save SVG</button>");
-                format!("<figure class=\"chart\">\n{svg}{}</figure>\n", caption_html(caption, &tools))
+            Self::Figure { name, caption, wide, narrow } => {
+                let tools = format!(
+                    "figures/{name}.svg <button data-save=\"{name}.svg\">Save SVG</button> \
+                     <button data-save=\"{name}.pdf\" data-pdf=\"{}\">Save PDF</button>",
+                    BASE64_STANDARD.encode(narrow.pdf())
+                );
+                let (wide, narrow, caption) = (wide.svg(), narrow.svg(), caption_html(caption, &tools));
+                format!("<figure class=\"chart\">\n{wide}{narrow}{caption}</figure>\n")
             }
             Self::Table(table) => {
                 let button = |format: Format| {

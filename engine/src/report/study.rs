@@ -1,29 +1,57 @@
 //! The rows of one or more result folders, sorted into sweep cells and runs.
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
-pub(super) use engine_runtime::collections::{distinct, group};
+use engine_runtime::collections::{distinct, group};
+use engine_runtime::key::Key;
+use engine_task::statistics::mean;
 use serde_json::Value;
 
-use super::{Colour, Entry, Source};
-use crate::results::{self, EpochRow, LayerRow, PredictionRow, Row, SummaryRow, TestRow, TrialRow, text_of};
+use super::chart::Style;
+use crate::results::{
+    self, EpochRow, LayerRow, PredictionRow, Results, Row, SummaryRow, TestRow, TrialRow, best_run, lowest_error,
+    text_of,
+};
 
 /// The key that tells the folders of a comparison apart.
-const EXPERIMENT: &str = "experiment";
+pub(super) const EXPERIMENT: &str = "experiment";
 const CASE: &str = "case";
 
-/// A named column of a table, and one row's entry in it.
-pub(super) type Field = (String, Entry);
+/// A result folder that a report covers.
+pub(super) struct Source {
+    /// Tells it from the others in a comparison.
+    pub name: String,
+    pub folder: PathBuf,
+    pub results: Results,
+}
+
+impl Source {
+    /// The hash of a dataset's files and labels.
+    pub fn content_of(&self, dataset: &str) -> Option<Key> {
+        self.results.manifest.inputs.get(&format!("dataset {dataset}")).copied()
+    }
+}
 
 pub(super) struct Run<'a> {
+    pub source: &'a Source,
     pub info: &'a results::Run,
+    /// The name of what it was validated on. Runs share a name exactly if their errors can be compared.
+    pub validation_set: String,
     /// `None` if the run failed.
     pub winner: Option<&'a SummaryRow>,
     pub trials: Vec<&'a TrialRow>,
     pub epochs: Vec<&'a EpochRow>,
-    pub tests: Vec<&'a TestRow>,
-    pub predictions: Vec<&'a PredictionRow>,
+    pub tests: Vec<Test<'a>>,
     pub layers: Vec<&'a LayerRow>,
+}
+
+/// A final model on a test set.
+pub(super) struct Test<'a> {
+    pub row: &'a TestRow,
+    /// The dataset's name, with more words where another dataset has the same.
+    pub set: String,
+    pub predictions: Vec<&'a PredictionRow>,
 }
 
 /// A trial that trained to the end.
@@ -35,20 +63,37 @@ pub(super) struct Finished<'a> {
 }
 
 impl<'a> Run<'a> {
-    /// The value of a dotted key, such as `fitness.w`; null if there is none.
+    /// The value of a swept key or of any dotted key, such as `fitness.w`; null if there is none.
     pub fn setting(&self, key: &str) -> &'a Value {
-        key.split('.').fold(&self.info.settings, |table, part| &table[part])
+        let swept = self.info.swept.iter().find(|(swept, _)| swept == key);
+        swept.map_or_else(|| self.info.setting(key), |(_, value)| value)
+    }
+
+    pub fn is_list(&self) -> bool {
+        self.setting("optimizer.kind") == "list"
     }
 
     pub fn finished(&self) -> impl Iterator<Item = Finished<'a>> {
         let ok = self.trials.iter().filter(|row| row.status == "ok");
         ok.filter_map(|row| Some(Finished { row, val_mae: row.val_mae?, fitness: row.fitness? }))
     }
+
+    pub fn is_winner(&self, trial: &Finished) -> bool {
+        self.winner.is_some_and(|winner| winner.genome == trial.row.genome)
+    }
+
+    pub fn winners_tests(&self) -> impl Iterator<Item = &Test<'a>> {
+        self.tests.iter().filter(|test| test.row.rank == 1)
+    }
+
+    /// Equal for two runs if their fitness can be compared.
+    pub fn fitness_basis(&self) -> String {
+        format!("{} {}", self.validation_set, self.setting("fitness"))
+    }
 }
 
 /// Runs that differ only in their repeat. There is at least one.
 pub(super) struct Cell<'a> {
-    pub source: &'a Source,
     /// One for each of the study's keys.
     pub values: Vec<String>,
     pub runs: Vec<Run<'a>>,
@@ -60,19 +105,24 @@ impl<'a> Cell<'a> {
     }
 
     pub fn is_list(&self) -> bool {
-        self.setting("optimizer.kind") == "list"
+        self.runs[0].is_list()
     }
 
-    pub fn winners(&self) -> impl Iterator<Item = &'a SummaryRow> {
-        self.runs.iter().filter_map(|run| run.winner)
+    pub fn has(&self, run: &Run) -> bool {
+        std::ptr::eq(self.runs[0].source, run.source) && self.runs[0].info.cell == run.info.cell
+    }
+
+    pub fn validation_set(&self) -> &str {
+        &self.runs[0].validation_set
     }
 
     pub fn finished(&self) -> impl Iterator<Item = Finished<'a>> {
         self.runs.iter().flat_map(Run::finished)
     }
 
-    fn lowest_error(&self) -> f64 {
-        self.winners().map(|winner| winner.val_mae).fold(f64::INFINITY, f64::min)
+    /// The mean over its winners; `None` if it has none.
+    pub fn validation_error(&self) -> Option<f64> {
+        mean(self.runs.iter().filter_map(|run| Some(run.winner?.val_mae)))
     }
 }
 
@@ -90,12 +140,10 @@ impl<'a> Study<'a> {
         let mut cells = Vec::new();
         for source in sources {
             for (_, runs) in group(runs_of(source), |run| run.info.cell.as_str()) {
-                let value = |key: &String| match runs[0].info.swept.iter().find(|(swept, _)| swept == key) {
-                    _ if key == EXPERIMENT => source.name.clone(),
-                    Some((_, value)) => setting_text(value),
-                    None => setting_text(runs[0].setting(key)),
+                let value = |key: &String| {
+                    if key == EXPERIMENT { source.name.clone() } else { shown(key, runs[0].setting(key)) }
                 };
-                cells.push(Cell { source, values: keys.iter().map(value).collect(), runs });
+                cells.push(Cell { values: keys.iter().map(value).collect(), runs });
             }
         }
         for index in (0..keys.len()).rev() {
@@ -104,23 +152,69 @@ impl<'a> Study<'a> {
                 cells.iter_mut().for_each(|cell| drop(cell.values.remove(index)));
             }
         }
-        Self { sources, keys, cells }
+        let mut study = Self { sources, keys, cells };
+        study.name_sets();
+        study
     }
 
-    /// The run whose winner has the lowest validation error, as `best.safetensors` is chosen.
+    /// Gives each validation set and each test set a name that no other has.
+    fn name_sets(&mut self) {
+        let labels: Vec<String> = self.cells.iter().map(|cell| self.label(cell)).collect();
+        let (mut validation_sets, mut test_sets) = (Vec::new(), Vec::new());
+        for (cell, label) in self.cells.iter_mut().zip(&labels) {
+            for Run { source, info, validation_set, tests, .. } in &mut cell.runs {
+                let set = info.validation_set();
+                let contents: Vec<_> = set.datasets.iter().map(|dataset| source.content_of(dataset)).collect();
+                *validation_set = info.validation_name();
+                validation_sets.push((validation_set, Key::of(&(&set, contents)), label.as_str()));
+                for Test { row, set: name, .. } in tests {
+                    test_sets.push((
+                        name,
+                        Key::of(&(source.content_of(&row.dataset), row.n, set.labels)),
+                        label.as_str(),
+                    ));
+                }
+            }
+        }
+        tell_apart(validation_sets);
+        tell_apart(test_sets);
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run<'a>> {
+        self.cells.iter().flat_map(|cell| &cell.runs)
+    }
+
+    /// The run of the best model. Of several folders' `best.safetensors`, it is the one that the same rule chooses.
     pub fn best(&self) -> Option<(&Cell<'a>, &Run<'a>, &'a SummaryRow)> {
-        let runs = self.cells.iter().flat_map(|cell| cell.runs.iter().map(move |run| (cell, run)));
-        runs.filter_map(|(cell, run)| Some((cell, run, run.winner?))).min_by(|a, b| a.2.val_mae.total_cmp(&b.2.val_mae))
+        lowest_error(self.sources.iter().filter_map(|Source { results, .. }| {
+            let (info, _) = best_run(&results.manifest.runs, &results.tables)?;
+            let mut runs = self.cells.iter().flat_map(|cell| cell.runs.iter().map(move |run| (cell, run)));
+            let (cell, run) = runs.find(|(_, run)| std::ptr::eq(run.info, info))?;
+            Some(((cell, run, run.winner?), &run.validation_set, run.winner?.val_mae))
+        }))
+    }
+
+    /// The cell that the headline gives: by the same rule as the best model, but on the mean over its repeats.
+    pub fn headline(&self) -> Option<&Cell<'a>> {
+        lowest_error(self.cells.iter().filter_map(|cell| Some((cell, cell.validation_set(), cell.validation_error()?))))
+    }
+
+    pub fn has_one_validation_set(&self) -> bool {
+        self.cells.iter().all(|cell| cell.validation_set() == self.cells[0].validation_set())
     }
 
     /// As many of the wanted cells as a figure can tell apart, and a sentence for the caption if some are left out.
     pub fn for_figure(&self, wanted: impl Fn(&Cell) -> bool) -> (Vec<&Cell<'a>>, String) {
         let mut cells: Vec<_> = self.cells.iter().filter(|cell| wanted(cell)).enumerate().collect();
-        let all = cells.len();
-        cells.sort_by(|a, b| a.1.lowest_error().total_cmp(&b.1.lowest_error()));
-        cells.truncate(Colour::DISTINCT);
+        let (all, mut which) = (cells.len(), "that come first");
+        if self.has_one_validation_set() {
+            let error = |cell: &Cell| cell.validation_error().unwrap_or(f64::INFINITY);
+            cells.sort_by(|a, b| error(a.1).total_cmp(&error(b.1)));
+            which = "with the lowest validation error";
+        }
+        cells.truncate(Style::DISTINCT);
         cells.sort_by_key(|&(index, _)| index);
-        let note = format!(" Of {all} settings, the {} with the lowest validation error are shown.", cells.len());
+        let note = format!(" Of {all} settings, the {} {which} are shown.", cells.len());
         let note = if cells.len() < all { note } else { String::new() };
         (cells.into_iter().map(|(_, cell)| cell).collect(), note)
     }
@@ -141,22 +235,34 @@ impl<'a> Study<'a> {
         shown.map(|(_, pair)| part(pair)).collect::<Vec<_>>().join(", ")
     }
 
-    /// A table row that starts with a cell's keys.
-    pub fn row<'n>(&self, cell: &Cell, rest: impl IntoIterator<Item = (&'n str, Entry)>) -> Vec<Field> {
-        let keys = self.keys.iter().cloned().zip(cell.values.iter().map(Entry::text));
-        keys.chain(rest.into_iter().map(|(name, entry)| (name.to_owned(), entry))).collect()
-    }
-
-    /// The sentence that says what a mean is over.
+    /// The sentence that says what the points of a figure are.
     pub fn repeats_note(&self) -> String {
-        let counts = || self.cells.iter().map(|cell| cell.winners().count()).filter(|&count| count > 0);
-        let (fewest, most) = (counts().min().unwrap_or(0), counts().max().unwrap_or(0));
-        let n = if fewest == most { most.to_string() } else { format!("{fewest} to {most}") };
-        match most {
-            0 | 1 => "From one run each (n = 1).".to_owned(),
-            _ => format!(
-                "Mean ± standard deviation over n = {n} repeats, with other training and optimiser seeds on the same split."
-            ),
+        let counts = self.cells.iter().map(|cell| cell.runs.iter().filter(|run| run.winner.is_some()).count());
+        match count_range(counts.filter(|&count| count > 0)) {
+            None => ONE_RUN.to_owned(),
+            Some(n) => format!("Mean ± standard deviation over n = {n} repeats."),
+        }
+    }
+}
+
+pub(super) const ONE_RUN: &str = "From one run each (n = 1).";
+
+/// `3` or `2 to 3`; `None` if no count is above 1.
+pub(super) fn count_range(counts: impl Iterator<Item = usize> + Clone) -> Option<String> {
+    let (fewest, most) = (counts.clone().min()?, counts.max().filter(|&most| most > 1)?);
+    Some(if fewest == most { most.to_string() } else { format!("{fewest} to {most}") })
+}
+
+/// Takes each use of a name, with what it stands for and who uses it. Where one name stands for several things, each
+/// gets its first user added.
+pub(super) fn tell_apart(uses: Vec<(&mut String, Key, &str)>) {
+    for (_, uses) in group(uses, |(name, ..)| (*name).clone()) {
+        let things = group(uses, |(_, thing, _)| *thing);
+        if things.len() > 1 {
+            for (_, uses) in things {
+                let suffix = format!(" ({})", uses[0].2);
+                uses.into_iter().for_each(|(name, ..)| name.push_str(&suffix));
+            }
         }
     }
 }
@@ -164,15 +270,21 @@ impl<'a> Study<'a> {
 /// Whether a key tells no cells apart: it has one value, or a case sets it and the case's name says enough.
 fn is_redundant(keys: &[String], key: usize, cells: &[Cell]) -> bool {
     let case = keys.iter().position(|key| key == CASE).filter(|_| ![EXPERIMENT, CASE].contains(&keys[key].as_str()));
-    let groups = group(cells, |cell| case.map(|case| (&cell.source.name, &cell.values[case])));
+    let groups = group(cells, |cell| case.map(|case| (&cell.runs[0].source.name, &cell.values[case])));
     groups.iter().all(|(_, cells)| cells.iter().all(|cell| cell.values[key] == cells[0].values[key]))
 }
 
-/// A setting as a person would write it: `0` for `0.0`, and nothing for null.
-pub(super) fn setting_text(value: &Value) -> String {
+/// A key's value as a person would write it: `0` for `0.0`, nothing for null, and a dataset by its name.
+pub(super) fn shown(key: &str, value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::Number(number) if number.is_f64() => number.as_f64().unwrap_or_default().to_string(),
+        Value::Array(paths) if key.starts_with("data.") => {
+            Vec::from_iter(paths.iter().map(|path| shown(key, path))).join(" + ")
+        }
+        Value::String(path) if key.starts_with("data.") && Path::new(path).extension().is_some() => {
+            Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned()
+        }
         _ => text_of(value),
     }
 }
@@ -183,18 +295,25 @@ fn runs_of(source: &Source) -> Vec<Run<'_>> {
     }
     let tables = &source.results.tables;
     let (summary, mut trials, mut epochs) = (by_run(&tables.summary), by_run(&tables.trials), by_run(&tables.epochs));
-    let (mut tests, mut predictions) = (by_run(&tables.tests), by_run(&tables.predictions));
-    let mut layers = by_run(&tables.layers);
+    let (mut tests, mut layers) = (by_run(&tables.tests), by_run(&tables.layers));
+    let predictions: HashMap<_, _> =
+        group(&tables.predictions, |row| (&row.run, &row.model, &row.dataset)).into_iter().collect();
     let mut runs = Vec::new();
     for info in &source.results.manifest.runs {
         let name = info.name.as_str();
+        let tests = tests.remove(name).unwrap_or_default().into_iter().map(|row| Test {
+            row,
+            set: row.dataset.clone(),
+            predictions: predictions.get(&(&row.run, &row.model, &row.dataset)).cloned().unwrap_or_default(),
+        });
         runs.push(Run {
+            source,
             info,
+            validation_set: String::new(),
             winner: summary.get(name).map(|rows| rows[0]),
             trials: trials.remove(name).unwrap_or_default(),
             epochs: epochs.remove(name).unwrap_or_default(),
-            tests: tests.remove(name).unwrap_or_default(),
-            predictions: predictions.remove(name).unwrap_or_default(),
+            tests: tests.collect(),
             layers: layers.remove(name).unwrap_or_default(),
         });
     }

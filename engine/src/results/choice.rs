@@ -5,6 +5,7 @@ use std::path::Path;
 
 use engine_runtime::collections::group;
 use engine_task::statistics::mean;
+use serde::Serialize;
 use serde_json::Value;
 
 use super::{Run, Tables};
@@ -24,7 +25,7 @@ const SPLIT_KEYS: [&str; 10] = [
 ];
 
 /// What a run's validation errors were measured on.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize)]
 pub struct ValidationSet<'a> {
     pub datasets: Vec<&'a str>,
     /// The settings that pick a part of them; empty for a validation dataset, which is used whole.
@@ -50,6 +51,14 @@ impl Run {
                 labels,
             },
         }
+    }
+
+    /// Such as `30% of 300w-lp`. Sets that differ only in their seed have the same name.
+    pub fn validation_name(&self) -> String {
+        let datasets = self.validation_set().datasets.join(" + ");
+        let Some(share) = self.setting("data.validation").as_f64() else { return datasets };
+        let limit = self.setting("data.limit").as_u64().map(|limit| format!("{limit} images of ")).unwrap_or_default();
+        format!("{}% of {limit}{datasets}", (1000.0 * share).round() / 10.0)
     }
 }
 

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const MANIFEST: &str = "manifest.json";
+/// The experiment as one file, whose paths lead to the copies beside it.
+pub const EXPERIMENT: &str = "inputs/experiment.toml";
 pub const FORMAT: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

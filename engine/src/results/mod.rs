@@ -11,7 +11,7 @@ use std::path::Path;
 use anyhow::Result;
 pub use choice::{ValidationSet, best_run, lowest_error};
 pub use folder::{check_destination, publish};
-pub use manifest::{FORMAT, MANIFEST, Manifest, Run, Stage};
+pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, Run, Stage};
 pub use rows::*;
 pub use table::{Cell, Extra, Row, read_table, text_of, write_table};
 

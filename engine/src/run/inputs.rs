@@ -9,9 +9,7 @@ use anyhow::{Context, Result};
 
 use crate::data::Split;
 use crate::plan::Plan;
-
-/// The experiment as one file, whose paths lead to the copies beside it.
-pub const EXPERIMENT: &str = "inputs/experiment.toml";
+pub use crate::results::EXPERIMENT;
 
 /// The content of each file, by its path in the result folder.
 pub fn gather(plan: &Plan) -> Result<BTreeMap<String, Vec<u8>>> {

@@ -7,16 +7,18 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::resolve::{self, Spec};
+use super::settings::Settings;
 use super::sweep::{self, Cell};
 use super::tree::Node;
 use super::unread::{UnreadKey, resolve_without_unread};
-use super::{conditions, document};
+use super::{conditions, document, report, typed};
 
 /// An experiment file, with its sweep and repeats spelled out.
 pub struct Experiment {
     /// The file's name, without its ending.
     pub name: String,
     pub runs: Vec<Run>,
+    pub report: report::Settings,
     /// The file merged with those that it extends and with `--set`, without the keys that no run reads.
     tree: Node,
 }
@@ -55,6 +57,8 @@ impl Experiment {
     fn read(path: &Path, sets: &[String], must_act: fn(&UnreadKey) -> bool) -> Result<Self> {
         let mut tree = document::load(path, sets)?;
         let mut cells = sweep::cells(&tree)?;
+        let report_varies = cells[0].swept_values(&Value::Null).iter().any(|(key, _)| key.starts_with("report."));
+        ensure!(!report_varies, "{}: `[report]` holds for the whole experiment and cannot be swept", path.display());
         let count = cells.len();
         let (mut runs, mut twins) = (Vec::new(), HashMap::new());
         // For each key outside the sweep, why each cell that does not read it does not.
@@ -88,7 +92,8 @@ impl Experiment {
         }
         let slurm_varies = runs.iter().any(|run| run.spec.slurm != runs[0].spec.slurm);
         ensure!(!slurm_varies, "{}: `[slurm]` holds for the whole experiment and cannot be swept", path.display());
-        Ok(Self { name: super::stem(path), runs, tree })
+        let report = typed::deserialize::<Settings>(&cells[0].tree)?.report;
+        Ok(Self { name: super::stem(path), runs, report, tree })
     }
 
     /// One file that runs the same experiment. `relocate` is given each path with its key, and returns the new one.

@@ -6,6 +6,7 @@ mod document;
 mod experiment;
 pub mod few_shot;
 mod head;
+pub mod report;
 mod resolve;
 pub mod schema;
 mod settings;
@@ -22,6 +23,7 @@ pub use head::Head;
 pub use resolve::{Data, Final, Spec};
 use serde_json::Value;
 pub use settings::{Rerank, Validation};
+pub use typed::nearest;
 
 /// Settings as JSON. It goes through text, so that an `f32` keeps the digits that it was written with.
 pub fn json_of(settings: &impl serde::Serialize) -> Value {

@@ -75,6 +75,8 @@ fn describe_table(page: &mut String, heading: &str, prefix: &str, table: &Value)
             continue;
         } else if named["properties"].is_object() {
             inner.push((format!("{prefix}{name}.NAME"), named));
+        } else if key["items"]["required"].is_array() {
+            inner.push((format!("[{prefix}{name}]"), &key["items"]));
         }
         let default = match &key["default"] {
             Value::Null => String::new(),

@@ -50,6 +50,8 @@ pub struct Settings {
     pub few_shot: Option<few_shot::Settings>,
     #[serde(default)]
     pub slurm: slurm::Settings,
+    #[serde(default)]
+    pub report: super::report::Settings,
 }
 
 fn one() -> usize {

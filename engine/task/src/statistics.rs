@@ -68,6 +68,13 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
     Estimate::of(values).map(|estimate| estimate.mean)
 }
 
+/// The middle value, or the mean of the middle two.
+pub fn median(values: &[f64]) -> Option<f64> {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    Some(sorted.get(sorted.len() / 2)?.midpoint(sorted[(sorted.len() - 1) / 2]))
+}
+
 /// How many standard errors a 95% interval reaches either way, with these degrees of freedom.
 pub fn critical_t(freedom: f64) -> f64 {
     StudentsT::new(0.0, 1.0, freedom).map_or(f64::INFINITY, |distribution| distribution.inverse_cdf(0.975))

@@ -2,7 +2,8 @@
 
 /// The share of the data's range that is left free at each end.
 const PADDING: f64 = 0.05;
-const MAX_CATEGORY_LABELS: usize = 24;
+/// How many more names than numbers an axis has room for, since names may stand upright.
+const NAMES_PER_TICK: usize = 3;
 
 #[derive(Debug, Clone)]
 enum Kind {
@@ -93,7 +94,7 @@ impl Scale<'_> {
             Kind::Whole => linear_ticks(self.low, self.high, most, 1.0),
             Kind::Log => self.log_ticks(most),
             Kind::Categories(names) => {
-                let every = names.len().div_ceil(MAX_CATEGORY_LABELS).max(1);
+                let every = names.len().div_ceil(NAMES_PER_TICK * most).max(1);
                 names.iter().enumerate().step_by(every).map(|(index, name)| (index as f64, name.clone())).collect()
             }
         }
@@ -115,13 +116,16 @@ impl Scale<'_> {
     }
 }
 
-fn linear_ticks(low: f64, high: f64, most: usize, least_step: f64) -> Vec<(f64, String)> {
-    let rough = ((high - low) / most as f64).max(least_step);
+/// The least step of 1, 2 or 5 times a power of ten that is not below `rough`, and that power.
+pub fn round_step(rough: f64) -> (f64, i32) {
     let decade = rough.log10().floor() as i32;
     let steps =
         [(1.0, decade), (2.0, decade), (5.0, decade)].map(|(factor, power)| (factor * 10_f64.powi(power), power));
-    let (step, power) =
-        steps.into_iter().find(|&(step, _)| step >= rough).unwrap_or((10_f64.powi(decade + 1), decade + 1));
+    steps.into_iter().find(|&(step, _)| step >= rough).unwrap_or((10_f64.powi(decade + 1), decade + 1))
+}
+
+fn linear_ticks(low: f64, high: f64, most: usize, least_step: f64) -> Vec<(f64, String)> {
+    let (step, power) = round_step(((high - low) / most as f64).max(least_step));
     let multiples = (low / step).ceil() as i64..=(high / step).floor() as i64;
     multiples.take(most + 1).map(|multiple| multiple as f64 * step).map(|value| (value, label(value, power))).collect()
 }

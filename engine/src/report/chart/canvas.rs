@@ -1,10 +1,9 @@
-//! SVG elements. Only attributes are used, no CSS or ids, so that drawing programs and LaTeX converters agree with
-//! browsers, and figures can share a page.
+//! A drawing, before it becomes SVG or PDF. Lengths are in points, from the top left corner.
 
-use super::{Colour, Point};
-use crate::report::markup::xml;
+use super::{Colour, Point, Style, font};
 
-const FONT_SIZE: f64 = 12.0;
+/// How much of a translucent area's colour shows.
+pub(super) const OPACITY: f32 = 0.16;
 
 /// Which end of a text is at its point.
 #[derive(Debug, Clone, Copy)]
@@ -14,92 +13,60 @@ pub enum Anchor {
     End,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone)]
+pub(super) enum Element {
+    Line { colour: Colour, width: f64, dashes: &'static [f32], points: Vec<Point> },
+    Area { colour: Colour, is_translucent: bool, points: Vec<Point> },
+    Dots { colour: Colour, radius: f64, points: Vec<Point> },
+    Text { colour: Colour, at: Point, anchor: Anchor, degrees: f64, text: String },
+    Clipped { corner: Point, size: Point, inner: Vec<Element> },
+}
+
+#[derive(Debug, Clone, Default)]
 pub struct Canvas {
-    elements: String,
+    pub size: Point,
+    pub(super) elements: Vec<Element>,
 }
 
 impl Canvas {
-    /// An estimate, since the viewer picks the font.
-    pub fn text_width(text: &str) -> f64 {
-        text.chars().count() as f64 * FONT_SIZE * 0.54
+    pub fn line(&mut self, style: impl Into<Style>, width: f64, points: &[Point]) {
+        let Style { colour, dashes, .. } = style.into();
+        self.elements.push(Element::Line { colour, width, dashes, points: points.to_vec() });
     }
 
-    pub fn line(&mut self, colour: Colour, width: f64, points: &[Point]) {
-        let points = list(points);
-        self.push(format!(
-            r#"<polyline points="{points}" fill="none" stroke="{colour}" stroke-width="{width}" stroke-linejoin="round"/>"#
-        ));
+    pub fn area(&mut self, colour: Colour, points: &[Point]) {
+        self.elements.push(Element::Area { colour, is_translucent: false, points: points.to_vec() });
     }
 
-    pub fn area(&mut self, colour: Colour, opacity: f64, points: &[Point]) {
-        self.push(format!(r#"<polygon points="{}" fill="{colour}" fill-opacity="{opacity}"/>"#, list(points)));
+    pub fn rectangle(&mut self, colour: Colour, [x, y]: Point, [width, height]: Point) {
+        self.area(colour, &[[x, y], [x + width, y], [x + width, y + height], [x, y + height]]);
     }
 
-    pub fn dots(&mut self, colour: Colour, radius: f64, points: &[Point]) {
-        self.push(format!(r#"<g fill="{colour}">{}</g>"#, circles(radius, points)));
-    }
-
-    pub fn rings(&mut self, colour: Colour, radius: f64, points: &[Point]) {
-        self.push(format!(r#"<g fill="none" stroke="{colour}" stroke-width="1.5">{}</g>"#, circles(radius, points)));
-    }
-
-    pub fn rectangle(&mut self, colour: Colour, corner: Point, size: Point) {
-        self.push(format!(r#"<rect {} fill="{colour}"/>"#, bounds(corner, size)));
+    pub(super) fn marker(&mut self, style: Style, centre: Point) {
+        let outline = style.marker.outline(centre);
+        self.area(if style.marker.is_hollow { Colour::WHITE } else { style.colour }, &outline);
+        self.line(style.colour, 0.7, &outline);
     }
 
     pub fn text(&mut self, colour: Colour, at: Point, anchor: Anchor, text: &str) {
-        self.styled_text(at, anchor, &format!(r#"fill="{colour}""#), text);
-    }
-
-    pub fn heading(&mut self, at: Point, anchor: Anchor, text: &str) {
-        self.styled_text(at, anchor, &format!(r#"fill="{}" font-weight="bold""#, Colour::INK), text);
+        self.turned_text(colour, at, anchor, 0.0, text);
     }
 
     /// Text turned anticlockwise about its point.
-    pub fn turned_text(&mut self, colour: Colour, [x, y]: Point, anchor: Anchor, degrees: f64, text: &str) {
-        let style = format!(r#"fill="{colour}" transform="rotate({} {x:.1} {y:.1})""#, -degrees);
-        self.styled_text([x, y], anchor, &style, text);
-    }
-
-    /// Adds what `inner` holds within a rectangle.
-    pub fn clipped(&mut self, corner: Point, size: Point, inner: Self) {
-        let view = format!("{:.1} {:.1} {:.1} {:.1}", corner[0], corner[1], size[0], size[1]);
-        self.push(format!("<svg {} viewBox=\"{view}\">\n{}</svg>", bounds(corner, size), inner.elements));
-    }
-
-    pub fn finish(self, [width, height]: Point) -> String {
-        format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width:.0}\" height=\"{height:.0}\" \
-             viewBox=\"0 0 {width:.0} {height:.0}\" font-family=\"Helvetica, Arial, sans-serif\" \
-             font-size=\"{FONT_SIZE}\">\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n{}</svg>\n",
-            self.elements
-        )
-    }
-
-    fn styled_text(&mut self, [x, y]: Point, anchor: Anchor, style: &str, text: &str) {
-        let anchor = match anchor {
-            Anchor::Start => "start",
-            Anchor::Middle => "middle",
-            Anchor::End => "end",
-        };
-        self.push(format!(r#"<text x="{x:.1}" y="{y:.1}" text-anchor="{anchor}" {style}>{}</text>"#, xml(text)));
-    }
-
-    fn push(&mut self, element: String) {
-        self.elements += &element;
-        self.elements.push('\n');
+    pub(super) fn turned_text(&mut self, colour: Colour, at: Point, anchor: Anchor, degrees: f64, text: &str) {
+        if !text.is_empty() {
+            self.elements.push(Element::Text { colour, at, anchor, degrees, text: text.to_owned() });
+        }
     }
 }
 
-fn list(points: &[Point]) -> String {
-    points.iter().map(|[x, y]| format!("{x:.1},{y:.1}")).collect::<Vec<_>>().join(" ")
-}
-
-fn circles(radius: f64, points: &[Point]) -> String {
-    points.iter().map(|[x, y]| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}"/>"#)).collect()
-}
-
-fn bounds([x, y]: Point, [width, height]: Point) -> String {
-    format!(r#"x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}""#)
+impl Anchor {
+    /// How far before its point a text starts.
+    pub(super) fn offset(self, text: &str) -> f64 {
+        match self {
+            Self::Start => 0.0,
+            Self::Middle => font::width(text) / 2.0,
+            Self::End => font::width(text),
+        }
+    }
 }

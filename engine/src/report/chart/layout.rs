@@ -1,115 +1,186 @@
 //! Places a chart's legend, plots and axes.
 
-use super::{Anchor, Canvas, Chart, Colour, Plot, Point, Shape};
+use super::axis::Scale;
+use super::canvas::Element;
+use super::style::Marker;
+use super::{Anchor, Canvas, Chart, Colour, Draw, NARROW, Plot, Point, Shape, font};
+use crate::report::markup::wrap;
 
-const LINE_HEIGHT: f64 = 20.0;
-const RAMP_STEPS: usize = 40;
-const MAX_LABEL_CHARS: usize = 24;
+const LINE_HEIGHT: f64 = 10.0;
+const RAMP_STEPS: usize = 30;
+const MAX_TICK_WIDTH: f64 = 64.0;
+/// What a page leaves for the plots of a column, beside their legend and caption.
+const MAX_COLUMN_HEIGHT: f64 = 440.0;
+/// The least distance between ticks, along the x and the y axis.
+const TICK_DISTANCE: Point = [30.0, 17.0];
 
-pub(super) fn draw(chart: &Chart) -> String {
-    let (columns, size) = match chart.plots.len() {
-        0 | 1 => (1, [640.0, 340.0]),
-        2 | 4 => (2, [465.0, 300.0]),
-        _ => (3, [310.0, 260.0]),
-    };
-    let width = columns as f64 * size[0];
-    let mut canvas = Canvas::default();
-    let mut top = legend(&mut canvas, chart, width);
-    for row in chart.plots.chunks(columns) {
-        for (column, plot) in row.iter().enumerate() {
-            draw_plot(&mut canvas, plot, [column as f64 * size[0], top], size);
+impl Draw for Chart {
+    fn draw(&self, width: f64) -> Canvas {
+        let count = self.plots.len();
+        let (columns, size) = match count {
+            _ if width <= NARROW => {
+                let columns = if count <= 4 { 1 } else { 2 };
+                (columns, [width / columns as f64, (MAX_COLUMN_HEIGHT / count.div_ceil(columns) as f64).min(140.0)])
+            }
+            0 | 1 => (1, [0.7 * width, 225.0]),
+            2 | 4 => (2, [width / 2.0, 185.0]),
+            _ => (3, [width / 3.0, 170.0]),
+        };
+        let mut canvas = Canvas { size: [columns as f64 * size[0], 0.0], ..Canvas::default() };
+        let mut top = self.draw_legend(&mut canvas);
+        // One margin for all keeps the axes in line.
+        let margin = self.plots.iter().map(|plot| plot.left_margin(size)).fold(0.0, f64::max);
+        for row in self.plots.chunks(columns) {
+            for (column, plot) in row.iter().enumerate() {
+                plot.draw(&mut canvas, [column as f64 * size[0], top], size, margin);
+            }
+            top += size[1];
         }
-        top += size[1];
+        canvas.size[1] = top;
+        canvas
     }
-    canvas.finish([width, top])
 }
 
-/// Returns the height that it takes.
-fn legend(canvas: &mut Canvas, chart: &Chart, width: f64) -> f64 {
-    const LEFT: f64 = 56.0;
-    let [mut x, mut y] = [LEFT, 16.0];
-    if let Some([low, high]) = &chart.ramp {
-        x += Canvas::text_width(low);
-        canvas.text(Colour::INK, [x - 6.0, y], Anchor::End, low);
-        for step in 0..RAMP_STEPS {
-            canvas.rectangle(Colour::ramp(step as f64 / (RAMP_STEPS - 1) as f64), [x, y - 9.0], [3.5, 10.0]);
-            x += 3.0;
+impl Chart {
+    /// Returns the height that it takes.
+    fn draw_legend(&self, canvas: &mut Canvas) -> f64 {
+        const LEFT: f64 = 4.0;
+        const SAMPLE: f64 = 20.0;
+        let ([mut x, mut y], width) = ([LEFT, LINE_HEIGHT], canvas.size[0]);
+        if let Some([low, high]) = &self.ramp {
+            canvas.text(Colour::INK, [x, y], Anchor::Start, low);
+            x += font::width(low) + 4.0;
+            for step in 0..RAMP_STEPS {
+                canvas.rectangle(Colour::ramp(step as f64 / (RAMP_STEPS - 1) as f64), [x, y - 6.0], [2.0, 7.0]);
+                x += 1.5;
+            }
+            canvas.text(Colour::INK, [x + 4.0, y], Anchor::Start, high);
+            x += font::width(high) + 16.0;
         }
-        canvas.text(Colour::INK, [x + 6.0, y], Anchor::Start, high);
-        x += Canvas::text_width(high) + 30.0;
-    }
-    for (name, colour) in &chart.legend {
-        let entry_width = Canvas::text_width(name) + 36.0;
-        if x > LEFT && x + entry_width > width {
-            [x, y] = [LEFT, y + LINE_HEIGHT];
+        for (name, style) in &self.legend {
+            let name = font::shortened(name, width - 2.0 * LEFT - SAMPLE);
+            let entry_width = SAMPLE + 3.0 + font::width(&name);
+            if x > LEFT && x + entry_width > width {
+                [x, y] = [LEFT, y + LINE_HEIGHT + 1.0];
+            }
+            let marks = || self.plots.iter().flat_map(|plot| &plot.marks).filter(|mark| mark.style == *style);
+            let has_markers = marks().any(|mark| matches!(mark.shape, Shape::Markers));
+            if !has_markers || marks().any(|mark| matches!(mark.shape, Shape::Line { width } if width > 1.0)) {
+                canvas.line(*style, 1.1, &[[x, y - 3.0], [x + SAMPLE, y - 3.0]]);
+            }
+            if has_markers {
+                canvas.marker(*style, [x + SAMPLE / 2.0, y - 3.0]);
+            }
+            canvas.text(Colour::INK, [x + SAMPLE + 3.0, y], Anchor::Start, &name);
+            x += entry_width + 9.0;
         }
-        canvas.rectangle(*colour, [x, y - 6.0], [16.0, 4.0]);
-        canvas.text(Colour::INK, [x + 21.0, y], Anchor::Start, name);
-        x += entry_width;
+        if x > LEFT { y + 4.0 } else { 0.0 }
     }
-    if x > LEFT { y + 6.0 } else { 0.0 }
 }
 
-fn draw_plot(canvas: &mut Canvas, plot: &Plot, corner: Point, size: Point) {
-    let coordinates = |axis: usize| plot.marks.iter().flat_map(move |mark| mark.points.iter().map(move |p| p[axis]));
-    let (x_scale, y_scale) = (plot.x.fit(coordinates(0)), plot.y.fit(coordinates(1)));
-    let (left, right) = (corner[0] + 56.0, corner[0] + size[0] - 14.0);
-    let mut x_ticks = x_scale.ticks(((right - left) / 45.0) as usize);
-    x_ticks.iter_mut().for_each(|(_, label)| *label = shortened(label, MAX_LABEL_CHARS));
-    let widest = x_ticks.iter().map(|(_, label)| Canvas::text_width(label)).fold(0.0, f64::max);
-    let room = (right - left) / x_ticks.len() as f64;
-    let slant = (widest + 4.0 > room).then_some(if room < 22.0 { 75.0_f64 } else { 35.0 });
-    let slant_height = slant.map_or(0.0, |degrees| widest * degrees.to_radians().sin() - 4.0);
-    let top = corner[1] + if plot.title.is_empty() { 10.0 } else { 28.0 };
-    let bottom = corner[1] + size[1] - 44.0 - slant_height;
-    let x_of = |x| left + x_scale.share(x) * (right - left);
-    let y_of = |y| bottom - y_scale.share(y) * (bottom - top);
-
-    for (value, label) in y_scale.ticks(6) {
-        let y = y_of(value);
-        canvas.line(Colour::GRID, 1.0, &[[left, y], [right, y]]);
-        canvas.text(Colour::SOFT, [left - 6.0, y + 4.0], Anchor::End, &label);
+impl Plot {
+    fn scale(&self, axis: usize) -> Scale<'_> {
+        [&self.x, &self.y][axis].fit(self.marks.iter().flat_map(|mark| mark.points.iter().map(|point| point[axis])))
     }
-    for (value, label) in x_ticks {
-        let x = x_of(value);
-        canvas.line(Colour::SOFT, 1.0, &[[x, bottom], [x, bottom + 4.0]]);
-        if let Some(degrees) = slant {
-            canvas.turned_text(Colour::SOFT, [x + 4.0, bottom + 11.0], Anchor::End, degrees, &label);
-        } else {
-            canvas.text(Colour::SOFT, [x, bottom + 17.0], Anchor::Middle, &label);
+
+    fn ticks(&self, axis: usize, length: f64) -> Vec<(f64, String)> {
+        let (scale, most) = (self.scale(axis), ((length / TICK_DISTANCE[axis]) as usize).clamp(3, 8));
+        // One tick alone gives no scale.
+        let ticks = (most..most + 3).map(|most| scale.ticks(most)).find(|ticks| ticks.len() > 1);
+        ticks
+            .unwrap_or_else(|| scale.ticks(most))
+            .into_iter()
+            .map(|(value, label)| (value, font::shortened(&label, MAX_TICK_WIDTH)))
+            .collect()
+    }
+
+    /// The lines of an axis' label, along a plot of this length.
+    fn label_lines(&self, axis: usize, length: f64) -> Vec<String> {
+        let (label, most) = (&[&self.x, &self.y][axis].label, length - 8.0);
+        wrap(&font::shortened(label, 1.6 * most), most, font::width).into_iter().map(str::to_owned).collect()
+    }
+
+    fn left_margin(&self, size: Point) -> f64 {
+        LINE_HEIGHT * self.label_lines(1, size[1] - 20.0).len() as f64 + widest(&self.ticks(1, size[1] - 30.0)) + 6.0
+    }
+
+    fn draw(&self, canvas: &mut Canvas, corner: Point, size: Point, margin: f64) {
+        let (left, right) = (corner[0] + margin, corner[0] + size[0] - 7.0);
+        let (x_ticks, x_label) = (self.ticks(0, right - left), self.label_lines(0, size[0]));
+        let (widest, space) = (widest(&x_ticks), (right - left) / x_ticks.len() as f64);
+        let slant = (widest + 2.0 > space).then_some(if space < 16.0 { 70.0_f64 } else { 35.0 });
+        let ticks_height = LINE_HEIGHT + slant.map_or(1.0, |degrees| widest * degrees.to_radians().sin());
+        let top = corner[1] + if self.title.is_empty() { 5.0 } else { 14.0 };
+        let bottom = corner[1] + size[1] - 4.0 - ticks_height - LINE_HEIGHT * x_label.len() as f64;
+        let (x_scale, y_scale) = (self.scale(0), self.scale(1));
+        let x_of = |x| left + x_scale.share(x) * (right - left);
+        let y_of = |y| bottom - y_scale.share(y) * (bottom - top);
+
+        for (value, label) in self.ticks(1, size[1] - 30.0) {
+            let y = y_of(value);
+            canvas.line(Colour::GRID, 0.6, &[[left, y], [right, y]]);
+            canvas.text(Colour::SOFT, [left - 3.0, y + 2.8], Anchor::End, &label);
         }
-    }
-    let title_chars = ((size[0] - 60.0) / Canvas::text_width("n")) as usize;
-    canvas.heading([left, top - 9.0], Anchor::Start, &shortened(&plot.title, title_chars));
-    canvas.text(Colour::INK, [(left + right) / 2.0, bottom + slant_height + 35.0], Anchor::Middle, &plot.x.label);
-    canvas.turned_text(Colour::INK, [corner[0] + 13.0, (top + bottom) / 2.0], Anchor::Middle, 90.0, &plot.y.label);
-
-    let mut marks = Canvas::default();
-    for mark in &plot.marks {
-        let points: Vec<Point> = mark.points.iter().map(|&[x, y]| [x_of(x), y_of(y)]).collect();
-        let Some(&[x, y]) = points.first() else { continue };
-        match &mark.shape {
-            Shape::Line { width } => marks.line(mark.colour, *width, &points),
-            Shape::Area { opacity } => marks.area(mark.colour, *opacity, &points),
-            Shape::Dots { radius } => marks.dots(mark.colour, *radius, &points),
-            Shape::Rings => marks.rings(mark.colour, 6.0, &points),
-            Shape::Label(text) => {
-                let fits = x + 8.0 + Canvas::text_width(text) < right;
-                let (anchor, x) = if fits { (Anchor::Start, x + 7.0) } else { (Anchor::End, x - 7.0) };
-                marks.text(mark.colour, [x, (y - 5.0).max(top + 10.0)], anchor, text);
+        for (value, label) in x_ticks {
+            let x = x_of(value);
+            canvas.line(Colour::SOFT, 0.6, &[[x, bottom], [x, bottom + 2.5]]);
+            if let Some(degrees) = slant {
+                canvas.turned_text(Colour::SOFT, [x + 2.5, bottom + 7.0], Anchor::End, degrees, &label);
+            } else {
+                let x = x.min(corner[0] + size[0] - font::width(&label) / 2.0);
+                canvas.text(Colour::SOFT, [x, bottom + LINE_HEIGHT + 1.0], Anchor::Middle, &label);
             }
         }
+        // Text over and under the plot is centred on it, as far as the edge allows.
+        let mut centred = |y: f64, text: &str| {
+            let x = left.midpoint(right).min(corner[0] + size[0] - 2.0 - font::width(text) / 2.0);
+            canvas.text(Colour::INK, [x, y], Anchor::Middle, text);
+        };
+        centred(top - 4.0, &font::shortened(&self.title, size[0] - 8.0));
+        for (line, text) in x_label.iter().enumerate() {
+            centred(bottom + ticks_height + LINE_HEIGHT * (line + 1) as f64, text);
+        }
+        for (line, text) in self.label_lines(1, size[1] - 20.0).iter().enumerate() {
+            let y = top.midpoint(bottom).max(corner[1] + font::width(text) / 2.0);
+            canvas.turned_text(
+                Colour::INK,
+                [corner[0] + 8.0 + LINE_HEIGHT * line as f64, y],
+                Anchor::Middle,
+                90.0,
+                text,
+            );
+        }
+
+        let inner = self.draw_marks(|[x, y]| [x_of(x), y_of(y)], [right, top]).elements;
+        canvas.elements.push(Element::Clipped { corner: [left, top], size: [right - left, bottom - top], inner });
+        canvas.line(Colour::SOFT, 0.6, &[[left, top], [left, bottom], [right, bottom]]);
     }
-    canvas.clipped([left, top], [right - left, bottom - top], marks);
-    canvas.line(Colour::SOFT, 1.0, &[[left, top], [left, bottom], [right, bottom]]);
+
+    /// Labels keep within the top right corner.
+    fn draw_marks(&self, place: impl Fn(Point) -> Point, [right, top]: Point) -> Canvas {
+        let mut canvas = Canvas::default();
+        for mark in &self.marks {
+            let (colour, points) = (mark.style.colour, Vec::from_iter(mark.points.iter().copied().map(&place)));
+            match mark.shape {
+                Shape::Line { width } => canvas.line(mark.style, width, &points),
+                Shape::Area { is_translucent } => {
+                    canvas.elements.push(Element::Area { colour, is_translucent, points })
+                }
+                Shape::Dots { radius } => canvas.elements.push(Element::Dots { colour, radius, points }),
+                Shape::Markers => points.into_iter().for_each(|point| canvas.marker(mark.style, point)),
+                Shape::Rings => points.into_iter().for_each(|at| canvas.line(colour, 0.9, &Marker::RING.outline(at))),
+                Shape::Label(ref text) => {
+                    let [x, y] = points[0];
+                    let fits = x + 5.0 + font::width(text) < right;
+                    let (anchor, x) = if fits { (Anchor::Start, x + 4.0) } else { (Anchor::End, x - 4.0) };
+                    canvas.text(colour, [x, (y - 3.0).max(top + 7.0)], anchor, text);
+                }
+            }
+        }
+        canvas
+    }
 }
 
-/// Cuts out the middle, since names that are paths or settings differ at their ends.
-fn shortened(text: &str, most: usize) -> String {
-    let chars: Vec<char> = text.chars().collect();
-    if chars.len() <= most {
-        return text.to_owned();
-    }
-    let (head, tail) = (&chars[..most / 3], &chars[chars.len() - (most - most / 3 - 1)..]);
-    head.iter().chain(&['…']).chain(tail).collect()
+fn widest(ticks: &[(f64, String)]) -> f64 {
+    ticks.iter().map(|(_, label)| font::width(label)).fold(0.0, f64::max)
 }

@@ -1,62 +1,50 @@
 //! What each factor of the fitness does: the same candidates, ranked again without it.
 
-use super::dodge;
+use engine_runtime::collections::{distinct, group};
+use engine_task::statistics::{mean, rank_correlation};
+
+use super::{dodge, validation_error};
 use crate::fitness;
-use crate::report::study::{Cell, Field, Finished, Run, Study, distinct};
-use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
-use engine_task::statistics::rank_correlation;
+use crate::report::chart::{Axis, Chart, Plot, Span, Style};
+use crate::report::page::Section;
+use crate::report::record::Record;
+use crate::report::study::{Cell, Finished, Run, Study};
+use crate::report::tabulate::{declare, tabulate};
+use crate::spec::report::Table;
 
 const FLOPS_TERM: &str = "FLOPs term";
+const NOTHING: &str = "nothing";
+const LEFT_OUT: &str = "Left out";
+const CORRELATION: &str = "Rank correlation";
+const CHANGED: &str = "New winner";
 
 type Factor = Box<dyn Fn(&Finished) -> Option<f64>>;
 
-/// One run, ranked without a factor.
-struct Reranked<'a> {
-    /// With the ranking by the whole formula.
-    correlation: Option<f64>,
-    fittest: Finished<'a>,
-    changed: bool,
-}
-
-struct Ablation<'a> {
-    cell: &'a Cell<'a>,
-    /// `None` for the whole formula.
-    without: Option<String>,
-    runs: Vec<Reranked<'a>>,
-}
-
-impl Ablation<'_> {
-    fn correlation(&self) -> Option<Estimate> {
-        self.without.as_ref().and(Estimate::of(self.runs.iter().filter_map(|run| run.correlation)))
-    }
-}
-
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Fitness components");
-    let ablations: Vec<Ablation> = study.cells.iter().flat_map(ablate).collect();
-    let factors = distinct(ablations.iter().filter_map(|ablation| ablation.without.clone()));
-    let note = study.repeats_note();
+    let records: Vec<Record> = study.runs().flat_map(ablate).collect();
+    let factors = distinct(records.iter().map(|record| record.text(LEFT_OUT)).filter(|factor| factor != NOTHING));
     if factors.len() > 1 {
-        let is_ablated = |cell: &Cell| ablations.iter().any(|ablation| std::ptr::addr_eq(ablation.cell, cell));
-        let (cells, left_out) = study.for_figure(is_ablated);
+        let (cells, left_out) = study.for_figure(|cell| records.iter().any(|record| cell.has(record.run)));
         let caption = format!(
             "How much each factor of the fitness decides: 1 minus the rank correlation between the fitness with it \
-             and without it. At 0 the factor changes no rank. {note}{left_out}"
+             and without it. At 0 the factor changes no rank. Points are medians over the repeats, and bars are \
+             ranges.{left_out}"
         );
-        section.figure("ablation-components", caption, chart(study, &cells, &factors, &ablations).svg());
+        section.figure("ablation-components", caption, &chart(study, &cells, &factors, &records));
     }
-    let caption = format!(
-        "Each search's finished candidates, ranked again without one factor of the fitness: Spearman's correlation \
-         with the full ranking, in how many repeats another candidate comes first, and that candidate. A search \
-         without the factor would also try other candidates; sweep its weight to see that. {note}"
-    );
-    section.table(Table::new("ablation-components", caption, ablations.iter().map(|ablation| row(study, ablation))));
+    let caption = "Each search's finished candidates, ranked again without one factor of the fitness: Spearman's \
+                   correlation with the full ranking, in how many repeats another candidate would win, and the winner. \
+                   A search without the factor would also try other candidates; sweep its weight to see that.";
+    let columns = [CORRELATION, CHANGED, &validation_error().name, "mflops", "head_mb"];
+    let table = Table { bold: Some(false), ..declare(study, "ablation-components", caption, &[LEFT_OUT], &columns) };
+    section.table(tabulate(study, &table, &records));
     section
 }
 
-/// The factors that count in a cell's fitness. A whole formula cannot be taken apart.
-fn factors(cell: &Cell) -> Vec<(String, Factor)> {
-    let settings = serde_json::from_value::<fitness::Settings>(cell.setting("fitness").clone()).ok();
+/// The factors that count in a run's fitness. A whole formula cannot be taken apart.
+fn factors(run: &Run) -> Vec<(String, Factor)> {
+    let settings = serde_json::from_value::<fitness::Settings>(run.setting("fitness").clone()).ok();
     let Some(settings) = settings.filter(|settings| settings.script.is_none()) else { return Vec::new() };
     let mut factors: Vec<(String, Factor)> = Vec::new();
     for (name, fitness::Component { weight, .. }) in settings.component.clone() {
@@ -71,59 +59,57 @@ fn factors(cell: &Cell) -> Vec<(String, Factor)> {
     factors
 }
 
-fn ablate<'a>(cell: &'a Cell<'a>) -> Vec<Ablation<'a>> {
-    let ablation = |without: Option<String>, factor: &Factor| {
-        let runs: Vec<_> = cell.runs.iter().filter_map(|run| rerank(run, factor)).collect();
-        (!runs.is_empty()).then_some(Ablation { cell, without, runs })
-    };
-    let mut ablations: Vec<_> =
-        factors(cell).into_iter().filter_map(|(name, factor)| ablation(Some(name), &factor)).collect();
-    if !ablations.is_empty() {
-        ablations.splice(..0, ablation(None, &(Box::new(|_: &Finished| Some(1.0)) as Factor)));
+/// The run's own winner, and then the winner without each factor. Empty if there is nothing to rank.
+fn ablate<'a>(run: &'a Run<'a>) -> Vec<Record<'a>> {
+    let without = |(name, factor): (String, Factor)| Some(rerank(run, &factor)?.with(LEFT_OUT, name));
+    let mut records: Vec<_> = factors(run).into_iter().filter_map(without).collect();
+    if let Some(winner) = run.winner.filter(|_| !records.is_empty()) {
+        records.insert(0, Record::new(run, winner).with(LEFT_OUT, NOTHING));
     }
-    ablations
+    records
 }
 
-/// `None` if there is nothing to rank.
-fn rerank<'a>(run: &Run<'a>, factor: &Factor) -> Option<Reranked<'a>> {
+/// Picks a winner as the run did: the first few by one training, and among those by all the trainings that they had.
+fn rerank<'a>(run: &'a Run<'a>, factor: &Factor) -> Option<Record<'a>> {
     let trials: Vec<_> = run.finished().collect();
     let with: Vec<f64> = trials.iter().map(|trial| trial.fitness).collect();
     let without: Vec<f64> = trials.iter().map(|trial| Some(trial.fitness / factor(trial)?)).collect::<Option<_>>()?;
-    let first = |fitness: &[f64]| (0..fitness.len()).min_by(|&a, &b| fitness[a].total_cmp(&fitness[b]));
-    let fittest = first(&without).filter(|_| trials.len() > 1)?;
-    Some(Reranked {
-        correlation: rank_correlation(&with, &without),
-        fittest: trials[fittest],
-        changed: first(&with) != Some(fittest),
-    })
+    let mut order = Vec::from_iter(0..trials.len());
+    order.sort_by(|&a, &b| without[a].total_cmp(&without[b]));
+    order.truncate(run.setting("rerank.leaders").as_u64().unwrap_or(0).max(1) as usize);
+    // Of equals, the first is taken, and that must be the run's own winner.
+    order.sort_by_key(|&index| !run.is_winner(&trials[index]));
+    let judged = order.into_iter().map(|index| over_all_trainings(run, trials[index]));
+    let scored = judged.filter_map(|trial| Some((trial, trial.fitness / factor(&trial)?)));
+    let (first, _) = scored.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| trials.len() > 1)?;
+    let record = Record::of_trial(run, first).with(&validation_error().name, first.val_mae);
+    Some(record.with(CORRELATION, rank_correlation(&with, &without)).with(CHANGED, !run.is_winner(&first)))
 }
 
-fn row(study: &Study, ablation: &Ablation) -> Vec<Field> {
-    let Ablation { cell, without, runs } = ablation;
-    let mean =
-        |value: fn(&Finished) -> f64, decimals| Entry::mean(runs.iter().map(|run| value(&run.fittest)), decimals);
-    let changes = format!("{} of {}", runs.iter().filter(|run| run.changed).count(), runs.len());
-    let fields = [
-        ("Left out", Entry::text(without.as_deref().unwrap_or("nothing"))),
-        ("Rank correlation", ablation.correlation().map_or(Entry::Missing, |estimate| Entry::Number(estimate, 3))),
-        ("New winner", if without.is_some() { Entry::Text(changes) } else { Entry::Missing }),
-        ("Val. MAE", mean(|trial| trial.val_mae, 3)),
-        ("MFLOPs", mean(|trial| trial.row.mflops, 2)),
-        ("MB", mean(|trial| trial.row.head_mb, 2)),
-    ];
-    study.row(cell, fields)
+/// A candidate with its error and fitness averaged over the trainings that re-ranking added.
+fn over_all_trainings<'a>(run: &Run, trial: Finished<'a>) -> Finished<'a> {
+    let Some(winner) = run.winner else { return trial };
+    if run.is_winner(&trial) {
+        return Finished { val_mae: winner.val_mae, fitness: winner.fitness, ..trial };
+    }
+    let epochs = run.epochs.iter().filter(|row| row.phase == "rerank" && row.genome == trial.row.genome);
+    let trainings = group(epochs, |row| row.train_seed);
+    let errors = trainings.iter().filter_map(|(_, rows)| rows.iter().filter_map(|row| row.val_mae).reduce(f64::min));
+    let Some(val_mae) = mean(errors.chain([trial.val_mae])).filter(|_| !trainings.is_empty()) else { return trial };
+    // The components of those trainings are not kept, but they are known to have lost to the winner.
+    Finished { val_mae, fitness: (trial.fitness * val_mae / trial.val_mae).max(winner.fitness), ..trial }
 }
 
-fn chart(study: &Study, cells: &[&Cell], factors: &[String], ablations: &[Ablation]) -> Chart {
+fn chart(study: &Study, cells: &[&Cell], factors: &[String], records: &[Record]) -> Chart {
     let x = Axis::categories("", cells.iter().map(|cell| study.label(cell)).collect());
     let mut plot = Plot::new(x, Axis::linear("1 − rank correlation").starting_at(0.0));
-    for ablation in ablations {
-        let place = cells.iter().position(|cell| std::ptr::addr_eq(*cell, ablation.cell));
-        let factor = factors.iter().position(|factor| Some(factor) == ablation.without.as_ref());
-        if let (Some(place), Some(factor), Some(correlation)) = (place, factor, ablation.correlation()) {
-            let x = place as f64 + dodge(factor, factors.len());
-            plot.estimates(Colour::series(factor), &[(x, Estimate { mean: 1.0 - correlation.mean, ..correlation })]);
-        }
+    for (series, factor) in factors.iter().enumerate() {
+        let span = |(place, cell): (usize, &&Cell)| {
+            let own = records.iter().filter(|record| cell.has(record.run) && record.get(LEFT_OUT) == factor);
+            let changes: Vec<f64> = own.filter_map(|record| Some(1.0 - record.get(CORRELATION).as_f64()?)).collect();
+            Some((place as f64 + dodge(series, factors.len()), Span::range(&changes)?))
+        };
+        plot.spans(Style::series(series), &cells.iter().enumerate().filter_map(span).collect::<Vec<_>>());
     }
     Chart::new([plot]).series_legend(factors)
 }

@@ -1,71 +1,49 @@
 //! The final models on the test sets.
 
-use std::collections::BTreeMap;
+use anyhow::Result;
+use engine_runtime::collections::{distinct, group};
 
-use super::data;
-use crate::report::study::{Cell, Study, distinct, group};
-use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
-use crate::results::{PredictionRow, TestRow};
+use super::{data, dodge, test_error};
+use crate::report::breakdown::{Breakdown, By};
+use crate::report::chart::{Axis, Chart, Plot, Style};
+use crate::report::column::{Column, capitalised};
+use crate::report::page::Section;
+use crate::report::record::{CANDIDATE, Record, TEST_SET};
+use crate::report::scoring;
+use crate::report::study::{Cell, Study};
+use crate::report::tabulate::{declare, tabulate};
+use crate::spec::report::{Rows, Table};
 
-const YAW_BIN_DEGREES: f64 = 15.0;
-/// A mean of fewer images is mostly noise.
-const MIN_IMAGES_IN_BIN: usize = 5;
+/// A mean of fewer images is mostly noise, so a figure leaves out such a range.
+const MIN_IMAGES_IN_RANGE: f64 = 5.0;
+/// The place of a record's part in its breakdown.
+const PLACE: &str = "place";
 
-/// One final model on one test set, in each repeat.
-pub(super) struct Tested<'a> {
-    pub cell: &'a Cell<'a>,
-    pub rows: Vec<&'a TestRow>,
-}
-
-impl Tested<'_> {
-    pub fn name(&self) -> Entry {
-        match distinct(self.rows.iter().map(|row| &row.genome))[..] {
-            [genome] => Entry::Code(genome.clone()),
-            _ if self.rows[0].rank == 1 => Entry::text("winners"),
-            _ => Entry::text(format!("rank {}", self.rows[0].rank)),
-        }
-    }
-
-    pub fn mean(&self, value: fn(&TestRow) -> Option<f64>) -> Entry {
-        Entry::mean(self.rows.iter().copied().filter_map(value), 2)
-    }
-
-    pub fn errors(&self) -> [(&'static str, Entry); 4] {
-        [
-            ("Yaw", self.mean(|row| Some(row.yaw))),
-            ("Pitch", self.mean(|row| Some(row.pitch))),
-            ("Roll", self.mean(|row| row.roll)),
-            ("MAE", self.mean(|row| Some(row.mae))),
-        ]
-    }
-}
-
-/// Repeats of a list train the same genomes, in any order. Repeats of a search find others, so their ranks are paired.
-pub(super) fn tested<'a>(study: &'a Study) -> Vec<Tested<'a>> {
-    let of_cell = |cell: &'a Cell<'a>| {
-        let rows = cell.runs.iter().flat_map(|run| run.tests.iter().copied());
-        let model = |row: &TestRow| if cell.is_list() { row.genome.clone() } else { row.rank.to_string() };
-        group(rows, |row| (row.dataset.clone(), model(row))).into_iter().map(move |(_, rows)| Tested { cell, rows })
-    };
-    let by_dataset = group(study.cells.iter().flat_map(of_cell), |tested| tested.rows[0].dataset.clone());
-    by_dataset.into_iter().flat_map(|(_, tested)| tested).collect()
-}
-
-pub(super) fn section(study: &Study) -> Section {
+pub(super) fn section(study: &Study, broken_down: &[String]) -> Section {
     let mut section = Section::new("Test errors");
-    let row = |tested: Tested| {
-        let first = tested.rows[0];
-        let what =
-            [("Model", tested.name()), ("Test set", Entry::text(&first.dataset)), ("Images", Entry::count(first.n))];
-        let more = [("Geodesic", tested.mean(|row| row.geodesic)), ("Zero", Entry::number(first.zero_mae, 2))];
-        study.row(tested.cell, what.into_iter().chain(tested.errors()).chain(more))
-    };
-    let caption = format!(
-        "Mean absolute errors of the final models, in degrees. Zero is the MAE of always answering zero. {}",
-        study.repeats_note()
-    );
-    section.table(Table::new("tests", caption, tested(study).into_iter().map(row)));
-    error_by_yaw(study, &mut section);
+    let tests = Record::all(study.runs(), Rows::Tests);
+    let has_one_model = distinct(tests.iter().map(|test| test.text(CANDIDATE))).len() == 1;
+    let rows = if has_one_model { &[TEST_SET][..] } else { &[TEST_SET, CANDIDATE] };
+    let columns = [&["n"], &Breakdown::metrics()[..], &["geodesic", "zero_mae"]].concat();
+    let caption = "The errors of the final models, and that of always answering zero.";
+    section.table(tabulate(
+        study,
+        &Table { from: Rows::Tests, ..declare(study, "tests", caption, rows, &columns) },
+        &tests,
+    ));
+
+    if let Some(headline) = study.headline().filter(|_| study.cells.len() > 1 && !tests.is_empty()) {
+        let caption = "Each setting's winners against those of the summary's setting.";
+        let mut differences = declare(study, "differences", caption, &[], &[&test_error()]);
+        differences.compare =
+            study.keys.iter().cloned().zip(headline.values.iter().map(|value| value.as_str().into())).collect();
+        section.table(tabulate(study, &differences, &Record::all(study.runs(), Rows::Summary)));
+    }
+    let first = scoring::TARGETS[0];
+    if !broken_down.iter().any(|column| column == first) {
+        // This fails only where there are no predictions to show.
+        let _ = first.parse().and_then(|by| errors_by(study, &by, &mut section));
+    }
     for (dataset, pictures) in data::pictures(study, "worst") {
         section.pictures(
             format!("The best model's worst images of {dataset}, with the true axes on the left and the predicted on the right."),
@@ -75,45 +53,64 @@ pub(super) fn section(study: &Study) -> Section {
     section
 }
 
-fn error_by_yaw(study: &Study, section: &mut Section) {
-    let (cells, left_out) = study.for_figure(|cell| cell.runs.iter().any(|run| !run.predictions.is_empty()));
-    let runs = cells.iter().flat_map(|cell| &cell.runs);
-    let datasets = distinct(runs.flat_map(|run| &run.tests).map(|test| &test.dataset));
-    if datasets.is_empty() {
-        return;
+/// Adds a figure and a table of the winners' test errors.
+pub(in crate::report) fn errors_by(study: &Study, by: &By, section: &mut Section) -> Result<()> {
+    let tests = || study.runs().flat_map(|run| run.winners_tests().map(move |test| (run, test)));
+    let breakdown =
+        Breakdown::new(by, &Vec::from_iter(tests().flat_map(|(_, test)| test.predictions.iter().copied())))?;
+    let mut records = Vec::new();
+    for (run, test) in tests() {
+        let parts = breakdown.errors(&test.predictions).into_iter();
+        records.extend(
+            parts.map(|(place, errors)| Record::new(run, &errors).with(PLACE, place).with(TEST_SET, test.set.as_str())),
+        );
     }
-    let plot = |dataset: &String| {
-        let mut plot =
-            Plot::new(Axis::linear("True yaw (°)"), Axis::linear("MAE (°)").starting_at(0.0)).titled(dataset);
-        for (index, cell) in cells.iter().enumerate() {
-            plot.series(Colour::series(index), &binned_errors(cell, dataset));
-        }
-        plot
+    let is_label = scoring::TARGETS.contains(&by.column.to_lowercase().as_str());
+    let label = if is_label { format!("True {} ({})", by.column, scoring::UNIT) } else { capitalised(&by.column) };
+    let name = by.name();
+    let mut caption = format!("The winners' test errors by {}{}.", if is_label { "true " } else { "" }, by.column);
+    if breakdown.has_ranges() {
+        caption += " A range holds its lower end and not its upper.";
+    }
+
+    let (cells, left_out) = study.for_figure(|cell| cell.runs.iter().any(|run| !run.tests.is_empty()));
+    let plots = group(&records, |record| record.text(TEST_SET)).into_iter();
+    let plots = plots.map(|(set, records)| plot(&breakdown, &label, &cells, &records).titled(set));
+    let chart = Chart::new(plots).series_legend(cells.iter().map(|cell| study.label(cell)));
+    let few = format!(" Ranges with fewer than {MIN_IMAGES_IN_RANGE} images are left out.");
+    let few = if breakdown.has_ranges() { &few } else { "" };
+    section.figure(&name, format!("{caption}{few} {}{left_out}", study.repeats_note()), &chart);
+
+    let has_one_set = distinct(records.iter().map(|record| record.text(TEST_SET))).len() == 1;
+    let rows = if has_one_set { &["value"][..] } else { &[TEST_SET, "value"] };
+    let mut table = declare(study, &name, &caption, rows, &[&["n"], &Breakdown::metrics()[..]].concat());
+    table.labels.insert("value".to_owned(), label);
+    section.table(tabulate(study, &Table { from: Rows::Tests, bold: Some(false), ..table }, &records));
+    Ok(())
+}
+
+fn plot(breakdown: &Breakdown, label: &str, cells: &[&Cell], records: &[&Record]) -> Plot {
+    let error = Column::new(scoring::MAIN, Rows::Tests);
+    let place = |record: &&Record| record.get(PLACE).as_u64().unwrap_or_default() as usize;
+    let is_shown = |record: &&Record| !breakdown.has_ranges() || record.get("n").as_f64() >= Some(MIN_IMAGES_IN_RANGE);
+    let records: Vec<&Record> = records.iter().copied().filter(is_shown).collect();
+    let mut places = distinct(records.iter().map(place));
+    places.sort_unstable();
+    let middles: Option<Vec<f64>> = places.iter().map(|&place| breakdown.middle(place)).collect();
+    let x = match middles {
+        Some(_) => Axis::linear(label),
+        None => Axis::categories(label, places.iter().map(|&place| breakdown.names[place].clone()).collect()),
     };
-    let chart = Chart::new(datasets.into_iter().map(plot)).series_legend(cells.iter().map(|cell| study.label(cell)));
-    let caption = format!(
-        "The winner's test error by true yaw, in bins of {YAW_BIN_DEGREES}° that hold at least {MIN_IMAGES_IN_BIN} \
-         images. {}{left_out}",
-        study.repeats_note()
-    );
-    section.figure("error-by-yaw", caption, chart.svg());
-}
-
-fn binned_errors(cell: &Cell, dataset: &str) -> Vec<(f64, Estimate)> {
-    let mut means: BTreeMap<i64, Vec<f64>> = BTreeMap::new();
-    for run in &cell.runs {
-        let Some(test) = run.tests.iter().find(|test| test.rank == 1 && test.dataset == dataset) else { continue };
-        let rows = run.predictions.iter().filter(|row| row.model == test.model && row.dataset == dataset);
-        for (bin, rows) in group(rows, |row| (row.true_yaw / YAW_BIN_DEGREES).round() as i64) {
-            if rows.len() >= MIN_IMAGES_IN_BIN {
-                means.entry(bin).or_default().push(rows.iter().map(|row| error(row)).sum::<f64>() / rows.len() as f64);
-            }
-        }
+    let mut plot = Plot::new(x, Axis::linear(error.heading()).starting_at(0.0));
+    for (series, cell) in cells.iter().enumerate() {
+        let own = records.iter().copied().filter(|record| cell.has(record.run));
+        let span = |(place, records): (usize, Vec<&Record>)| {
+            let index = places.binary_search(&place).ok()?;
+            let x = middles.as_ref().map_or(index as f64 + dodge(series, cells.len()), |middles| middles[index]);
+            Some((x, error.span(&records)?))
+        };
+        let draw = if breakdown.has_ranges() { Plot::series } else { Plot::spans };
+        draw(&mut plot, Style::series(series), &group(own, place).into_iter().filter_map(span).collect::<Vec<_>>());
     }
-    means.into_iter().filter_map(|(bin, means)| Some((bin as f64 * YAW_BIN_DEGREES, Estimate::of(means)?))).collect()
-}
-
-fn error(row: &PredictionRow) -> f64 {
-    let sum = (row.yaw - row.true_yaw).abs() + (row.pitch - row.true_pitch).abs();
-    row.true_roll.map_or(sum / 2.0, |roll| (sum + (row.roll - roll).abs()) / 3.0)
+    plot
 }

@@ -1,16 +1,21 @@
-//! The best head, layer by layer.
+//! The best model's head, layer by layer.
 
-use crate::report::chart::{Anchor, Canvas};
-use crate::report::study::{Study, group};
-use crate::report::{Colour, Entry, Section, Table};
+use engine_runtime::collections::group;
+
+use crate::report::chart::{Anchor, Canvas, Colour, Draw};
+use crate::report::page::Section;
+use crate::report::study::Study;
+use crate::report::table::{Entry, Table};
 use crate::results::LayerRow;
 
-const COLUMN_WIDTH: f64 = 116.0;
-const BOX_WIDTH: f64 = 100.0;
-const ROW_HEIGHT: f64 = 23.0;
-const BOX_HEIGHT: f64 = 20.0;
-const TOP: f64 = 28.0;
-const COLUMNS: usize = 8;
+const COLUMN_WIDTH: f64 = 76.0;
+const BOX_WIDTH: f64 = 65.0;
+const ROW_HEIGHT: f64 = 13.0;
+const BOX_HEIGHT: f64 = 11.5;
+const TOP: f64 = 16.0;
+
+/// Each stage's name and layers.
+struct Diagram<'a>(&'a [(&'a str, Vec<&'a LayerRow>)]);
 
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Architecture");
@@ -18,20 +23,19 @@ pub(super) fn section(study: &Study) -> Section {
     // A layer's name starts with its stage's, as in `block3.1.conv`.
     let stages = group(run.layers.iter().copied(), |layer| layer.name.split('.').next().unwrap_or_default());
     let caption = format!(
-        "The best head, {}. Stages run from left to right, and their layers from top to bottom. A layer shows its \
+        "The best model's head, {}. Stages run from left to right, and their layers from top to bottom. A layer shows its \
          kernel and its output channels, and a stage the map that it puts out. An add takes in its block's input; a \
          concat joins the two convolutions above it, which run side by side.",
         winner.genome
     );
-    section.figure("architecture", caption, diagram(&stages));
+    section.figure("architecture", caption, &Diagram(&stages));
 
     let row = |(name, layers): &(&str, Vec<&LayerRow>)| {
         vec![
             ("Stage", Entry::text(*name)),
-            ("Layers", Entry::count(layers.len())),
             ("Output", Entry::Text(output(layers))),
             ("Parameters", Entry::number(layers.iter().map(|layer| layer.params as f64).sum::<f64>(), 0)),
-            ("MFLOPs", Entry::number(layers.iter().map(|layer| layer.mflops).sum::<f64>(), 3)),
+            ("MFLOPs", Entry::number(layers.iter().map(|layer| layer.mflops).sum::<f64>(), 2)),
         ]
     };
     section.table(Table::new("architecture", format!("The stages of {}.", winner.genome), stages.iter().map(row)));
@@ -39,33 +43,32 @@ pub(super) fn section(study: &Study) -> Section {
 }
 
 fn output(layers: &[&LayerRow]) -> String {
-    layers.last().map(|last| format!("{} × {} × {}", last.height, last.width, last.channels)).unwrap_or_default()
+    layers.last().map(|last| format!("{}×{}×{}", last.height, last.width, last.channels)).unwrap_or_default()
 }
 
-fn diagram(stages: &[(&str, Vec<&LayerRow>)]) -> String {
-    let mut canvas = Canvas::default();
-    let mut top = TOP;
-    for row in stages.chunks(COLUMNS) {
-        for (column, (name, layers)) in row.iter().enumerate() {
-            let left = 2.0 + column as f64 * COLUMN_WIDTH;
-            let bottom = draw_stage(&mut canvas, [left, top], name, layers);
-            if column + 1 < row.len() {
-                draw_arrow(
-                    &mut canvas,
-                    [left + BOX_WIDTH, bottom - ROW_HEIGHT + BOX_HEIGHT / 2.0],
-                    top + BOX_HEIGHT / 2.0,
-                );
+impl Draw for Diagram<'_> {
+    fn draw(&self, width: f64) -> Canvas {
+        let (columns, mut canvas, mut top) = ((width / COLUMN_WIDTH) as usize, Canvas::default(), TOP);
+        for (index, (name, layers)) in self.0.iter().enumerate() {
+            let left = 2.0 + (index % columns) as f64 * COLUMN_WIDTH;
+            if index % columns == 0 {
+                top = canvas.size[1] + TOP;
             }
+            let bottom = draw_stage(&mut canvas, [left, top], name, layers);
+            if (index + 1) % columns != 0 && index + 1 < self.0.len() {
+                let from = [left + BOX_WIDTH, bottom - ROW_HEIGHT + BOX_HEIGHT / 2.0];
+                draw_arrow(&mut canvas, from, top + BOX_HEIGHT / 2.0);
+            }
+            canvas.size = [columns.min(self.0.len()) as f64 * COLUMN_WIDTH, canvas.size[1].max(bottom + ROW_HEIGHT)];
         }
-        top += ROW_HEIGHT * row.iter().map(|(_, layers)| layers.len() + 1).max().unwrap_or(0) as f64 + TOP;
+        canvas
     }
-    canvas.finish([stages.len().min(COLUMNS) as f64 * COLUMN_WIDTH, top - TOP])
 }
 
 /// Returns where the last layer's row ends.
 fn draw_stage(canvas: &mut Canvas, [left, mut top]: [f64; 2], name: &str, layers: &[&LayerRow]) -> f64 {
     let centre = left + BOX_WIDTH / 2.0;
-    canvas.heading([centre, top - 9.0], Anchor::Middle, name);
+    canvas.text(Colour::INK, [centre, top - 4.0], Anchor::Middle, name);
     for layer in layers {
         let (kind, kernel, channels) = (layer.kind.as_str(), layer.kernel, layer.channels);
         let (colour, text) = match kind {
@@ -77,16 +80,16 @@ fn draw_stage(canvas: &mut Canvas, [left, mut top]: [f64; 2], name: &str, layers
             _ => (Colour::FAINT, kind.to_owned()),
         };
         canvas.rectangle(colour.mix(Colour::WHITE, 0.7), [left, top], [BOX_WIDTH, BOX_HEIGHT]);
-        canvas.text(Colour::INK, [centre, top + 14.0], Anchor::Middle, &text);
+        canvas.text(Colour::INK, [centre, top + 8.5], Anchor::Middle, &text);
         top += ROW_HEIGHT;
     }
-    canvas.text(Colour::SOFT, [centre, top + 13.0], Anchor::Middle, &output(layers));
+    canvas.text(Colour::SOFT, [centre, top + 8.0], Anchor::Middle, &output(layers));
     top
 }
 
 /// From the side of a stage's last layer to the side of the next stage's first.
 fn draw_arrow(canvas: &mut Canvas, [x, y]: [f64; 2], to_y: f64) {
-    let (middle, tip) = (x + 6.0, x + COLUMN_WIDTH - BOX_WIDTH);
-    canvas.line(Colour::SOFT, 1.0, &[[x, y], [middle, y], [middle, to_y], [tip - 5.0, to_y]]);
-    canvas.area(Colour::SOFT, 1.0, &[[tip, to_y], [tip - 6.0, to_y - 3.0], [tip - 6.0, to_y + 3.0]]);
+    let (middle, tip) = (x + 4.0, x + COLUMN_WIDTH - BOX_WIDTH);
+    canvas.line(Colour::SOFT, 0.6, &[[x, y], [middle, y], [middle, to_y], [tip - 3.0, to_y]]);
+    canvas.area(Colour::SOFT, &[[tip, to_y], [tip - 4.0, to_y - 2.0], [tip - 4.0, to_y + 2.0]]);
 }

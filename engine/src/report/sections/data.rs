@@ -2,8 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::study::{Study, group};
-use crate::report::{Axis, Chart, Colour, Entry, Picture, Plot, Section, Table};
+use engine_runtime::collections::group;
+use engine_runtime::key::Key;
+use engine_task::statistics::Estimate;
+
+use crate::report::chart::{Axis, Chart, Plot, Style};
+use crate::report::page::{Picture, Section};
+use crate::report::study::{Study, tell_apart};
+use crate::report::table::{Digits, Entry, Table};
 use crate::results::{AngleRow, PictureRow};
 
 const BIN_DEGREES: f64 = 5.0;
@@ -15,41 +21,53 @@ const ANGLES: [(&str, Angle); 3] =
 
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Data");
-    // Where compared folders share a dataset, the first one speaks for it.
-    let of_sources =
-        study.sources.iter().flat_map(|source| group(&source.results.tables.angles, |row| (&row.dataset, &row.role)));
-    let sets: Vec<Vec<&AngleRow>> =
-        group(of_sources, |(set, _)| *set).into_iter().map(|(_, mut all)| all.swap_remove(0).1).collect();
+    let datasets = datasets(study);
+    let sets: Vec<_> = datasets.iter().flat_map(|(name, rows)| group(rows, move |&row| (name, &row.role))).collect();
     if !sets.is_empty() {
         let plot = |(name, angle): (&str, Angle)| {
             let mut plot =
                 Plot::new(Axis::linear(format!("{name} (°)")), Axis::linear("Share of images (%)").starting_at(0.0));
-            for (index, rows) in sets.iter().enumerate() {
-                plot.line(Colour::series(index), histogram(rows.iter().copied().filter_map(angle).collect()));
+            for (index, (_, rows)) in sets.iter().enumerate() {
+                plot.line(Style::series(index), histogram(rows.iter().filter_map(|row| angle(row)).collect()));
             }
             plot
         };
-        let chart = Chart::new(ANGLES.map(plot))
-            .series_legend(sets.iter().map(|rows| format!("{}, {}", rows[0].dataset, rows[0].role)));
-        section.figure("angles", format!("The labelled angles, in bins of {BIN_DEGREES}°."), chart.svg());
+        let labelled = ANGLES.into_iter().filter(|(_, angle)| sets.iter().any(|(_, rows)| angle(rows[0]).is_some()));
+        let chart = Chart::new(labelled.map(plot))
+            .series_legend(sets.iter().map(|((name, role), _)| format!("{name}, {role}")));
+        section.figure("angles", format!("The labelled angles, in bins of {BIN_DEGREES}°."), &chart);
     }
-    let row = |rows: &Vec<&AngleRow>| {
-        let mut fields = vec![
-            ("Dataset", Entry::text(&rows[0].dataset)),
-            ("Role", Entry::text(&rows[0].role)),
-            ("Images", Entry::count(rows.len())),
-        ];
-        fields.extend(ANGLES.map(|(name, angle)| (name, Entry::mean(rows.iter().copied().filter_map(angle), 1))));
-        fields
+    let row = |(name, rows): &(String, Vec<&AngleRow>)| {
+        let uses = match &group(rows, |row| &row.role)[..] {
+            [(role, _)] => (*role).clone(),
+            roles => Vec::from_iter(
+                roles.iter().map(|(role, rows)| format!("{} {role}", Digits::Decimals(0).of(rows.len() as f64))),
+            )
+            .join(", "),
+        };
+        let labels =
+            ANGLES.map(|(name, angle)| (name, Entry::mean(Estimate::of(rows.iter().copied().filter_map(angle)), 1)));
+        let what = [("Dataset", Entry::text(name)), ("Images", Entry::count(rows.len())), ("Use", Entry::Text(uses))];
+        what.into_iter().chain(labels).collect()
     };
-    section.table(Table::new(
-        "datasets",
-        "The labels in degrees, as mean ± standard deviation over images.",
-        sets.iter().map(row),
-    ));
+    let caption = "The images that the first run to use each dataset took from it, and their labels in degrees, as mean ± \
+                   standard deviation.";
+    section.table(Table::new("datasets", caption, datasets.iter().map(row)));
 
     activations(study, &mut section);
     section
+}
+
+/// Each dataset's name and labels. Where compared folders share a dataset, the first one speaks for it.
+fn datasets<'a>(study: &Study<'a>) -> Vec<(String, Vec<&'a AngleRow>)> {
+    let mut all = Vec::new();
+    for source in study.sources {
+        for (name, rows) in group(&source.results.tables.angles, |row| row.dataset.clone()) {
+            all.push((Key::of(&source.content_of(&name)), source.name.as_str(), (name, rows)));
+        }
+    }
+    tell_apart(all.iter_mut().map(|(content, source, (name, _))| (name, *content, *source)).collect());
+    group(all, |(.., (name, _))| name.clone()).into_iter().map(|(_, mut same)| same.swap_remove(0).2).collect()
 }
 
 fn activations(study: &Study, section: &mut Section) {
@@ -82,9 +100,9 @@ fn histogram(angles: Vec<f64>) -> Vec<[f64; 2]> {
     (first..=last + 1).flat_map(edge).collect()
 }
 
-/// The stored pictures of one kind, by layer or dataset, from the folder that holds the best run.
+/// The stored pictures of one kind, by layer or dataset, from the folder that holds the best model.
 pub(super) fn pictures<'a>(study: &Study<'a>, kind: &str) -> Vec<(&'a str, Vec<Picture>)> {
-    let rows = study.best().into_iter().flat_map(|(cell, ..)| &cell.source.results.tables.pictures);
+    let rows = study.best().into_iter().flat_map(|(_, run, _)| &run.source.results.tables.pictures);
     let groups = group(rows.filter(|row| row.kind == kind), |row| row.group.as_str()).into_iter();
     let picture = |row: &PictureRow| Picture { label: row.label.clone(), png: row.png.clone() };
     groups.map(|(name, rows)| (name, rows.into_iter().map(picture).collect())).collect()

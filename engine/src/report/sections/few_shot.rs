@@ -3,9 +3,13 @@
 use std::collections::BTreeMap;
 
 use engine_runtime::collections::{distinct, group};
+use engine_task::statistics::{Estimate, mean};
 
 use crate::few_shot::{EpisodeRow, FewShotRow, Method, PersonRow};
-use crate::report::{Axis, Chart, Colour, Entry, Estimate, Picture, Plot, Section, Source, Table};
+use crate::report::chart::{Axis, Chart, Plot, Style};
+use crate::report::page::{Picture, Section};
+use crate::report::study::Source;
+use crate::report::table::{Entry, Table};
 
 const MAX_PLOTS: usize = 12;
 
@@ -95,12 +99,15 @@ fn errors(cells: &[Cell]) -> Section {
         section.headlines(headlines(cell));
     }
     section.text(
-        "Every method meets the same tasks of persons that no training or choice has seen. Its setting, and the chosen \
+        "A task adapts the model to some persons (its ways) from a few labelled images of each (its shots). \
+         Every method meets the same tasks of persons that no training or choice has seen. Its setting, and the chosen \
          method, come from validation persons. Each ± is a 95% interval over the test persons. The gain over no \
          adaptation is paired by person, so it is the gain's interval that tells whether a method helps.",
     );
     let rows = cells.iter().flat_map(|cell| cell.results.iter().map(move |measured| table_row(cell, measured)));
-    section.table(Table::new("few-shot", "Errors on the test persons, in degrees, averaged over any repeats.", rows));
+    let caption = "Errors on the test persons, in degrees, averaged over any repeats. Each ± is a 95% interval over the \
+                   persons, and the gain over no adaptation is paired by person.";
+    section.table(Table::new("few-shot", caption, rows));
 
     let results = || cells.iter().flat_map(|cell| &cell.results);
     let mut plots = Vec::new();
@@ -110,16 +117,16 @@ fn errors(cells: &[Cell]) -> Section {
             let (mut error, mut gain) = (plot("MAE (°)"), plot("Gain over no adaptation (°)"));
             for (method, results) in group(results, |measured| measured.row().method.clone()) {
                 let shots = |measured: &Measured| measured.row().shots as f64;
-                let errors = results.iter().map(|one| (shots(one), Estimate { spread: None, ..one.error() }));
-                error.series(colour(&method), &errors.collect::<Vec<_>>());
-                let gains = results.iter().filter_map(|one| Some((shots(one), cell.gain(one)?)));
-                gain.series(colour(&method), &gains.collect::<Vec<_>>());
+                let errors = results.iter().map(|one| (shots(one), Estimate { spread: None, ..one.error() }.into()));
+                error.series(style(&method), &errors.collect::<Vec<_>>());
+                let gains = results.iter().filter_map(|one| Some((shots(one), cell.gain(one)?.into())));
+                gain.series(style(&method), &gains.collect::<Vec<_>>());
             }
             plots.extend([error, gain]);
         }
     }
     let chart = chart(plots, results().map(|measured| measured.row().method.as_str()));
-    section.figure("error-against-shots", "Error against shots, and the paired gain with its 95% interval.", chart);
+    section.figure("error-against-shots", "Error against shots, and the paired gain with its 95% interval.", &chart);
     section
 }
 
@@ -137,9 +144,8 @@ fn headlines(cell: &Cell) -> Vec<(String, String)> {
 
 fn table_row(cell: &Cell, measured: &Measured) -> Vec<(&'static str, Entry)> {
     let row = measured.row();
-    let mean = |value: fn(&FewShotRow) -> Option<f64>| {
-        Entry::number(Estimate::of(measured.rows.iter().copied().filter_map(value)).map(|estimate| estimate.mean), 2)
-    };
+    let mean =
+        |value: fn(&FewShotRow) -> Option<f64>| Entry::number(mean(measured.rows.iter().copied().filter_map(value)), 2);
     let chosen = match measured.rows.iter().filter(|row| row.chosen).count() {
         0 => String::new(),
         count if count == measured.rows.len() => "yes".to_owned(),
@@ -150,8 +156,8 @@ fn table_row(cell: &Cell, measured: &Measured) -> Vec<(&'static str, Entry)> {
         ("Ways", Entry::count(row.ways)),
         ("Shots", Entry::count(row.shots)),
         ("Method", Entry::text(&row.method)),
-        ("MAE", Entry::Number(measured.error(), 2)),
-        ("Gain", cell.gain(measured).map_or(Entry::Missing, |gain| Entry::Number(gain, 2))),
+        ("MAE", Entry::mean(Some(measured.error()), 2)),
+        ("Gain", Entry::mean(cell.gain(measured), 2)),
         ("Yaw", mean(|row| Some(row.yaw))),
         ("Pitch", mean(|row| Some(row.pitch))),
         ("Roll", mean(|row| row.roll)),
@@ -170,8 +176,8 @@ fn meta_training(cells: &[Cell]) -> Section {
             let plot = |label| Plot::new(Axis::whole("Episode"), Axis::linear(label)).titled(cell.title(ways));
             let (mut training, mut test) = (plot("Training loss (°²)"), plot("Test loss (°²)"));
             for (method, rows) in group(episodes, |row| row.method.clone()) {
-                training.line(colour(&method), rows.iter().map(|row| [row.episode as f64, row.train_loss]));
-                test.line(colour(&method), rows.iter().filter_map(|row| Some([row.episode as f64, row.test_loss?])));
+                training.line(style(&method), rows.iter().map(|row| [row.episode as f64, row.train_loss]));
+                test.line(style(&method), rows.iter().filter_map(|row| Some([row.episode as f64, row.test_loss?])));
             }
             plots.extend([training, test]);
         }
@@ -180,7 +186,7 @@ fn meta_training(cells: &[Cell]) -> Section {
         let methods = cells.iter().flat_map(|cell| &cell.episodes).map(|row| row.method.as_str());
         let caption = "The mean squared error on query images after adaptation: on each episode's training tasks, and \
                        on fixed tasks of the test persons, which steer nothing.";
-        section.figure("meta-training", caption, chart(plots, methods));
+        section.figure("meta-training", caption, &chart(plots, methods));
     }
     section
 }
@@ -204,12 +210,12 @@ fn tasks(sources: &[Source]) -> Section {
     section
 }
 
-fn chart<'a>(plots: Vec<Plot>, methods: impl Iterator<Item = &'a str>) -> String {
-    let legend = distinct(methods).into_iter().map(|method| (method, colour(method)));
-    Chart::new(plots.into_iter().take(MAX_PLOTS)).legend(legend).svg()
+fn chart<'a>(plots: Vec<Plot>, methods: impl Iterator<Item = &'a str>) -> Chart {
+    let legend = distinct(methods).into_iter().map(|method| (method, style(method)));
+    Chart::new(plots.into_iter().take(MAX_PLOTS)).legend(legend)
 }
 
-/// A method has the same colour in every figure.
-fn colour(method: &str) -> Colour {
-    Colour::series(Method::ALL.iter().position(|known| known.to_string() == method).unwrap_or(Method::ALL.len()))
+/// A method has the same style in every figure.
+fn style(method: &str) -> Style {
+    Style::series(Method::ALL.iter().position(|known| known.to_string() == method).unwrap_or(Method::ALL.len()))
 }

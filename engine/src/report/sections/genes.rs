@@ -2,11 +2,15 @@
 
 use std::collections::HashMap;
 
+use engine_runtime::collections::{distinct, group};
 use engine_search::{Importance, gene_importance};
+use engine_task::statistics::mean;
 use serde_json::Value;
 
-use crate::report::study::{Cell, Run, Study, distinct, group};
-use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
+use crate::report::chart::{Axis, Chart, Colour, Plot};
+use crate::report::page::Section;
+use crate::report::study::{Cell, Run, Study};
+use crate::report::table::{Entry, Table};
 use crate::results::{GENE_PREFIX, TrialRow, text_of};
 
 const MIN_SPARE_TRIALS: usize = 10;
@@ -29,7 +33,7 @@ pub(super) fn section(study: &Study) -> Section {
             let label = trials[0].0.extra.get(gene.column)?;
             gene.choices.iter().position(|&choice| choice == label)
         };
-        let log_error = Estimate::of(trials.iter().map(|&(_, log_error)| log_error))?.mean;
+        let log_error = mean(trials.iter().map(|&(_, log_error)| log_error))?;
         Some((genes.iter().map(choice).collect::<Option<Vec<_>>>()?, log_error))
     };
     let Importance { shares, effects, spare_trials } =
@@ -43,12 +47,12 @@ pub(super) fn section(study: &Study) -> Section {
     order.sort_by(|&a, &b| shares[b].total_cmp(&shares[a]));
     let name = |gene: usize| genes[gene].column[GENE_PREFIX.len()..].to_owned();
     let x = Axis::categories("", order.iter().copied().map(name).collect());
-    let mut plot = Plot::new(x, Axis::linear("Share of the error's variance (%)").starting_at(0.0));
+    let mut plot = Plot::new(x, Axis::linear("Share of variance (%)").starting_at(0.0));
     for (place, &gene) in order.iter().enumerate() {
         plot.bar(Colour::series(0), [place as f64, 100.0 * shares[gene]]);
     }
     let mut caption = format!(
-        "Which genes matter, by an additive model of the logarithm of the validation error of n = {} genomes. It \
+        "Which genes (the single choices of a genome) matter, by an additive model of the logarithm of the validation error of n = {} genomes. It \
          explains {:.0}% of the variance; the rest is seed noise and interactions.",
         genomes.len(),
         100.0 * shares.iter().sum::<f64>()
@@ -56,7 +60,7 @@ pub(super) fn section(study: &Study) -> Section {
     if genomes.iter().flat_map(|(_, trials)| trials).any(|(row, _)| row.status == "pruned") {
         caption += " Trainings that stopped early are taken to go on improving as the finished ones did.";
     }
-    section.figure("genes", caption, Chart::new([plot]).svg());
+    section.figure("genes", caption, &Chart::new([plot]));
 
     let row = |gene: usize| {
         let mut choices: Vec<_> = effects[gene].iter().flatten().zip(&genes[gene].choices).collect();
@@ -66,12 +70,15 @@ pub(super) fn section(study: &Study) -> Section {
         vec![
             ("Gene", Entry::Text(name(gene))),
             ("Share (%)", Entry::number(100.0 * shares[gene], 1)),
-            ("Choices, the best first", Entry::Text(choices.iter().map(describe).collect::<Vec<_>>().join(", "))),
+            (
+                "Choices, from the lowest error",
+                Entry::Text(choices.iter().map(describe).collect::<Vec<_>>().join(", ")),
+            ),
         ]
     };
     section.table(Table::new(
         "genes",
-        "What each choice does to the error, in the same model.",
+        "Each gene's share of the variance of the validation error, and what each of its choices does to that error.",
         order.into_iter().map(row),
     ));
     section
@@ -79,7 +86,8 @@ pub(super) fn section(study: &Study) -> Section {
 
 fn trains_alike(a: &Cell, b: &Cell) -> bool {
     let mut tables = a.runs[0].info.settings.as_object().into_iter().flatten();
-    tables.all(|(key, value)| SEARCH_TABLES.contains(&key.as_str()) || b.setting(key) == value)
+    a.validation_set() == b.validation_set()
+        && tables.all(|(key, value)| SEARCH_TABLES.contains(&key.as_str()) || b.setting(key) == value)
 }
 
 /// The logarithm of each trial's final error. Leaving out the pruned would hide the very choices that hurt, so each
@@ -91,7 +99,7 @@ fn log_errors<'a>(run: &Run<'a>) -> Vec<(&'a TrialRow, f64)> {
         let gains = group(so_far, |row| row.genome.as_str()).into_iter().filter_map(|(genome, rows)| {
             Some((rows.iter().filter_map(|row| row.val_mae).reduce(f64::min)? / finished.get(genome)?).ln())
         });
-        Estimate::of(gains).map(|gain| gain.mean)
+        mean(gains)
     };
     let mut gains = HashMap::new();
     let log_error = |&row: &&'a TrialRow| {

@@ -13,13 +13,23 @@ mod search;
 mod sweeps;
 mod training;
 
-use super::Section;
-use super::study::Study;
+pub(super) use accuracy::errors_by;
+use anyhow::{Result, bail, ensure};
+use engine_runtime::collections::distinct;
 
-const VAL_MAE: &str = "Validation MAE (°)";
+use super::column::{Column, REPEATS};
+use super::declared::{check_table, without_set};
+use super::page::Section;
+use super::record::Record;
+use super::scoring;
+use super::study::{Study, shown};
+use super::table::Table;
+use super::tabulate::tabulate;
+use crate::spec::report::{self, Rows};
 
-pub(super) fn all(study: &Study) -> Vec<Section> {
-    let mut sections = vec![overview::section(study), accuracy::section(study), published::section(study)];
+/// `broken_down` are the columns that the report gives errors by elsewhere.
+pub(super) fn all(study: &Study, broken_down: &[String]) -> Vec<Section> {
+    let mut sections = vec![overview::section(study), accuracy::section(study, broken_down), published::section(study)];
     sections.extend(few_shot::sections(study.sources));
     sections.extend(sweeps::sections(study));
     sections.extend([
@@ -32,6 +42,43 @@ pub(super) fn all(study: &Study) -> Vec<Section> {
         data::section(study),
     ]);
     sections
+}
+
+/// Fails where a part of the declaration would have no effect on these results.
+pub(super) fn declared_table(study: &Study, declared: &report::Table) -> Result<Table> {
+    check_table(declared, &study.runs().map(|run| run.info).collect::<Vec<_>>())?;
+    let records = Record::all(study.runs(), declared.from);
+    let values = |name: &str| distinct(records.iter().map(|record| record.text(name)));
+    let sets = distinct(study.runs().flat_map(|run| &run.tests).map(|test| test.set.clone()));
+    for name in declared.columns.iter().filter(|name| *name != REPEATS) {
+        let columns = Column::matching(name, declared.from, &records);
+        if columns.iter().all(|column| values(&column.name).iter().all(String::is_empty)) {
+            let of_sets = format!("the test sets are {}", sets.join(", "));
+            let hint = if name.contains('@') && !sets.is_empty() { &of_sets } else { "take it out of the columns" };
+            bail!("no run has a value for `{name}`\nhint: {hint}");
+        }
+    }
+    for (key, value) in &declared.compare {
+        let (value, taken) = (shown(key, value), values(key));
+        ensure!(taken.contains(&value), "no row has {key} = {value}\nhint: choose from {}", taken.join(", "));
+    }
+    let rows = declared.rows.as_ref().unwrap_or(&study.keys);
+    let names = rows.iter().chain(&declared.columns).map(|name| without_set(name).to_owned());
+    let known: Vec<String> = names.chain(rows.iter().flat_map(|key| values(key))).chain(sets).collect();
+    if let Some(name) = declared.labels.keys().find(|name| !known.iter().any(|known| known == without_set(name))) {
+        tracing::warn!("the table `{}` has no name or value `{name}` to label", declared.name);
+    }
+    Ok(tabulate(study, declared, &records))
+}
+
+/// The column of the error that searches are judged by.
+fn validation_error() -> Column {
+    Column::new(&format!("val_{}", scoring::MAIN), Rows::Summary)
+}
+
+/// The name of the same error on each test set.
+fn test_error() -> String {
+    format!("test_{}", scoring::MAIN)
 }
 
 /// Sets one of several series a little off its category, so that error bars do not hide each other.

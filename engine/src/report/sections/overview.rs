@@ -1,112 +1,169 @@
-//! The best model, what failed, and each cell's winner.
+//! What was found, in words, then what failed, and each cell's winner.
 
-use crate::report::study::{Cell, Field, Run, Study, distinct};
-use crate::report::table::digits;
-use crate::report::{Entry, Section, Table};
-use crate::results::SummaryRow;
+use engine_nn::head::Genome;
+use engine_runtime::collections::distinct;
+use engine_runtime::units;
+
+use super::{test_error, validation_error};
+use crate::report::column::{Column, REPEATS};
+use crate::report::page::Section;
+use crate::report::record::Record;
+use crate::report::study::{Cell, Run, Study};
+use crate::report::table::Digits;
+use crate::report::tabulate::{declare, tabulate};
+use crate::spec::report::Rows;
 
 const MAX_FAILURES_SHOWN: usize = 10;
 
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Summary");
-    if let Some((cell, run, winner)) = study.best() {
-        section.headlines(headlines(run, winner));
-        section.text(setup(study, cell, run));
+    if let (Some(cell), Some((best_cell, best, winner))) = (study.headline(), study.best()) {
+        findings(study, cell, &mut section);
+        section.text(best_model(study, best_cell, best));
+        section.text(method(study, &cell.runs[0]));
+        section.text(genome(&winner.genome));
     }
     failures(study, &mut section);
 
-    let cells = || study.cells.iter().filter(|cell| cell.winners().next().is_some());
-    let caption =
-        format!("The winners. Errors are in degrees, and sizes are the head's nominal ones. {}", study.repeats_note());
-    section.table(Table::new("summary", caption, cells().map(|cell| summary_row(study, cell))));
-    if cells().any(|cell| cell.runs.len() > 1) {
-        let rows = cells().flat_map(|cell| cell.runs.iter().filter_map(move |run| run_row(study, cell, run)));
-        section.table(Table::new("runs", "The winner of each repeat.", rows));
+    let winners = Record::all(study.runs(), Rows::Summary);
+    let (validation, test) = (validation_error().name, test_error());
+    let has_one_genome = |cell: &Cell| distinct(cell.runs.iter().filter_map(|run| Some(&run.winner?.genome))).len() < 2;
+    let has_repeats = study.cells.iter().any(|cell| cell.runs.len() > 1);
+    let mut columns = vec![REPEATS, "genome", &validation, &test, "mflops", "head_mb", "test_total_mb"];
+    columns.retain(|&name| name != "genome" || study.cells.iter().all(has_one_genome));
+    let caption = "The winners. A head's sizes are nominal, and the shipped model includes the backbone.";
+    section.table(tabulate(study, &declare(study, "summary", caption, &[], &columns), &winners));
+    if has_repeats {
+        let columns = ["genome", &validation, &test, "fitness", "mflops", "head_mb"];
+        let mut runs = declare(study, "runs", "The winner of each repeat.", &["repeat"], &columns);
+        runs.bold = Some(false);
+        section.table(tabulate(study, &runs, &winners));
     }
     section
 }
 
-fn headlines(run: &Run, winner: &SummaryRow) -> Vec<(String, String)> {
-    let mut headlines = vec![(winner.genome.clone(), "best genome".to_owned())];
-    for test in run.tests.iter().filter(|test| test.rank == 1) {
-        headlines.push((format!("{:.2}°", test.mae), format!("MAE on {}, n = {}", test.dataset, test.n)));
+/// The error, the size and the cost of one cell's winners, as large figures and as sentences.
+fn findings(study: &Study, cell: &Cell, section: &mut Section) {
+    let winners = Record::all(&cell.runs, Rows::Summary);
+    let (run, all) = (winners[0].run, Vec::from_iter(&winners));
+    let shown = |column: &Column| column.entry(&all, column.digits(&winners)).shown();
+    let error = |column: &Column| format!("{}{}", shown(column), column.unit);
+    let name = Column::new(&validation_error().quantity, Rows::Summary).label;
+
+    let (mut headlines, mut errors) = (Vec::new(), Vec::new());
+    for test in run.winners_tests() {
+        let on_set = |name: &str| Column::new(&format!("{name}@{}", test.set), Rows::Summary);
+        let (value, images) = (error(&on_set(&test_error())), Digits::Decimals(0).of(test.row.n as f64));
+        let constant = error(&on_set("test_zero_mae"));
+        errors.push(format!("{value} on the {images} test images of {} (always answering zero: {constant})", test.set));
+        headlines.push((value, format!("{name} on {}", test.set)));
     }
-    let stored = run.tests.iter().find(|test| test.rank == 1).map(|test| (test.head_mb, test.total_mb, "as stored"));
-    let (head_mb, total_mb, how) = stored.unwrap_or((winner.head_mb, winner.total_mb, "nominal"));
-    let heads = stored.and(run.setting("final.ensemble").as_f64()).unwrap_or(1.0);
-    let (mflops, total_mflops) = (heads * winner.mflops, winner.total_mflops + (heads - 1.0) * winner.mflops);
-    let unit = if heads > 1.0 { format!("MFLOPs in {heads} heads") } else { "MFLOPs".to_owned() };
-    headlines.extend([
-        (format!("{:.2}°", winner.val_mae), "validation MAE".to_owned()),
-        (format!("{mflops:.2}"), format!("{unit}; {} with the backbone", digits(total_mflops, 0))),
-        (format!("{head_mb:.2} MB"), format!("{how}; {total_mb:.1} with the backbone")),
-    ]);
-    headlines
+    let value = error(&validation_error());
+    errors.push(format!("{value} in validation"));
+    headlines.push((value, format!("{name} in validation")));
+
+    let (prefix, how) = if run.tests.is_empty() { ("", "nominal") } else { ("test_", "as shipped") };
+    let [size, cost] =
+        ["total_mb", "total_mflops"].map(|name| shown(&Column::new(&format!("{prefix}{name}"), Rows::Summary)));
+    let heads = run.setting("final.ensemble").as_u64().filter(|_| !run.tests.is_empty()).unwrap_or(1) as usize;
+    headlines.push((format!("{size} MB"), format!("whole model, {how}")));
+    headlines.push((cost.clone(), format!("MFLOPs in {} and the backbone", units::count(heads, "head"))));
+
+    let subject = match (study.label(cell), winners.len()) {
+        (label, 1) if label.is_empty() => "The model that was found has".to_owned(),
+        (label, 1) => format!("With {label}, the model that was found has"),
+        (label, n) if label.is_empty() => format!("Over {n} repeats, the models that were found have"),
+        (label, n) => format!("With {label}, over {n} repeats, the models that were found have"),
+    };
+    let spreads = " Errors are the mean ± standard deviation over the repeats, and sizes the median (range).";
+    section.text(format!(
+        "{subject} a mean absolute error ({name}) of {}. The whole model takes {size} MB, and one image costs it {cost} \
+         million floating-point operations (MFLOPs), which sets its speed.{}",
+        errors.join(", and of "),
+        if winners.len() > 1 { spreads } else { "" }
+    ));
+    section.headlines(headlines);
+
+    let settings = study.cells.iter().filter(|cell| cell.validation_error().is_some());
+    let (all, rivals) =
+        (settings.clone().count(), settings.filter(|it| it.validation_set() == cell.validation_set()).count());
+    if rivals < all {
+        section.warning(format!(
+            "The {all} settings were validated on different data, and such errors are never ranked. The setting above has \
+             the lowest mean validation error of the {rivals} that share the first one's validation set, {}. To rank them \
+             all, give them one dataset as data.validation.",
+            cell.validation_set()
+        ));
+    } else if all > 1 {
+        section.text(format!(
+            "Of the {all} settings, this one has the lowest mean validation error. Test errors choose nothing."
+        ));
+    }
 }
 
-fn setup(study: &Study, cell: &Cell, run: &Run) -> String {
-    let text = |key| run.setting(key).as_str().unwrap_or("?");
-    let which = match study.label(cell) {
-        label if label.is_empty() => String::new(),
-        label => format!(" ({label})"),
+fn best_model(study: &Study, cell: &Cell, run: &Run) -> String {
+    let repeat = (cell.runs.len() > 1).then(|| format!("repeat {}", run.info.repeat + 1));
+    let which: Vec<String> = [study.label(cell)].into_iter().filter(|label| !label.is_empty()).chain(repeat).collect();
+    let among = if study.has_one_validation_set() { String::new() } else { format!(" on {}", run.validation_set) };
+    let best = match which.join(", ") {
+        only if only.is_empty() => "With one run, that is also the best model".to_owned(),
+        which => format!("The best model is the one winner with the lowest validation error{among}: that of {which}"),
     };
+    let is_saved = run.winner.is_some_and(|winner| winner.model.is_some());
+    format!(
+        "A model is a pretrained backbone with a small network on top, called the head. A run trains candidate heads, \
+         and its winner is the one with the lowest fitness, a score that weighs validation error against cost. {best}{}.",
+        if is_saved { ", which is saved as best.safetensors" } else { "" }
+    )
+}
+
+fn method(study: &Study, run: &Run) -> String {
+    let text = |key| run.setting(key).as_str().unwrap_or("?");
+    let count = |images: usize| Digits::Decimals(0).of(images as f64);
+    let (info, datasets) = (run.info, run.info.train_data.join(" and "));
+    let (train, validation) = (count(info.train_images), count(info.validation_images));
+    let data = if info.validation_set().split.is_empty() {
+        format!(
+            "They trained on {train} images of {datasets}, and were validated on {validation} of {}",
+            run.validation_set
+        )
+    } else {
+        let all = count(info.train_images + info.validation_images);
+        format!("Of {all} images of {datasets}, they trained on {train} and were validated on {validation}")
+    };
+    let layer =
+        run.setting("backbone.layer").as_str().map_or("several layers".to_owned(), |name| format!("layer {name}"));
+    let last = if run.tests.is_empty() { "" } else { "; the winner then trained again on both, and was tested" };
     let manifests = study.sources.iter().map(|source| &source.results.manifest);
     let builds = distinct(manifests.map(|manifest| format!("{} on {}", manifest.engine_version, manifest.numerics)));
     format!(
-        "The best model is the winner with the lowest validation error{which}. Optimiser {} chose it on {} layer {}, \
-         training on {} images of {} and validating on {}. Computed by engine {}.",
+        "For the figures above, the optimiser {} proposed the candidates, on {layer} of {}. {data}{last}. Repeats differ \
+         in their training and optimiser seeds, and share the data. Computed by engine {}.",
         text("optimizer.kind"),
         text("backbone.model"),
-        text("backbone.layer"),
-        digits(run.info.train_images as f64, 0),
-        run.info.train_data.join(" and "),
-        digits(run.info.validation_images as f64, 0),
         builds.join(" and "),
     )
 }
 
+fn genome(text: &str) -> String {
+    let mut words = format!(
+        "A genome spells out a head. Its first six digits are the types of the six blocks, the next six their kernel \
+         sizes, and the last is a multiplier of its FLOPs; other choices are given by name. The best model's is {text}"
+    );
+    if let Ok(Genome { blocks, kernels, multiplier, .. }) = Genome::parse(text, Genome::BASELINE) {
+        let blocks = blocks.iter().zip(kernels).map(|(block, k)| format!("{block:?} {k}×{k}").to_lowercase());
+        let blocks = blocks.map(|block| if block.starts_with("none") { "none".to_owned() } else { block });
+        words += &format!(": the blocks {}, with the multiplier {multiplier}", blocks.collect::<Vec<_>>().join(", "));
+    }
+    words + "."
+}
+
 fn failures(study: &Study, section: &mut Section) {
-    let runs = study.cells.iter().flat_map(|cell| &cell.runs);
-    let failed: Vec<_> = runs.filter_map(|run| Some((&run.info.name, run.info.failure.as_ref()?))).collect();
+    let failed: Vec<_> = study.runs().filter_map(|run| Some((&run.info.name, run.info.failure.as_ref()?))).collect();
     for (name, failure) in failed.iter().take(MAX_FAILURES_SHOWN) {
         section.warning(format!("Run {name} failed and is left out: {failure}"));
     }
     if failed.len() > MAX_FAILURES_SHOWN {
         section.warning(format!("{} more runs failed; manifest.json says why.", failed.len() - MAX_FAILURES_SHOWN));
     }
-}
-
-/// The columns that describe winners, as means over them.
-pub(super) fn winner_fields(winners: &[&SummaryRow]) -> [(&'static str, Entry); 5] {
-    let mean = |value: fn(&SummaryRow) -> Option<f64>, decimals| {
-        Entry::mean(winners.iter().copied().filter_map(value), decimals)
-    };
-    [
-        ("Val. MAE", mean(|winner| Some(winner.val_mae), 3)),
-        ("Test MAE", mean(|winner| winner.test_mae, 3)),
-        ("Fitness", mean(|winner| Some(winner.fitness), 3)),
-        ("MFLOPs", mean(|winner| Some(winner.mflops), 2)),
-        ("MB", mean(|winner| Some(winner.head_mb), 2)),
-    ]
-}
-
-fn summary_row(study: &Study, cell: &Cell) -> Vec<Field> {
-    let winners: Vec<_> = cell.winners().collect();
-    let fittest = winners.iter().min_by(|a, b| a.fitness.total_cmp(&b.fitness));
-    let genome = ("Fittest genome", fittest.map_or(Entry::Missing, |winner| Entry::Code(winner.genome.clone())));
-    let effort = [
-        ("Trials", Entry::mean(winners.iter().map(|winner| winner.trials as f64), 0)),
-        ("Stop", Entry::text(distinct(winners.iter().map(|winner| winner.stop.as_str())).join(", "))),
-    ];
-    study.row(
-        cell,
-        [("n", Entry::count(winners.len())), genome].into_iter().chain(winner_fields(&winners)).chain(effort),
-    )
-}
-
-fn run_row(study: &Study, cell: &Cell, run: &Run) -> Option<Vec<Field>> {
-    let winner = run.winner?;
-    let identity = [("Repeat", Entry::count(run.info.repeat + 1)), ("Genome", Entry::Code(winner.genome.clone()))];
-    let params = ("Parameters", Entry::number(winner.params as f64, 0));
-    Some(study.row(cell, identity.into_iter().chain(winner_fields(&[winner])).chain([params])))
 }

@@ -1,12 +1,14 @@
 //! Our test errors beside published ones.
 
+use engine_runtime::collections::group;
 use serde::Deserialize;
 
-use super::accuracy::{self, Tested};
-use crate::report::study::{Study, group};
-use crate::report::table::digits;
-use crate::report::{Entry, Section, Table};
-use crate::results::TestRow;
+use crate::report::column::Column;
+use crate::report::page::Section;
+use crate::report::record::{CANDIDATE, Record, TEST_SET};
+use crate::report::study::{Cell, Study};
+use crate::report::table::{Digits, Entry, Table};
+use crate::spec::report::Rows;
 
 /// Tables 6.4 and 6.5 of Matak 2020, then the MAE that later models report.
 const PUBLISHED: &str = include_str!("published.csv");
@@ -29,22 +31,19 @@ pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Published models");
     let rows = csv::Reader::from_reader(PUBLISHED.as_bytes()).into_deserialize();
     let published: Vec<Published> = rows.collect::<Result<_, _>>().expect("the bundled table is well formed");
-    let tested = accuracy::tested(study);
     for (dataset, published) in group(&published, |row| row.dataset.clone()) {
-        let ours: Vec<_> =
-            tested.iter().filter(|ours| ours.rows[0].dataset.to_lowercase().contains(&dataset)).collect();
+        let ours: Vec<Row> = study.cells.iter().flat_map(|cell| our_rows(study, cell, &dataset)).collect();
         if ours.is_empty() {
             continue;
         }
         let caption = format!(
             "Mean absolute errors on {}, in degrees. Published figures are quoted, not measured here. Their models \
              trained on the whole of 300W-LP's 122,450 images or on landmarks, and each has its own crop and choice of \
-             test images. For Matak 2020 and for ours, MB counts only the head; ours is as stored, without the \
-             kernel taps that only meet padding. Ours: {}",
+             test images. For Matak 2020 and for ours, MB counts only the head; ours are as shipped, and the median over any repeats. Ours: {}",
             dataset.to_uppercase(),
             study.repeats_note()
         );
-        let rows = published.into_iter().map(published_row).chain(ours.into_iter().map(|ours| our_row(study, ours)));
+        let rows = published.into_iter().map(published_row).chain(ours);
         section.table(Table::new(&format!("published-{dataset}"), caption, rows));
     }
     section
@@ -59,7 +58,7 @@ fn published_row(row: &Published) -> Row {
         ("Trained on", Entry::text(&row.trained_on)),
         ("Test images", Entry::Missing),
         ("MB", Entry::number(row.mb, 1)),
-        ("With backbone", Entry::Missing),
+        ("Total MB", Entry::Missing),
         ("Yaw", error(row.yaw)),
         ("Pitch", error(row.pitch)),
         ("Roll", error(row.roll)),
@@ -67,23 +66,36 @@ fn published_row(row: &Published) -> Row {
     ]
 }
 
-fn our_row(study: &Study, tested: &Tested) -> Row {
-    let info = tested.cell.runs[0].info;
-    let images = digits((info.train_images + info.validation_images) as f64, 0);
-    let model = match study.label(tested.cell) {
-        label if label.is_empty() => tested.name(),
-        label if tested.rows[0].rank == 1 && !tested.cell.is_list() => Entry::Text(label),
-        label => Entry::text(format!("{label}: {}", tested.name().shown())),
+/// One for each of a cell's final models and each test set whose name holds `dataset`.
+fn our_rows(study: &Study, cell: &Cell, dataset: &str) -> Vec<Row> {
+    let tests = Record::all(&cell.runs, Rows::Tests);
+    let own = tests.iter().filter(|test| test.tests[0].row.dataset.to_lowercase().contains(dataset));
+    let info = cell.runs[0].info;
+    let images = Digits::Decimals(0).of((info.train_images + info.validation_images) as f64);
+    let row = |((candidate, _), tests): ((String, _), Vec<&Record>)| {
+        let model = match study.label(cell) {
+            label if label.is_empty() => candidate,
+            label if candidate == "winner" => label,
+            label => format!("{label}: {candidate}"),
+        };
+        let entry = |name, decimals| Column::new(name, Rows::Tests).entry(&tests, Digits::Decimals(decimals));
+        vec![
+            ("Source", Entry::text("ours")),
+            ("Model", Entry::Text(model)),
+            ("Trained on", Entry::text(format!("{}, {images} images", info.train_data.join(" + ")))),
+            ("Test images", Entry::count(tests[0].tests[0].row.n)),
+            ("MB", median(entry("head_mb", 1))),
+            ("Total MB", median(entry("total_mb", 1))),
+            ("Yaw", entry("yaw", 2)),
+            ("Pitch", entry("pitch", 2)),
+            ("Roll", entry("roll", 2)),
+            ("MAE", entry("mae", 2)),
+        ]
     };
-    let size = |value: fn(&TestRow) -> f64| Entry::mean(tested.rows.iter().copied().map(value), 1);
-    let mut row = vec![
-        ("Source", Entry::text("ours")),
-        ("Model", model),
-        ("Trained on", Entry::text(format!("{}, {images} images", info.train_data.join(" + ")))),
-        ("Test images", Entry::count(tested.rows[0].n)),
-        ("MB", size(|row| row.head_mb)),
-        ("With backbone", size(|row| row.total_mb)),
-    ];
-    row.extend(tested.errors());
-    row
+    group(own, |test| (test.text(CANDIDATE), test.text(TEST_SET))).into_iter().map(row).collect()
+}
+
+/// The table has no room for a size's range.
+fn median(size: Entry) -> Entry {
+    Entry::number(size.span().map(|span| span.centre), 1)
 }

@@ -1,35 +1,66 @@
 //! How the winner moves with each thing that differs between cells.
 
-use super::overview::winner_fields;
-use super::{VAL_MAE, dodge};
-use crate::report::study::{Cell, Field, Study, group, setting_text};
-use crate::report::{Axis, Chart, Colour, Entry, Estimate, Plot, Section, Table};
-use crate::results::SummaryRow;
+use engine_runtime::collections::group;
 
-/// The thesis' studies: a key, the name of its figure and table, and a title. They are found by their settings,
-/// whether a sweep, a case or another folder changed them.
-const STUDIES: [(&str, &str, &str); 3] = [
-    (LAYER, "layers", "Extraction layers"),
-    (OPTIMIZER, "optimizers", "Optimisers"),
-    ("fitness.w", "ablation-w", "The weight of FLOPs"),
-];
+use super::{dodge, test_error, validation_error};
+use crate::report::chart::{Axis, Chart, Plot, Style};
+use crate::report::column::Column;
+use crate::report::page::Section;
+use crate::report::record::Record;
+use crate::report::study::{Cell, Study, shown};
+use crate::report::table::Table;
+use crate::report::tabulate::{declare, tabulate};
+use crate::spec::report::Rows;
+
+/// One of the thesis' studies. It is found by its key, whether a sweep, a case or another folder changed that.
+struct Named {
+    key: &'static str,
+    name: &'static str,
+    title: &'static str,
+    caption: &'static str,
+    /// What its figure and its table give after the errors.
+    columns: &'static [&'static str],
+}
+
 const LAYER: &str = "backbone.layer";
-const OPTIMIZER: &str = "optimizer.kind";
+const STUDIES: [Named; 3] = [
+    Named {
+        key: LAYER,
+        name: "layers",
+        title: "Extraction layers",
+        caption: "The winner for each layer of the backbone that the head takes its features from.",
+        columns: &["mflops", "total_mflops"],
+    },
+    Named {
+        key: "optimizer.kind",
+        name: "optimizers",
+        title: "Optimisers",
+        caption: "The winner of each optimiser.",
+        columns: &["fitness", "mflops"],
+    },
+    Named {
+        key: "fitness.w",
+        name: "ablation-w",
+        title: "The weight of FLOPs",
+        caption: "The winner for each w, the weight of FLOPs in the fitness.",
+        columns: &SIZES,
+    },
+];
+const SIZES: [&str; 2] = ["mflops", "head_mb"];
 
 /// Table 6.3 of Matak 2020: validation MAE and its spread on FaceNet.
-const THESIS_LAYERS: [(&str, f64, f64); 9] = [
-    ("A3", 4.153, 0.049),
-    ("A5", 3.998, 0.036),
-    ("B1", 4.018, 0.060),
-    ("B3", 3.967, 0.031),
-    ("B5", 3.920, 0.047),
-    ("B7", 3.889, 0.097),
-    ("B10", 3.793, 0.024),
-    ("C1", 4.031, 0.028),
-    ("C3", 4.105, 0.023),
+const THESIS_LAYERS: [(&str, &str); 9] = [
+    ("A3", "4.153 ± 0.049"),
+    ("A5", "3.998 ± 0.036"),
+    ("B1", "4.018 ± 0.060"),
+    ("B3", "3.967 ± 0.031"),
+    ("B5", "3.920 ± 0.047"),
+    ("B7", "3.889 ± 0.097"),
+    ("B10", "3.793 ± 0.024"),
+    ("C1", "4.031 ± 0.028"),
+    ("C3", "4.105 ± 0.023"),
 ];
-
-type Measure = fn(&SummaryRow) -> Option<f64>;
+const THESIS: &str = "Thesis (published)";
 
 /// A key, and the cells at each of its values.
 struct Factor<'a> {
@@ -40,7 +71,7 @@ struct Factor<'a> {
 impl<'a> Factor<'a> {
     /// `None` unless it takes several values.
     fn new(study: &'a Study, key: &'a str, value: impl Fn(&Cell) -> String) -> Option<Self> {
-        let cells = study.cells.iter().filter(|cell| cell.winners().next().is_some() && !value(cell).is_empty());
+        let cells = study.cells.iter().filter(|cell| cell.validation_error().is_some() && !value(cell).is_empty());
         let mut levels = group(cells, |cell| value(cell));
         let number = |level: &str| level.parse::<f64>().ok();
         if levels.iter().all(|(level, _)| number(level).is_some()) {
@@ -56,101 +87,90 @@ impl<'a> Factor<'a> {
 }
 
 pub(super) fn sections(study: &Study) -> Vec<Section> {
+    let winners: Vec<_> = Record::all(study.runs(), Rows::Summary).into_iter().map(with_thesis_error).collect();
     let mut sections = Vec::new();
     let mut covered = vec![false; study.keys.len()];
-    for (key, name, title) in STUDIES {
-        if let Some(factor) = Factor::new(study, key, |cell| setting_text(cell.setting(key))) {
+    for named in &STUDIES {
+        if let Some(factor) = Factor::new(study, named.key, |cell| shown(named.key, cell.setting(named.key))) {
             covered.iter_mut().enumerate().for_each(|(index, covered)| *covered |= factor.decides(index));
-            let mut section = Section::new(title);
-            figure(study, &factor, name, &mut section);
-            section.table(table(study, &factor, name));
+            let mut section = Section::new(named.title);
+            let (chart, note) = figure(study, &factor, named.columns, &winners);
+            section.figure(named.name, format!("{} {note}", named.caption), &chart);
+            section.table(table(study, named, &winners));
             sections.push(section);
         }
     }
     let mut others = Section::new("Sweep");
     for (index, key) in study.keys.iter().enumerate().filter(|&(index, _)| !covered[index]) {
         if let Some(factor) = Factor::new(study, key, |cell| cell.values[index].clone()) {
-            figure(study, &factor, &format!("sweep-{key}"), &mut others);
+            let (chart, note) = figure(study, &factor, &SIZES, &winners);
+            others.figure(&format!("sweep-{key}"), format!("The winner for each {key}. {note}"), &chart);
         }
     }
     sections.push(others);
     sections
 }
 
-fn figure(study: &Study, factor: &Factor, name: &str, section: &mut Section) {
+/// With the sentences that explain it.
+fn figure(study: &Study, factor: &Factor, more: &[&str], winners: &[Record]) -> (Chart, String) {
     let is_other: Vec<bool> = (0..study.keys.len()).map(|key| !factor.decides(key)).collect();
     let placed =
         || factor.levels.iter().enumerate().flat_map(|(x, (_, cells))| cells.iter().map(move |cell| (x, *cell)));
     let mut series = group(placed(), |(_, cell)| study.partial_label(cell, |key| is_other[key]));
     let mut note = study.repeats_note();
-    if series.len() > Colour::DISTINCT {
+    if series.len() > Style::DISTINCT {
         series = vec![(String::new(), placed().collect())];
         note = "Mean ± standard deviation over the repeats and over the values of all other keys.".to_owned();
+    }
+    if winners.len() > placed().count() || series.len() == 1 && placed().count() > factor.levels.len() {
+        note += " Sizes are the median, with bars for the range.";
+    }
+
+    let errors = [vec![validation_error()], Column::matching(&test_error(), Rows::Summary, winners)].concat();
+    let mut columns = [errors, more.iter().map(|name| Column::new(name, Rows::Summary)).collect()].concat();
+    columns.retain(|column| !column.numbers(winners).is_empty() && column.is_comparable(winners));
+    if !study.has_one_validation_set() {
+        note += " Validation errors are left out, since they are from different data.";
     }
 
     let levels: Vec<String> = factor.levels.iter().map(|(level, _)| level.clone()).collect();
     let is_ordered = factor.key == LAYER || levels.iter().all(|level| level.parse::<f64>().is_ok());
-    let plot = |(label, measure): (&str, Measure)| {
-        let mut plot = Plot::new(Axis::categories(factor.key, levels.clone()), Axis::linear(label));
+    let plot = |column: &Column| {
+        let plot = Plot::new(Axis::categories(factor.key, levels.clone()), Axis::linear(column.heading()));
+        let mut plot = plot.titled(column.test_set.clone().unwrap_or_default());
         for (index, (_, cells)) in series.iter().enumerate() {
-            let estimate = |(x, cells): (usize, Vec<&(usize, &Cell)>)| {
-                let values = cells.iter().flat_map(|(_, cell)| cell.winners()).filter_map(measure);
-                Some((x as f64 + dodge(index, series.len()), Estimate::of(values)?))
+            let span = |(x, cells): (usize, Vec<&(usize, &Cell)>)| {
+                let own = winners.iter().filter(|winner| cells.iter().any(|(_, cell)| cell.has(winner.run)));
+                Some((x as f64 + dodge(index, series.len()), column.span(&own.collect::<Vec<_>>())?))
             };
-            let estimates: Vec<_> = group(cells, |(x, _)| *x).into_iter().filter_map(estimate).collect();
-            let draw = if is_ordered { Plot::series } else { Plot::estimates };
-            draw(&mut plot, Colour::series(index), &estimates);
+            let spans: Vec<_> = group(cells, |(x, _)| *x).into_iter().filter_map(span).collect();
+            let draw = if is_ordered { Plot::series } else { Plot::spans };
+            draw(&mut plot, Style::series(index), &spans);
         }
         plot
     };
-    let first: (&str, Measure) = match factor.key {
-        OPTIMIZER => ("Fitness", |winner| Some(winner.fitness)),
-        _ => (VAL_MAE, |winner| Some(winner.val_mae)),
-    };
-    let last: (&str, Measure) = match factor.key {
-        LAYER => ("MFLOPs with the backbone", |winner| Some(winner.total_mflops)),
-        _ => ("MB of the head", |winner| Some(winner.head_mb)),
-    };
-    let measures = [first, ("MFLOPs of the head", |winner| Some(winner.mflops)), last];
-    let chart = Chart::new(measures.map(plot)).series_legend(series.iter().map(|(label, _)| label));
-    section.figure(name, format!("The winner against {}. {note}", factor.key), chart.svg());
+    (Chart::new(columns.iter().map(plot)).series_legend(series.iter().map(|(label, _)| label)), note)
 }
 
-fn table(study: &Study, factor: &Factor, name: &str) -> Table {
-    let row = |level: &String, cell: &Cell| -> Vec<Field> {
-        let winners: Vec<_> = cell.winners().collect();
-        let mean = |value: fn(&SummaryRow) -> f64| Entry::mean(winners.iter().copied().map(value), 0);
-        let particular = match factor.key {
-            LAYER => {
-                vec![("Total MFLOPs", mean(|winner| winner.total_mflops)), ("Thesis (published)", thesis_error(cell))]
-            }
-            OPTIMIZER => {
-                vec![("Trials", mean(|winner| winner.trials as f64)), ("Samples", mean(|winner| winner.samples as f64))]
-            }
-            _ => vec![("Parameters", mean(|winner| winner.params as f64))],
-        };
-        let mut row = study.row(cell, winner_fields(&winners).into_iter().chain(particular));
-        row.retain(|(column, _)| column != factor.key);
-        row.insert(0, (factor.key.to_owned(), Entry::text(level)));
-        row
+fn table(study: &Study, named: &Named, winners: &[Record]) -> Table {
+    let (validation, test) = (validation_error().name, test_error());
+    let (more, remark) = match named.name {
+        "layers" if winners.iter().any(|winner| !winner.get(THESIS).is_null()) => (
+            &[THESIS][..],
+            " The thesis trained on all of 300W-LP and validated on a split of its own, so compare orders, not values.",
+        ),
+        "optimizers" => (&["trials", "samples"][..], " Samples are those that the search trained on, cached or not."),
+        _ => (&[][..], ""),
     };
-    let remark = match factor.key {
-        LAYER => {
-            "The thesis trained on all of 300W-LP and validated on a split of its own, so compare orders, not values."
-        }
-        OPTIMIZER => "Samples are those that the search trained on, cached or not.",
-        _ => "Fitness cannot be compared between values of w.",
-    };
-    let caption =
-        format!("The winner for each {}. Errors are in degrees. {remark} {}", factor.key, study.repeats_note());
-    Table::new(name, caption, factor.levels.iter().flat_map(|(level, cells)| cells.iter().map(|cell| row(level, cell))))
+    let columns = [&[validation.as_str(), &test], named.columns, more].concat();
+    let mut declared = declare(study, named.name, &format!("{}{remark}", named.caption), &[], &columns);
+    declared.rows.get_or_insert_default().insert(0, named.key.to_owned());
+    tabulate(study, &declared, winners)
 }
 
-fn thesis_error(cell: &Cell) -> Entry {
-    match THESIS_LAYERS.iter().find(|(layer, ..)| cell.setting(LAYER) == *layer) {
-        Some(&(_, mean, spread)) if cell.setting("backbone.model") == "facenet" => {
-            Entry::Number(Estimate { mean, spread: Some(spread) }, 3)
-        }
-        _ => Entry::Missing,
+fn with_thesis_error(winner: Record) -> Record {
+    match THESIS_LAYERS.iter().find(|(layer, _)| winner.get(LAYER) == *layer) {
+        Some(&(_, error)) if winner.get("backbone.model") == "facenet" => winner.with(THESIS, error),
+        _ => winner,
     }
 }

@@ -1,10 +1,13 @@
-//! Learning curves of the best run.
+//! Learning curves of the best model's run.
 
-use super::VAL_MAE;
-use crate::report::study::{Study, group};
-use crate::report::{Axis, Chart, Colour, Plot, Section};
-use crate::results::EpochRow;
+use engine_runtime::collections::group;
 use engine_task::statistics::quantile;
+
+use super::validation_error;
+use crate::report::chart::{Axis, Chart, Colour, Plot};
+use crate::report::page::Section;
+use crate::report::study::Study;
+use crate::results::EpochRow;
 
 const MAX_CURVES: usize = 80;
 
@@ -24,7 +27,9 @@ pub(super) fn section(study: &Study) -> Section {
     let highest = |rows: &Vec<&EpochRow>| rows.iter().map(|row| error(row)).fold(0.0, f64::max);
     if let Some(usual) = quantile(others.iter().chain(&winners).map(highest), 0.9) {
         let top = winners.iter().map(highest).fold(usual, f64::max);
-        let mut plot = Plot::new(Axis::whole("Epoch"), Axis::linear(VAL_MAE).ending_at(1.05 * top)).titled("Search");
+        let mut plot =
+            Plot::new(Axis::whole("Epoch"), Axis::linear(validation_error().heading()).ending_at(1.05 * top))
+                .titled("Search");
         draw(&mut plot, &winners, shown.iter().copied(), error);
         plots.push(plot);
     }
@@ -35,14 +40,14 @@ pub(super) fn section(study: &Study) -> Section {
         plots.push(plot);
     }
     if !plots.is_empty() {
-        let mut caption = "Learning curves of the best run.".to_owned();
+        let mut caption = "Learning curves of the best model's run.".to_owned();
         if shown.len() < others.len() {
             caption += &format!(" In grey, {} of its {} other candidates.", shown.len(), others.len());
         } else if !others.is_empty() {
             caption += " In grey, its other candidates.";
         }
-        let chart = Chart::new(plots).legend([(&winner.genome, Colour::series(1))]);
-        section.figure("learning-curves", caption, chart.svg());
+        let chart = Chart::new(plots).legend([("winner", Colour::series(0).into())]);
+        section.figure("learning-curves", caption, &chart);
     }
     section
 }
@@ -57,10 +62,10 @@ fn draw<'a>(
     for rows in others {
         plot.thin_line(Colour::FAINT, curve(rows));
         // A training that stopped after one epoch has no line.
-        plot.dots(Colour::FAINT, 1.8, curve(rows).pop());
+        plot.dots(Colour::FAINT, 1.1, curve(rows).pop());
     }
     for rows in winners {
-        plot.line(Colour::series(1), curve(rows));
-        plot.dots(Colour::series(1), 2.5, curve(rows));
+        plot.line(Colour::series(0), curve(rows));
+        plot.dots(Colour::series(0), 1.6, curve(rows));
     }
 }

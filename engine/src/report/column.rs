@@ -1,0 +1,190 @@
+//! What a named column holds: its heading, which way is better, and how it is summed up over repeats.
+
+use engine_runtime::collections::distinct;
+use engine_task::statistics::{Estimate, mean, median};
+use serde_json::Value;
+
+use super::chart::Span;
+use super::record::{CANDIDATE, Record, TEST_SET, VALIDATION_SET};
+use super::scoring;
+use super::table::{Digits, Entry};
+use crate::spec::report::Rows;
+
+/// Counts the records of a row.
+pub(super) const REPEATS: &str = "repeats";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// An error or an accuracy, which gets a mean and a standard deviation.
+    Metric,
+    /// As a metric, but it depends on the formula too.
+    Fitness,
+    /// Winners' sizes are skewed, so they get a median and a range.
+    Size,
+    /// A median and a range too, but less is not better.
+    Count,
+    Other,
+}
+
+/// The name, the heading, the unit and the kind of the columns that no task decides.
+const KNOWN: [(&str, &str, &str, Kind); 20] = [
+    ("fitness", "Fitness", "", Kind::Fitness),
+    ("mflops", "Head MFLOPs", "", Kind::Size),
+    ("head_mb", "Head", "MB", Kind::Size),
+    ("params", "Head parameters", "", Kind::Size),
+    ("head_weights", "Head weights", "", Kind::Size),
+    ("total_mflops", "Total MFLOPs", "", Kind::Size),
+    ("total_mb", "Total", "MB", Kind::Size),
+    ("trials", "Trials", "", Kind::Count),
+    ("samples", "Samples", "", Kind::Count),
+    ("n", "Images", "", Kind::Other),
+    ("zero_mae", "Always zero", scoring::UNIT, Kind::Other),
+    ("genome", "Genome", "", Kind::Other),
+    ("stop", "Stopped by", "", Kind::Other),
+    ("experiment", "Experiment", "", Kind::Other),
+    ("case", "Case", "", Kind::Other),
+    ("repeat", "Repeat", "", Kind::Other),
+    (REPEATS, "n", "", Kind::Other),
+    (CANDIDATE, "Model", "", Kind::Other),
+    (TEST_SET, "Test set", "", Kind::Other),
+    (VALIDATION_SET, "Validation set", "", Kind::Other),
+];
+
+#[derive(Debug, Clone)]
+pub(super) struct Column {
+    /// As records have it, such as `test_mae@biwi`.
+    pub name: String,
+    /// The name without what it was measured on, such as `mae`.
+    pub quantity: String,
+    /// The test set in its name.
+    pub test_set: Option<String>,
+    pub is_tested: bool,
+    pub kind: Kind,
+    pub label: String,
+    pub unit: &'static str,
+}
+
+impl Column {
+    pub fn new(name: &str, from: Rows) -> Self {
+        let (plain, test_set) = name.split_once('@').map_or((name, None), |(plain, set)| (plain, Some(set)));
+        let (place, quantity) = match plain.split_once('_') {
+            Some(("val", quantity)) => ("Val. ", quantity),
+            Some(("test", quantity)) => ("Test ", quantity),
+            _ => ("", plain),
+        };
+        let (mut label, unit, kind) = match KNOWN.iter().find(|(known, ..)| *known == quantity) {
+            Some(&(_, label, unit, kind)) => (label.to_owned(), unit, kind),
+            None if quantity == "mae" => ("MAE".to_owned(), scoring::UNIT, Kind::Metric),
+            None if scoring::is_metric(quantity) => (capitalised(quantity), scoring::UNIT, Kind::Metric),
+            None => (quantity.to_owned(), "", Kind::Other),
+        };
+        let is_tested = from == Rows::Tests || place == "Test ";
+        let place = if is_tested && kind == Kind::Size { "Shipped " } else { place };
+        if !place.is_empty() && label.chars().nth(1).is_some_and(char::is_lowercase) {
+            label = label.chars().take(1).flat_map(char::to_lowercase).chain(label.chars().skip(1)).collect();
+        }
+        let (name, quantity, test_set) = (name.to_owned(), quantity.to_owned(), test_set.map(str::to_owned));
+        Self { name, quantity, test_set, is_tested, kind, label: format!("{place}{label}"), unit }
+    }
+
+    /// The columns that a name stands for in these records: `test_mae` is one for each test set.
+    pub fn matching(name: &str, from: Rows, records: &[Record]) -> Vec<Self> {
+        let start = format!("{name}@");
+        let names = records.iter().flat_map(|record| record.values.keys()).filter(|name| name.starts_with(&start));
+        match distinct(names) {
+            none if none.is_empty() => vec![Self::new(name, from)],
+            names => names.into_iter().map(|name| Self::new(name, from)).collect(),
+        }
+    }
+
+    /// The label with the unit.
+    pub fn heading(&self) -> String {
+        if self.unit.is_empty() { self.label.clone() } else { format!("{} ({})", self.label, self.unit) }
+    }
+
+    /// The column of a record that names the data which this one was measured on.
+    pub fn set_column(&self) -> Option<&'static str> {
+        match self.kind {
+            Kind::Metric if self.is_tested => self.test_set.is_none().then_some(TEST_SET),
+            Kind::Metric | Kind::Fitness => Some(VALIDATION_SET),
+            _ => None,
+        }
+    }
+
+    /// Equal for two records only if their values can be ranked and subtracted.
+    pub fn basis(&self, record: &Record) -> String {
+        match self.kind {
+            Kind::Fitness => record.run.fitness_basis(),
+            _ => self.set_column().map(|set| record.text(set)).unwrap_or_default(),
+        }
+    }
+
+    pub fn is_comparable<'r>(&self, records: impl IntoIterator<Item = &'r Record<'r>>) -> bool {
+        distinct(records.into_iter().map(|record| self.basis(record))).len() <= 1
+    }
+
+    /// 1 if less is better, -1 if more is, and `None` if neither.
+    pub fn direction(&self) -> Option<f64> {
+        matches!(self.kind, Kind::Metric | Kind::Fitness | Kind::Size).then_some(1.0)
+    }
+
+    pub fn numbers<'r>(&self, records: impl IntoIterator<Item = &'r Record<'r>>) -> Vec<f64> {
+        records.into_iter().filter_map(|record| record.get(&self.name).as_f64()).collect()
+    }
+
+    /// Digits that suit all the column's values.
+    pub fn digits(&self, records: &[Record]) -> Digits {
+        let sizes: Vec<f64> = self.numbers(records).into_iter().map(f64::abs).filter(|&size| size > 0.0).collect();
+        let (usual, least) = (median(&sizes).unwrap_or(1.0), sizes.iter().copied().fold(f64::INFINITY, f64::min));
+        let decimals = Digits::significant(usual, 3);
+        let is_error = matches!(self.kind, Kind::Metric | Kind::Fitness) || self.quantity.starts_with("zero_");
+        match self.kind {
+            _ if usual < 100.0 && is_error => Digits::Decimals(decimals.max(2)),
+            Kind::Size | Kind::Count if usual >= 1e5 => Digits::Short,
+            _ if records.iter().all(|record| !record.get(&self.name).is_f64()) => Digits::Decimals(0),
+            Kind::Size => Digits::Decimals(decimals.min(2).max(Digits::significant(least, 2))),
+            _ => Digits::Decimals(decimals),
+        }
+    }
+
+    /// What the records of one row have to say. A text is given only if it is true of them all.
+    pub fn entry(&self, records: &[&Record], digits: Digits) -> Entry {
+        let numbers = self.numbers(records.iter().copied());
+        if let (Kind::Size | Kind::Count, Some(span), Some(mean)) =
+            (self.kind, Span::range(&numbers), mean(numbers.clone()))
+        {
+            return Entry::Range { span, mean, digits };
+        }
+        if let Some(estimate) = Estimate::of(numbers) {
+            return Entry::Mean(estimate, digits);
+        }
+        let values = || records.iter().map(|record| record.get(&self.name));
+        match &distinct(records.iter().map(|record| record.text(&self.name)))[..] {
+            _ if self.name == REPEATS => Entry::count(records.len()),
+            _ if values().all(Value::is_null) => Entry::Missing,
+            _ if values().all(Value::is_boolean) && !self.name.contains('.') => {
+                Entry::Text(format!("{} of {}", values().filter(|value| **value == true).count(), records.len()))
+            }
+            [text] => self.text(text.clone()),
+            texts => Entry::Text(format!("{} different", texts.len())),
+        }
+    }
+
+    pub fn text(&self, text: String) -> Entry {
+        match self.name.as_str() {
+            "genome" => Entry::Code(text),
+            _ if text.is_empty() => Entry::Missing,
+            _ => Entry::Text(text),
+        }
+    }
+
+    /// The point and the error bar of some records in a figure. No bar of an error reaches below zero.
+    pub fn span(&self, records: &[&Record]) -> Option<Span> {
+        let span = self.entry(records, Digits::Short).span()?;
+        Some(if self.kind == Kind::Metric { Span { ends: span.ends.map(|end| end.max(0.0)), ..span } } else { span })
+    }
+}
+
+pub(super) fn capitalised(text: &str) -> String {
+    text.chars().take(1).flat_map(char::to_uppercase).chain(text.chars().skip(1)).collect()
+}

@@ -1,0 +1,107 @@
+//! Rows of the result tables as named values, which is what tables and figures are made from.
+
+use polars::prelude::{Column, DataFrame};
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::study::{EXPERIMENT, Finished, Run, Test, shown};
+use crate::spec::report::Rows;
+
+pub(super) const VALIDATION_SET: &str = "validation_set";
+pub(super) const TEST_SET: &str = "dataset";
+/// A listed genome, or the rank in a search: what the final models of different repeats have in common.
+pub(super) const CANDIDATE: &str = "candidate";
+/// The columns of `tests` that are the same on each test set.
+const MODEL_COLUMNS: [&str; 4] = ["head_weights", "head_mb", "total_mb", "total_mflops"];
+
+/// A row, with the settings of its run.
+pub(super) struct Record<'a> {
+    pub run: &'a Run<'a>,
+    /// The tests that its errors are from.
+    pub tests: Vec<&'a Test<'a>>,
+    pub values: Map<String, Value>,
+}
+
+impl<'a> Record<'a> {
+    pub fn new(run: &'a Run<'a>, row: &impl Serialize) -> Self {
+        Self { run, tests: Vec::new(), values: values_of(row) }
+            .with(EXPERIMENT, run.source.name.as_str())
+            .with("repeat", run.info.repeat + 1)
+            .with(VALIDATION_SET, run.validation_set.as_str())
+    }
+
+    /// A run's row of `summary`, with its winner's columns of `tests` as `test_NAME@SET`.
+    pub fn of_winner(run: &'a Run<'a>) -> Option<Self> {
+        let mut record = Self { tests: run.winners_tests().collect(), ..Self::new(run, run.winner?) };
+        // That is the error on whichever test set comes first.
+        record.values.retain(|name, _| !name.starts_with("test_"));
+        for test in run.winners_tests() {
+            for (name, value) in Self::of_test(run, test).values.into_iter().filter(|(_, value)| value.is_number()) {
+                let set = if MODEL_COLUMNS.contains(&name.as_str()) { String::new() } else { format!("@{}", test.set) };
+                record.values.insert(format!("test_{name}{set}"), value);
+            }
+        }
+        Some(record)
+    }
+
+    pub fn of_test(run: &'a Run<'a>, test: &'a Test<'a>) -> Self {
+        let candidate = match test.row.rank {
+            _ if run.is_list() => test.row.genome.clone(),
+            1 => "winner".to_owned(),
+            rank => format!("rank {rank}"),
+        };
+        let mut record = Self { tests: vec![test], ..Self::new(run, test.row) };
+        if let Some(trial) = run.trials.iter().find(|trial| trial.genome == test.row.genome) {
+            let further_heads = run.setting("final.ensemble").as_f64().unwrap_or(1.0) - 1.0;
+            record.values.entry("total_mflops").or_insert((trial.total_mflops + further_heads * trial.mflops).into());
+        }
+        record.with(TEST_SET, test.set.as_str()).with(CANDIDATE, candidate)
+    }
+
+    pub fn of_trial(run: &'a Run<'a>, trial: Finished) -> Self {
+        Self::new(run, trial.row)
+    }
+
+    pub fn all(runs: impl IntoIterator<Item = &'a Run<'a>>, from: Rows) -> Vec<Self> {
+        let of_run = |run: &'a Run<'a>| match from {
+            Rows::Summary => Vec::from_iter(Self::of_winner(run)),
+            Rows::Tests => run.tests.iter().map(|test| Self::of_test(run, test)).collect(),
+            Rows::Trials => run.finished().map(|trial| Self::of_trial(run, trial)).collect(),
+        };
+        runs.into_iter().flat_map(of_run).collect()
+    }
+
+    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+        self.values.insert(name.to_owned(), value.into());
+        self
+    }
+
+    /// A column, or else a setting; null if it has neither.
+    pub fn get(&self, name: &str) -> &Value {
+        self.values.get(name).unwrap_or_else(|| self.run.setting(name))
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        shown(name, self.get(name))
+    }
+}
+
+pub(super) fn values_of(row: &impl Serialize) -> Map<String, Value> {
+    if let Ok(Value::Object(values)) = serde_json::to_value(row) { values } else { Map::new() }
+}
+
+/// The records that agree in all `keys`, in the order in which each group first appears.
+pub(super) fn group_by<'r, 'a>(records: &'r [Record<'a>], keys: &[impl AsRef<str>]) -> Vec<Vec<&'r Record<'a>>> {
+    if keys.is_empty() || records.is_empty() {
+        return records.chunks(records.len().max(1)).map(Vec::from_iter).collect();
+    }
+    // Columns are numbered, since a key may come twice.
+    let column = |(number, key): (usize, &str)| {
+        Column::new(number.to_string().into(), Vec::from_iter(records.iter().map(|record| record.text(key))))
+    };
+    let columns = keys.iter().map(AsRef::as_ref).enumerate().map(column).collect();
+    let frame = DataFrame::new(records.len(), columns).expect("the columns have one length and distinct names");
+    let grouped = frame.group_by_stable(frame.get_column_names()).expect("text can be grouped");
+    let groups = (**grouped.get_groups()).clone().into_idx();
+    groups.iter().map(|(_, members)| members.iter().map(|&member| &records[member as usize]).collect()).collect()
+}
