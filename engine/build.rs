@@ -1,82 +1,24 @@
-//! Hashes the sources that compute each cached stage, and lists the files that `engine init` writes.
+//! Hashes the sources for the keys of the cache, and lists the files that `engine init` writes.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-/// The code behind one kind of cache entry. An edit elsewhere leaves those entries valid.
-struct Stage {
-    name: &'static str,
-    /// Under `engine/`.
-    sources: &'static [&'static str],
-    /// Parts of those that have no say in the result.
-    except: &'static [&'static str],
-    /// The starts of the names of libraries whose version can change the result.
-    libraries: &'static [&'static str],
-}
-
-const STAGES: &[Stage] = &[
-    Stage {
-        name: "DATASET",
-        sources: &["faces/src"],
-        except: &["faces/src/view", "faces/src/draw.rs"],
-        libraries: &["csv", "matfile", "nalgebra", "rand"],
-    },
-    Stage {
-        name: "DETECTOR",
-        sources: &["nn/src", "model/src/detector", "model/src/dataset_boxes.rs"],
-        except: &["nn/src/backbone", "nn/src/head", "nn/src/onnx", "nn/src/train", "nn/src/few_shot"],
-        libraries: &["fearless_simd", "image", "png", "zune"],
-    },
-    Stage {
-        name: "FEATURES",
-        sources: &["faces/src", "nn/src", "src/backbone.rs", "src/jobs/features.rs"],
-        except: &[
-            "faces/src/dataset",
-            "faces/src/draw.rs",
-            "nn/src/head",
-            "nn/src/train",
-            "nn/src/few_shot",
-            "nn/src/onnx/export.rs",
-        ],
-        libraries: &["candle", "fearless_simd", "gemm", "half", "image", "nalgebra", "png", "rand", "zune"],
-    },
-    Stage {
-        name: "TRAINING",
-        sources: &["nn/src", "src/jobs/training.rs"],
-        except: &["nn/src/backbone", "nn/src/checkpoint", "nn/src/infer", "nn/src/onnx", "nn/src/few_shot"],
-        libraries: &["candle", "fearless_simd", "gemm", "half", "rand"],
-    },
-    Stage {
-        name: "FEW_SHOT",
-        sources: &["nn/src/few_shot", "src/few_shot"],
-        except: &["src/few_shot/report.rs", "src/few_shot/calibration.rs"],
-        libraries: &["nalgebra", "rand"],
-    },
-    Stage {
-        name: "SEARCH",
-        sources: &["search/src", "src/fitness", "src/stages"],
-        except: &[],
-        libraries: &["bobyqa"],
-    },
-];
+/// These only read finished results, and no step imports them. An edit there leaves the cache valid.
+const NOT_HASHED: [&str; 2] = ["engine/src/cli", "engine/src/report"];
 
 fn main() {
-    let lock = fs::read_to_string(watched("Cargo.lock")).unwrap_or_default();
-    for stage in STAGES {
-        let mut hasher = DefaultHasher::new();
-        let sources = stage.sources.iter().flat_map(|source| files_in(&watched(Path::new("engine").join(source)), 8));
-        for file in sources.filter(|file| !stage.except.iter().any(|part| file.starts_with(format!("engine/{part}")))) {
-            fs::read(file).unwrap().hash(&mut hasher);
-        }
-        for package in lock.split("[[package]]\nname = \"") {
-            if stage.libraries.iter().any(|library| package.starts_with(library)) {
-                package.lines().take(2).for_each(|line| line.hash(&mut hasher));
-            }
-        }
-        println!("cargo::rustc-env=ENGINE_CODE_{}={:016x}", stage.name, hasher.finish());
+    let mut hasher = DefaultHasher::new();
+    let crates =
+        fs::read_dir("engine").unwrap().map(|entry| entry.unwrap().path().join("src")).filter(|path| path.exists());
+    let folders: BTreeSet<PathBuf> = crates.chain(["engine/src".into(), "Cargo.lock".into()]).collect();
+    let sources = folders.into_iter().flat_map(|folder| files_in(&watched(folder), 8));
+    for file in sources.filter(|file| !NOT_HASHED.iter().any(|folder| file.starts_with(folder))) {
+        fs::read(file).unwrap().hash(&mut hasher);
     }
+    println!("cargo::rustc-env=ENGINE_CODE={:016x}", hasher.finish());
 
     // The folders under `datasets/` are users' data, which is neither listed nor watched.
     let datasets = files_in(Path::new("datasets"), 1).into_iter().filter(|file| has_ending(file, &["toml"]));

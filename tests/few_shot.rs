@@ -5,10 +5,10 @@ mod common;
 use std::collections::BTreeSet;
 
 use common::{Project, assert_mentions, computed};
-use engine::few_shot::Method;
 use engine::results::Results;
 use engine_faces::write_biwi_layout;
 use engine_model::file::Model;
+use engine_nn::few_shot::Method;
 
 const FEW: &str = r#"
 [data]

@@ -20,6 +20,12 @@ impl Tap {
         Self { shape: backbone.shape(backbone.outputs[0]), params: backbone.params() as u64, flops: backbone.flops() }
     }
 
+    /// The size of a model whose head is empty.
+    pub fn backbone_size(&self) -> Size {
+        let (total_mb, total_mflops) = (megabytes(self.params), mega(self.flops));
+        Size { total_params: self.params, total_mb, total_mflops, ..Size::default() }
+    }
+
     pub fn size(&self, genome: &Genome) -> Size {
         let head = genome.network(self.shape);
         let (params, flops) = (head.params() as u64, head.flops());

@@ -1,22 +1,21 @@
-//! A declarative experiment engine that finds small, accurate head-pose models.
+//! A declarative experiment engine that finds small, accurate models of head pose and other labels of images.
 //!
-//! An experiment flows one way: [`spec`] reads its file, [`plan`] makes a graph of [`stages`], which ask an
-//! [`executor`] for [`jobs`] that fill the cache, and [`run`] writes the [`results`] and their [`report`].
+//! An experiment flows one way: [`spec`] reads its file, and [`workflows`] makes a graph of steps from it, which the
+//! runtime runs. The last step writes the [`results`] and their [`report`].
 
-pub mod architecture;
+mod architecture;
 pub mod backbone;
 pub mod cli;
-mod code;
-pub mod data;
-pub mod executor;
-pub mod few_shot;
-pub mod fitness;
-pub mod jobs;
-pub mod plan;
+mod data;
+mod few_shot;
+mod fitness;
 pub mod report;
 pub mod results;
-pub mod run;
 pub mod spec;
-pub mod stages;
+mod steps;
+pub mod workflows;
 
 pub use engine_model as predict;
+
+/// The hash of the sources, from `build.rs`. It is part of every key in the cache.
+const CODE: &str = env!("ENGINE_CODE");

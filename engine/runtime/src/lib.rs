@@ -1,9 +1,13 @@
 //! What runs an experiment's work and keeps its results. It knows neither faces nor networks.
 
 pub mod collections;
+pub mod executor;
+pub mod facts;
 pub mod files;
+pub mod graph;
 pub mod hub;
 mod inputs;
+pub mod job;
 pub mod key;
 pub mod memo;
 pub mod outputs;

@@ -17,7 +17,7 @@ use crate::data::{Data, Part};
 use crate::report::{Breakdown, By};
 use crate::results::{TestRow, text_of};
 use crate::spec::load_dataset;
-use crate::stages::test_rows;
+use crate::steps::test_rows;
 
 const IMAGES_PER_BATCH: usize = 32;
 

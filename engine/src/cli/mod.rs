@@ -23,11 +23,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 use engine_nn::Device;
+use engine_runtime::executor::slurm;
 use engine_runtime::progress;
 use engine_runtime::store::Store;
 use tracing::Level;
-
-use crate::executor::slurm;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -154,6 +153,6 @@ fn dispatch(Cli { command, global }: Cli) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "engine", &mut script);
             Ok(io::stdout().write_all(&script)?)
         }
-        Command::Worker { folder, task } => slurm::worker::run(&folder, task),
+        Command::Worker { folder, task } => slurm::worker::run::<crate::steps::Context>(&folder, task),
     }
 }

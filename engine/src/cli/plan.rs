@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use engine_runtime::graph::{History, Status, StepForecast};
 use engine_runtime::units;
 
 use super::session::{Options, Session};
 use super::{Global, output};
-use crate::plan::{StageForecast, Status};
 use crate::results::Manifest;
 use crate::spec::Spec;
 
@@ -28,18 +28,17 @@ pub struct Args {
 }
 
 pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
-    let Session { plan, backend, workshop, .. } = &Session::of_file(&file, &options, global)?;
+    let Session { plan, backend, .. } = &Session::of_file(&file, &options, global)?;
     if dot {
-        return output::line(plan.to_dot().trim_end());
+        return output::line(plan.graph.to_dot().trim_end());
     }
-    let folder = options.folder_for(&file);
-    let previous = Manifest::read(&folder).ok();
-    let forecast = plan.forecast(workshop, previous.as_ref(), backend.width())?;
+    let previous = Manifest::read(&plan.study.folder).map(|manifest| manifest.stages).unwrap_or_default();
+    let forecast = plan.graph.forecast(backend, &History::new(&previous));
     if global.json {
         output::json(&forecast)?;
     } else {
         let mut listed = HashSet::new();
-        for Spec { backbone, input, .. } in plan.experiment.runs.iter().map(|run| &run.spec) {
+        for Spec { backbone, input, .. } in plan.study.experiment.runs.iter().map(|run| &run.spec) {
             if listed.insert((&backbone.weights, input.size))
                 && let Some(tensors) = backbone.onnx_tensors(input.size)?
             {
@@ -51,16 +50,16 @@ pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
             forecast.free_bytes.map(|free| format!(", which has {} free", units::bytes(free))).unwrap_or_default();
         output::line(format!(
             "\n{} on {backend}: about {}, and {} more in {}{free}",
-            units::count(plan.runs.len(), "run"),
+            units::count(plan.study.runs.len(), "run"),
             units::seconds(forecast.seconds),
             units::bytes(forecast.bytes),
-            workshop.store.folder().display(),
+            plan.graph.context.store.folder().display(),
         ))?;
     }
-    plan.ensure_room(workshop, &folder).map(drop)
+    plan.ensure_disk_space().map(drop)
 }
 
-fn cells(stage: &StageForecast) -> [String; 6] {
+fn cells(stage: &StepForecast) -> [String; 6] {
     let status = match stage.status {
         Status::Cached => "cached",
         Status::Partial => "partly cached",

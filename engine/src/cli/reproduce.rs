@@ -5,17 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use engine_runtime::files;
+use engine_runtime::graph::History;
 use engine_runtime::store::Store;
 use serde_json::json;
 
 use super::Global;
 use super::output::{self, degrees};
 use super::session::{Options, Session};
-use crate::plan::{DataFolders, History, Plan};
-use crate::results::{Manifest, Results};
-use crate::run;
-use crate::run::verdict::{self, Comparison, Verdict};
+use crate::results::verdict::{self, Comparison, Verdict};
+use crate::results::{EXPERIMENT, Manifest, Results};
 use crate::spec::Experiment;
+use crate::workflows::{DataFolders, Plan};
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("out", |out| out.help("Keep the new results in this folder")), after_help = "\
@@ -34,19 +34,19 @@ pub struct Args {
 
 pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
     let original = Results::read(&dir)?;
-    let mut experiment = Experiment::load(&dir.join(run::EXPERIMENT), &options.sets)?;
+    let mut experiment = Experiment::load(&dir.join(EXPERIMENT), &options.sets)?;
     take_names(&mut experiment, &original.manifest);
 
     // A cache of its own, so that all is computed again and yet an interrupted check resumes.
     let workspace = global.store()?.scratch_folder(&format!("reproduce-{}", original.manifest.key.short()));
     let store = if cached { global.store() } else { Store::open(Some(&workspace)) }?;
     let folders = DataFolders { data_dir: global.data_dir.as_deref(), known: original.manifest.data_folders.clone() };
-    let session = Session::open(experiment, &folders, store, &options, global)?;
+    let folder = options.out.clone().unwrap_or_else(|| workspace.join("results"));
+    let session = Session::open(experiment, &folders, store, &folder, &options, global)?;
     let differences = differences(&original.manifest, &session.plan);
     differences.iter().for_each(|difference| tracing::warn!("{difference}"));
 
-    let folder = options.out.clone().unwrap_or_else(|| workspace.join("results"));
-    let reproduced = run::run(&session.plan, &session.backend, &session.workshop, &folder)?.results;
+    let reproduced = session.plan.run(&session.backend)?.results.clone();
     drop(session);
     files::remove(&workspace)?;
 
@@ -79,15 +79,15 @@ fn take_names(experiment: &mut Experiment, original: &Manifest) {
 /// Each input or setting that is not what it was.
 fn differences(original: &Manifest, plan: &Plan) -> BTreeSet<String> {
     let mut differences = BTreeSet::new();
-    for (name, _) in original.inputs.iter().filter(|(name, hash)| plan.inputs.get(*name) != Some(hash)) {
+    for (name, _) in original.inputs.iter().filter(|(name, hash)| plan.study.inputs.get(*name) != Some(hash)) {
         differences.insert(format!("{name} differs from the original"));
     }
     let version = env!("CARGO_PKG_VERSION");
     if original.engine_version != version {
         differences.insert(format!("engine version: {} -> {version}", original.engine_version));
     }
-    let history = History::new(Some(original));
-    let changes = plan.graph.node_weights().filter_map(|node| history.changes(node)).flatten();
+    let history = History::new(&original.stages);
+    let changes = plan.graph.steps().into_iter().filter_map(|step| history.changes(&step)).flatten();
     // Those follow from an input that has been named already.
     let is_derived = |change: &String| ["features ", "files ", "images "].iter().any(|fact| change.starts_with(fact));
     differences.extend(changes.filter(|change| !is_derived(change)));

@@ -10,10 +10,9 @@ use serde_json::json;
 use super::Global;
 use super::output::{self, degrees};
 use super::session::{Options, Session};
-use crate::few_shot::FewShotRow;
 use crate::report;
-use crate::results::{Manifest, Results, Run, SummaryRow, Tables};
-use crate::run::Finished;
+use crate::results::{FewShotRow, Manifest, Results, Run, SummaryRow, Tables};
+use crate::workflows::Published;
 
 /// The closing summary of a larger sweep shows only some of its runs.
 const MAX_RUNS_SHOWN: usize = 30;
@@ -35,9 +34,9 @@ pub struct Args {
 pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
     let folder = options.folder_for(&file);
     let session = Session::of_file(&file, &options, global)?;
-    report::check(&session.plan.experiment).with_context(|| format!("cannot run {}", file.display()))?;
-    let finished = crate::run::run(&session.plan, &session.backend, &session.workshop, &folder)?;
-    let printed = if global.json { print_json(&finished, &folder) } else { print_summary(&finished, &folder) };
+    report::check(&session.plan.study.experiment).with_context(|| format!("cannot run {}", file.display()))?;
+    let finished = session.plan.run(&session.backend)?;
+    let printed = if global.json { print_json(finished, &folder) } else { print_summary(finished, &folder) };
     ensure_complete(&finished.results.manifest).and(printed)
 }
 
@@ -50,7 +49,7 @@ fn ensure_complete(manifest: &Manifest) -> Result<()> {
     }
 }
 
-fn print_json(finished: &Finished, folder: &Path) -> Result<()> {
+fn print_json(finished: &Published, folder: &Path) -> Result<()> {
     let Results { manifest, tables } = &finished.results;
     let failures =
         manifest.runs.iter().filter_map(|run| Some(json!({ "run": run.name, "error": run.failure.as_ref()? })));
@@ -67,7 +66,7 @@ fn print_json(finished: &Finished, folder: &Path) -> Result<()> {
     }))
 }
 
-fn print_summary(finished: &Finished, folder: &Path) -> Result<()> {
+fn print_summary(finished: &Published, folder: &Path) -> Result<()> {
     let Results { manifest, tables } = &finished.results;
     let is_shown =
         |run: &String| manifest.runs.len() <= MAX_FEW_SHOT_RUNS_SHOWN || Some(run) == finished.best_run.as_ref();

@@ -4,17 +4,17 @@ use std::path::{Path, PathBuf};
 use std::{fs, process, thread};
 
 use anyhow::Result;
-use engine_nn::Device;
+use engine_runtime::executor::Backend;
+use engine_runtime::executor::slurm::worker::Host;
+use engine_runtime::executor::slurm::{self, Cluster};
 use engine_runtime::store::{Lease, Store};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::Global;
-use crate::executor::Backend;
-use crate::executor::slurm::{self, Cluster};
-use crate::jobs::Workshop;
-use crate::plan::{DataFolders, Plan};
 use crate::spec::Experiment;
+use crate::steps::Context;
+use crate::workflows::{DataFolders, Plan, default_folder};
 
 /// What shells report for a process that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
@@ -41,7 +41,7 @@ enum Executor {
 
 impl Options {
     pub fn folder_for(&self, experiment: &Path) -> PathBuf {
-        self.out.clone().unwrap_or_else(|| crate::run::default_folder(experiment))
+        self.out.clone().unwrap_or_else(|| default_folder(experiment))
     }
 }
 
@@ -49,7 +49,6 @@ impl Options {
 pub struct Session {
     pub plan: Plan,
     pub backend: Backend,
-    pub workshop: Workshop,
     _lease: Lease,
 }
 
@@ -58,24 +57,37 @@ impl Session {
         experiment: Experiment,
         folders: &DataFolders,
         store: Store,
+        folder: &Path,
         options: &Options,
         global: &Global,
     ) -> Result<Self> {
         let lease = store.lease()?;
         stop_on_interrupt(lease.path().to_owned())?;
-        let backend = match options.executor {
-            Executor::Local => Backend::Local(Device::open(&global.device)?),
-            Executor::Slurm => Backend::Slurm(Cluster::open(&experiment.runs[0].spec.slurm, &global.device, &store)?),
+        let (backend, context) = match options.executor {
+            Executor::Local => {
+                let context = Context::open(store, &global.device, None)?;
+                (Backend::Local { profile: context.profile(), workers: context.workers() }, context)
+            }
+            Executor::Slurm => {
+                let cluster = Cluster::open::<Context>(&experiment.runs[0].spec.slurm, &global.device, &store)?;
+                (Backend::Slurm(cluster), Context::new(store, Vec::new()))
+            }
         };
-        let workshop = Workshop::new(store);
-        let plan = Plan::new(experiment, folders, backend.profile(), &workshop)?;
-        Ok(Self { plan, backend, workshop, _lease: lease })
+        let plan = Plan::new(experiment, folders, &backend, context, folder)?;
+        Ok(Self { plan, backend, _lease: lease })
     }
 
     /// The experiment in `file`, with the user's cache and data.
     pub fn of_file(file: &Path, options: &Options, global: &Global) -> Result<Self> {
         let folders = DataFolders { data_dir: global.data_dir.as_deref(), ..DataFolders::default() };
-        Self::open(Experiment::load(file, &options.sets)?, &folders, global.store()?, options, global)
+        Self::open(
+            Experiment::load(file, &options.sets)?,
+            &folders,
+            global.store()?,
+            &options.folder_for(file),
+            options,
+            global,
+        )
     }
 }
 

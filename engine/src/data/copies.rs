@@ -11,7 +11,7 @@ use engine_runtime::store::Kind;
 use rayon::prelude::*;
 
 use super::{Data, Overlap, Part};
-use crate::code;
+use crate::CODE;
 
 /// Thumbnails in one cache entry, which is what one changed image makes stale.
 const THUMBNAILS_PER_ENTRY: usize = 1024;
@@ -46,7 +46,7 @@ impl Copies {
             let thumbnails = datasets.iter().map(|(data, indices)| thumbnails(data, indices));
             Ok(find_copies(&Vec::from_iter(thumbnails.collect::<Result<Vec<_>>>()?.into_iter().flatten())))
         };
-        let key = Key::of(&("copies", code::DATASET, &images));
+        let key = Key::of(&("copies", CODE, &images));
         let mut copies = Self::default();
         for (first, second) in datasets[0].0.store.remembered(Kind::Memos, key, find)?.0 {
             copies.0.entry(images[first]).or_default().push(images[second]);
@@ -66,7 +66,7 @@ pub fn thumbnails(data: &Data, indices: &[usize]) -> Result<Vec<Thumbnail>> {
     let progress = Progress::new("comparing images", indices.len() as u64);
     let mut thumbnails = Vec::with_capacity(indices.len());
     for indices in indices.chunks(THUMBNAILS_PER_ENTRY) {
-        let key = Key::of(&("thumbnails", code::DATASET, Vec::from_iter(indices.iter().map(|&at| data.images[at]))));
+        let key = Key::of(&("thumbnails", CODE, Vec::from_iter(indices.iter().map(|&at| data.images[at]))));
         let bytes = if let Some(bytes) = data.store.read(Kind::Memos, key) {
             progress.adjust_total(-(indices.len() as i64));
             bytes

@@ -12,7 +12,7 @@ use engine_runtime::key::Key;
 use engine_runtime::store::{Kind, Store};
 use rayon::prelude::*;
 
-use crate::code;
+use crate::CODE;
 use crate::spec::DatasetFile;
 
 /// A dataset that has been read.
@@ -40,10 +40,10 @@ impl Data {
         let content = Key::of(&(DatasetSpec { root: None, ..file.spec.clone() }, &files));
 
         let read = || source.read().with_context(|| format!("cannot read {}", file.path.display()));
-        let (mut dataset, mut cached) = store.remembered(Kind::Results, Key::of(&(code::DATASET, content)), read)?;
+        let (mut dataset, mut cached) = store.remembered(Kind::Results, Key::of(&(CODE, content)), read)?;
         if dataset.needs_detector() {
             let detector = Detector::fetch(Some(store.folder()))?;
-            let key = Key::of(&(code::DATASET, code::DETECTOR, content, detector.key()));
+            let key = Key::of(&(CODE, content, detector.key()));
             (dataset, cached) = store.remembered(Kind::Results, key, || detect_boxes(&source, dataset, &detector))?;
         }
         ensure!(!dataset.samples.is_empty(), "{} has no samples", file.path.display());

@@ -5,8 +5,7 @@ use engine_nn::few_shot::{Correction, Cut};
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::{Device, weights};
 
-use super::job::learner_isa;
-use super::trial::{errors, mae};
+use super::trial::{errors, learner_isa, mae};
 use super::{Adapter, Calibration};
 
 /// The error on unseen images is estimated by leaving out this many parts in turn, or each image if there are fewer.

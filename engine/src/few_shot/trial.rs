@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
+use engine_nn::Device;
 use engine_nn::few_shot::{Batch, Correction, Cut, Descent, Learner, Maml, Order, Task};
+use engine_nn::simd::Isa;
 use engine_task::random;
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
@@ -227,6 +229,15 @@ pub fn errors(answers: &[[f32; 3]], truths: &[[f32; 3]]) -> Errors {
     let mut tally = Tally::default();
     answers.iter().zip(truths).for_each(|(answer, truth)| tally.count(*answer, *truth));
     tally.errors()
+}
+
+/// The instructions that the learner runs on. It has no GPU form.
+pub fn learner_isa(device: &Device) -> Isa {
+    match device {
+        Device::Cpu(isa) => *isa,
+        // Its sums run in one order at any vector width, so all hosts with fused multiply-add agree.
+        Device::Candle | Device::Cuda(_) => Isa::available()[0],
+    }
 }
 
 fn pools_of<'a>(persons: &[Embedded<'a>]) -> Vec<&'a Pools> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use engine_runtime::graph::StepRecord;
 use engine_runtime::key::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -34,7 +35,7 @@ pub struct Manifest {
     /// For each dataset file in `inputs/`, the folder that its `root` was found in.
     pub data_folders: BTreeMap<String, PathBuf>,
     pub runs: Vec<Run>,
-    pub stages: Vec<Stage>,
+    pub stages: Vec<StepRecord>,
 }
 
 /// One cell of a sweep, in one repeat.
@@ -57,15 +58,6 @@ pub struct Run {
     pub validation_images: usize,
     /// Why the run has no results, if it has none.
     pub failure: Option<String>,
-}
-
-/// A node of the plan, kept so that a later plan can say what has changed.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Stage {
-    pub name: String,
-    pub key: Key,
-    /// What the key was made from, but for the stages before it.
-    pub facts: BTreeMap<String, Value>,
 }
 
 impl Manifest {

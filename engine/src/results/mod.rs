@@ -5,17 +5,17 @@ mod folder;
 mod manifest;
 mod rows;
 mod table;
+pub mod verdict;
 
 use std::path::Path;
 
 use anyhow::Result;
 pub use choice::{ValidationSet, best_run, lowest_error};
+pub use engine_runtime::facts::text_of;
 pub use folder::{check_destination, publish};
-pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, Run, Stage};
+pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, Run};
 pub use rows::*;
-pub use table::{Cell, Extra, Row, read_table, text_of, write_table};
-
-use crate::few_shot::{EpisodeRow, FewShotRow, PersonRow};
+pub use table::{Cell, Extra, Row, read_table, write_table};
 
 /// Declares [`Tables`], so that a new table is named in one place.
 macro_rules! tables {

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use engine_runtime::facts::text_of;
 use engine_runtime::files;
 use polars::prelude::*;
 use serde_json::Value;
@@ -174,11 +175,6 @@ fn run_columns(runs: &[Run]) -> Vec<Column> {
         columns.push(column_of_values(key, &values.collect::<Vec<_>>()));
     }
     columns
-}
-
-/// A value as a person would write it.
-pub fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// A column of the narrowest type that holds all of `values`.

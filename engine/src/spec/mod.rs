@@ -21,14 +21,8 @@ pub use dataset::{DatasetFile, load_dataset};
 pub use experiment::{Experiment, Run, RunInfo};
 pub use head::Head;
 pub use resolve::{Data, Final, Spec};
-use serde_json::Value;
 pub use settings::{Rerank, Validation};
 pub use typed::nearest;
-
-/// Settings as JSON. It goes through text, so that an `f32` keeps the digits that it was written with.
-pub fn json_of(settings: &impl serde::Serialize) -> Value {
-    serde_json::to_vec(settings).and_then(|text| serde_json::from_slice(&text)).expect("settings have a JSON form")
-}
 
 fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()

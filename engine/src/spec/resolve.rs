@@ -9,6 +9,8 @@ use engine_faces::{Augment, Input};
 use engine_nn::head::{Genome, Real};
 use engine_nn::infer::Precision;
 use engine_nn::{head, train};
+use engine_runtime::executor::slurm;
+use engine_runtime::facts::json_of;
 use engine_runtime::key::Key;
 use engine_search::Kind;
 use serde::Serialize;
@@ -17,8 +19,7 @@ use serde_json::{Value, json};
 use super::settings::{DataSettings, FinalSettings, Rerank, Settings, Validation};
 use super::tree::Node;
 use super::typed::checked;
-use super::{document, few_shot, json_of, sweep, typed};
-use crate::executor::slurm;
+use super::{document, few_shot, sweep, typed};
 use crate::{backbone, fitness};
 
 /// The most final trainings, leaders and seeds of a run.

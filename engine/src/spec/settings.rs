@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::few_shot;
-use crate::executor::slurm;
 use crate::{backbone, fitness};
+use engine_runtime::executor::slurm;
 
 /// An experiment. Every key but `data.train` has a default, and a path is relative to the file that holds it.
 #[derive(Debug, Deserialize, JsonSchema)]

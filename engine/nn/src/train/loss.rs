@@ -61,7 +61,7 @@ fn geodesic(predicted: [f32; 3], label: [f32; 3]) -> Option<(f32, [f32; 3])> {
 }
 
 /// Mean absolute errors in degrees.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Errors {
     /// Of yaw, pitch and roll; `None` for an angle that no example has a label for.
     pub angles: [Option<f64>; 3],

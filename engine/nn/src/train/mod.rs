@@ -23,6 +23,7 @@ pub use dropout::Dropout;
 pub use ensemble::ensemble;
 pub use init::initial_model;
 pub use loss::Errors;
+use serde::{Deserialize, Serialize};
 pub use settings::{Loss, Schedule, Settings};
 pub use trainee::Trunk;
 
@@ -37,7 +38,7 @@ use crate::weights::{Model, Weights};
 /// The share of a batch's statistics that goes into batch norm's running ones.
 const NORM_MOMENTUM: f32 = 0.1;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Epoch {
     /// Counted from one.
     pub number: usize,

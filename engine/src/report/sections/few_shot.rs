@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use engine_runtime::collections::{distinct, group};
 use engine_task::statistics::{Estimate, mean};
 
-use crate::few_shot::{EpisodeRow, FewShotRow, Method, PersonRow};
+use crate::few_shot::Method;
 use crate::report::chart::{Axis, Chart, Plot, Style};
 use crate::report::page::{Picture, Section};
 use crate::report::study::Source;
 use crate::report::table::{Entry, Table};
+use crate::results::{EpisodeRow, FewShotRow, PersonRow};
 
 const MAX_PLOTS: usize = 12;
 

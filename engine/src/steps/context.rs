@@ -1,0 +1,77 @@
+//! What the steps of one process share, so that each thing is opened only once.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context as _, Result};
+use engine_faces::Source;
+use engine_model::file::decode_head;
+use engine_nn::features::Shard;
+use engine_nn::infer::Runner;
+use engine_nn::train::Trunk;
+use engine_nn::{Device, weights};
+use engine_runtime::executor::on_thread_pool;
+use engine_runtime::facts::Facts;
+use engine_runtime::job::{self, Worker};
+use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
+use engine_runtime::store::{Kind, Store};
+
+use crate::results::Tables;
+
+pub(super) type Scope<'a> = engine_runtime::graph::Scope<'a, Context>;
+
+/// The facts that every result starts from.
+pub(super) fn facts() -> Facts {
+    Facts::default().with("the engine's code", crate::CODE)
+}
+
+/// It stays mapped once it has been checked, so that pruning the cache cannot take it away.
+pub(super) struct OpenShard {
+    pub maps: Arc<Shard>,
+    pub labels: Vec<[f32; 3]>,
+}
+
+pub struct Context {
+    pub store: Store,
+    /// None where the jobs run on a cluster.
+    pub(super) devices: Vec<Device>,
+    pub(super) sources: Memo<Key, Arc<Source>>,
+    /// By backbone, layers and device.
+    pub(super) runners: Memo<Key, Arc<Runner>>,
+    pub(super) trunks: Memo<Key, Arc<Trunk>>,
+    pub(super) shards: Mutex<HashMap<Key, Arc<OpenShard>>>,
+}
+
+impl job::Context for Context {
+    type Record = Tables;
+
+    fn store(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl Context {
+    pub fn new(store: Store, devices: Vec<Device>) -> Arc<Self> {
+        let (sources, runners, trunks, shards) = Default::default();
+        Arc::new(Self { store, devices, sources, runners, trunks, shards })
+    }
+
+    pub(super) fn device_number(&self, worker: &Worker) -> usize {
+        worker.number % self.devices.len()
+    }
+
+    pub(super) fn device(&self, worker: &Worker) -> &Device {
+        &self.devices[self.device_number(worker)]
+    }
+
+    /// Does the heavy part of a job. A thread that only drives a GPU needs no place in the pool.
+    pub(super) fn compute<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        if self.devices[0].parallel_jobs().is_some() { work() } else { on_thread_pool(work) }
+    }
+
+    /// Weights that a step has stored.
+    pub fn head(&self, key: Key) -> Result<weights::Model> {
+        decode_head(&self.store.read(Kind::Models, key).context("a model has gone from the cache\nhint: run again")?)
+    }
+}

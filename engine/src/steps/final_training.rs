@@ -1,0 +1,73 @@
+//! The final training of one of the best candidates, on the training and the validation data together.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use engine_nn::head::Genome;
+use engine_runtime::facts::Facts;
+use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::job::Job;
+use engine_runtime::units::count;
+
+use super::context::{Context, Scope};
+use super::model::Head;
+use super::search::{Candidate, Search};
+use super::train::{self, TrainingJob};
+use super::trainer::{Trainer, reseeded};
+use crate::results::Tables;
+use crate::spec;
+
+pub struct FinalTraining {
+    pub search: Arc<Search>,
+    pub ranking: Handle<Vec<Candidate>>,
+    /// 1 for the winner.
+    pub rank: usize,
+    pub settings: spec::Final,
+    pub trainer: Trainer,
+}
+
+impl FinalTraining {
+    /// The first member is the same in an ensemble of any size.
+    fn job(&self, genome: Genome, member: usize) -> TrainingJob {
+        let job = self.trainer.job(genome, self.settings.settings(&genome));
+        if member == 0 { job } else { reseeded(job, "ensemble", member) }
+    }
+}
+
+impl Step<Context> for FinalTraining {
+    const KIND: &'static str = "final";
+    /// `None` if there are fewer candidates than its rank.
+    type Output = Option<Head>;
+
+    fn inputs(&self) -> Vec<NodeIndex> {
+        [self.trainer.nodes(), vec![self.ranking.node]].concat()
+    }
+
+    fn facts(&self) -> Facts {
+        self.trainer.facts().with("final", spec::Final { top: 1, ..self.settings.clone() }).with("rank", self.rank)
+    }
+
+    fn estimate(&self, _: &Context) -> Estimate {
+        let (members, epochs) = (self.settings.ensemble, count(self.settings.train.epochs, "epoch"));
+        let detail = if members > 1 { format!("{members} heads x {epochs}") } else { epochs };
+        let typical: Vec<_> = self.search.typical_genomes().into_iter().map(|genome| self.job(genome, 0)).collect();
+        train::estimate(detail, members, &typical)
+    }
+
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<Head>> {
+        let Some(&Candidate { genome, .. }) = scope.input(self.ranking).get(self.rank - 1) else {
+            scope.skip(self.estimate(scope.context()).units);
+            return Ok(None);
+        };
+        let jobs: Vec<_> = (0..self.settings.ensemble).map(|member| self.job(genome, member)).collect();
+        for (job, done) in jobs.iter().zip(scope.run(&jobs)?) {
+            ensure!(
+                !done.output.diverged,
+                "the final training of {genome} diverged\nhint: lower `final.learning_rate`"
+            );
+            job.record(&done, Self::KIND, Self::KIND, tables);
+        }
+        let (members, layer) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.training[0].layer.clone());
+        Ok(Some(Head { members, design: genome.to_string(), layer, calibration: None }))
+    }
+}

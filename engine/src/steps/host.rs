@@ -1,0 +1,62 @@
+//! The devices that jobs run on, here and on a node of a cluster.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use engine_nn::Device;
+use engine_nn::infer::Precision;
+use engine_nn::simd::Isa;
+use engine_runtime::executor::slurm::worker::Host;
+use engine_runtime::job::{self, AnyJob, Job, Profile};
+use engine_runtime::store::Store;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::adaptation::AdaptationJob;
+use super::context::Context;
+use super::features::ShardJob;
+use super::test::PredictionJob;
+use super::train::TrainingJob;
+
+impl Host for Context {
+    const CODE: &'static str = crate::CODE;
+
+    fn open(store: Store, device: &str, wanted: Option<&Profile>) -> Result<Arc<Self>> {
+        // A newer processor than the run's falls back to the run's instructions.
+        let mut processors = Isa::available().into_iter().map(Device::Cpu);
+        let fallback = processors.find(|processor| device == "cpu" && wanted == Some(&profile(processor)));
+        Ok(Self::new(store, fallback.map_or_else(|| Device::open(device), |processor| Ok(vec![processor]))?))
+    }
+
+    fn profile(&self) -> Profile {
+        profile(&self.devices[0])
+    }
+
+    fn workers(&self) -> usize {
+        self.devices.len() * self.devices[0].parallel_jobs().unwrap_or_else(rayon::current_num_threads)
+    }
+
+    fn read_job(self: &Arc<Self>, kind: &str, job: Value) -> Result<Box<dyn AnyJob>> {
+        match kind {
+            ShardJob::KIND => read::<ShardJob>(job, self),
+            TrainingJob::KIND => read::<TrainingJob>(job, self),
+            PredictionJob::KIND => read::<PredictionJob>(job, self),
+            AdaptationJob::KIND => read::<AdaptationJob>(job, self),
+            _ => bail!("there is no job of the kind `{kind}`"),
+        }
+    }
+}
+
+fn read<J: Job<Context = Context> + DeserializeOwned>(job: Value, context: &Arc<Context>) -> Result<Box<dyn AnyJob>> {
+    Ok(job::boxed(serde_json::from_value::<J>(job)?, context))
+}
+
+fn profile(device: &Device) -> Profile {
+    let precisions = [Precision::Bf16, Precision::Int8].into_iter().filter(|asked| asked.on(device) == *asked);
+    Profile { numerics: device.numerics(), precisions: precisions.map(|precision| format!("{precision:?}")).collect() }
+}
+
+/// The precision that is in effect when `asked` is asked for.
+pub fn precision(profile: &Profile, asked: Precision) -> Precision {
+    if profile.precisions.contains(&format!("{asked:?}")) { asked } else { Precision::F32 }
+}

@@ -1,0 +1,84 @@
+//! Joining trained heads and their backbone into a model.
+
+use anyhow::Result;
+use engine_model::Calibration;
+use engine_model::file::{Info, Stored, encode_head};
+use engine_nn::train;
+use engine_runtime::facts::Facts;
+use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::key::Key;
+use engine_runtime::store::Kind;
+
+use super::context::{Context, Scope};
+use crate::backbone::Frozen;
+use crate::results::Tables;
+
+/// What a final training or a few-shot test has left in the store.
+#[derive(Debug, Clone)]
+pub struct Head {
+    /// The keys of the heads whose answers are averaged.
+    pub members: Vec<Key>,
+    /// A genome, or a few-shot run's layers.
+    pub design: String,
+    /// The layer of the features that it takes.
+    pub layer: String,
+    pub calibration: Option<Calibration>,
+}
+
+impl Head {
+    /// What tables call its model, until the models of all runs are numbered.
+    pub fn identity(&self) -> String {
+        Key::of(&(&self.members, &self.calibration)).to_string()
+    }
+}
+
+/// All that a model file is written from. The backbone's weights are not copied to the store.
+pub struct ModelParts {
+    pub identity: String,
+    pub backbone: Frozen,
+    /// The key of the joined heads.
+    pub head: Key,
+    pub stored: Stored,
+    pub info: Info,
+}
+
+pub struct JoinModel {
+    pub head: Handle<Option<Head>>,
+    pub backbone: Frozen,
+    /// But for what the head adds.
+    pub info: Info,
+}
+
+impl Step<Context> for JoinModel {
+    const KIND: &'static str = "model";
+    type Output = Option<ModelParts>;
+
+    fn inputs(&self) -> Vec<NodeIndex> {
+        vec![self.head.node]
+    }
+
+    fn facts(&self) -> Facts {
+        Facts::default()
+    }
+
+    fn estimate(&self, _: &Context) -> Estimate {
+        Estimate::default()
+    }
+
+    fn run(&self, scope: &Scope, _: &mut Tables) -> Result<Option<ModelParts>> {
+        let (Some(head), context) = (scope.input(self.head), scope.context()) else { return Ok(None) };
+        let key = if let [only] = head.members[..] { only } else { Key::of(&head.members) };
+        let joined = context.head(key).or_else(|_| {
+            let joined = train::ensemble(head.members.iter().map(|&key| context.head(key)).collect::<Result<_>>()?)?;
+            context.store.write(Kind::Models, key, &encode_head(&joined)?).map(|()| joined)
+        })?;
+        let Head { design: genome, layer, calibration, .. } = head.clone();
+        Ok(Some(ModelParts {
+            identity: head.identity(),
+            backbone: self.backbone.clone(),
+            head: key,
+            stored: Stored::of(&joined.network),
+            info: Info { genome, layer, calibration, ..self.info.clone() },
+        }))
+    }
+}

@@ -1,0 +1,112 @@
+//! Naming a search's winner, after its leaders have trained again with fresh seeds.
+
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow};
+use engine_runtime::facts::Facts;
+use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::units;
+
+use super::context::{Context, Scope};
+use super::search::{Candidate, Search, Searched};
+use super::trainer::reseeded;
+use crate::results::{LayerRow, SummaryRow, Tables};
+
+pub struct Rank {
+    pub search: Arc<Search>,
+    pub searched: Handle<Searched>,
+    /// How many of the fittest candidates train again, and how often.
+    pub leaders: usize,
+    pub seeds: usize,
+}
+
+impl Step<Context> for Rank {
+    const KIND: &'static str = "rank";
+    /// The winner first.
+    type Output = Vec<Candidate>;
+
+    fn inputs(&self) -> Vec<NodeIndex> {
+        vec![self.searched.node]
+    }
+
+    fn facts(&self) -> Facts {
+        Facts::default().with("rerank.leaders", self.leaders).with("rerank.seeds", self.seeds)
+    }
+
+    fn estimate(&self, _: &Context) -> Estimate {
+        let count = self.leaders.min(self.search.max_trainings()) * self.seeds;
+        self.search.estimate(units::count(count, "further training"), count)
+    }
+
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<Candidate>> {
+        let Searched { candidates, summary } = scope.input(self.searched);
+        let (candidates, mut summary) = (candidates.as_ref().map_err(|reason| anyhow!("{reason}"))?, summary.clone());
+        let (leaders, others) = candidates.split_at(self.leaders.min(candidates.len()));
+        let rounds = || leaders.iter().flat_map(|leader| (0..self.seeds).map(|round| (leader.genome, round)));
+        let jobs: Vec<_> =
+            rounds().map(|(genome, round)| reseeded(self.search.trial(genome), "rerank", round)).collect();
+        let mut again = Vec::new();
+        for ((job, (genome, _)), done) in jobs.iter().zip(rounds()).zip(scope.run(&jobs)?) {
+            summary.samples += job.record(&done, "rerank", "rerank", tables);
+            again.push((!done.output.diverged).then(|| self.search.judge(genome, &done.output)).transpose()?);
+        }
+
+        // A leader that diverges with another seed is out.
+        let mut again = again.into_iter().map(|judged| judged.map(|(candidate, _)| candidate));
+        let averaged = leaders.iter().filter_map(|leader| {
+            let own: Vec<_> = again.by_ref().take(self.seeds).collect();
+            Some(mean(leader, &own.into_iter().collect::<Option<Vec<_>>>()?))
+        });
+        let mut ranked: Vec<_> = averaged.collect();
+        ranked.sort_by(|a, b| a.fitness.total_cmp(&b.fitness));
+        ranked.extend_from_slice(others);
+
+        self.describe(ranked.first().context("every leader diverged when it trained again")?, summary, tables);
+        Ok(ranked)
+    }
+}
+
+impl Rank {
+    fn describe(&self, winner: &Candidate, summary: SummaryRow, tables: &mut Tables) {
+        let architecture = self.search.architecture(&winner.genome);
+        let (size, training) = (architecture.size, &winner.training);
+        tables.layers.extend(architecture.layers.into_iter().map(|layer| LayerRow {
+            genome: architecture.genome.clone(),
+            name: layer.name,
+            kind: layer.kind,
+            kernel: layer.kernel,
+            height: layer.shape[0],
+            width: layer.shape[1],
+            channels: layer.shape[2],
+            params: layer.params,
+            mflops: layer.mflops,
+            ..LayerRow::default()
+        }));
+        tables.summary.push(SummaryRow {
+            genome: architecture.genome,
+            fitness: winner.fitness,
+            val_mae: training.val_mae,
+            val_yaw: training.yaw,
+            val_pitch: training.pitch,
+            val_roll: training.roll,
+            params: size.params,
+            head_mb: size.mb,
+            mflops: size.mflops,
+            total_mb: size.total_mb,
+            total_mflops: size.total_mflops,
+            ..summary
+        });
+    }
+}
+
+/// `first`, with its fitness and errors averaged over it and `more`.
+fn mean(first: &Candidate, more: &[Candidate]) -> Candidate {
+    let mean = |of: fn(&Candidate) -> f64| (of(first) + more.iter().map(of).sum::<f64>()) / (1 + more.len()) as f64;
+    let mut candidate = first.clone();
+    candidate.fitness = mean(|one| one.fitness);
+    candidate.training.val_mae = mean(|one| one.training.val_mae);
+    candidate.training.yaw = mean(|one| one.training.yaw);
+    candidate.training.pitch = mean(|one| one.training.pitch);
+    candidate.training.roll = first.training.roll.map(|_| mean(|one| one.training.roll.unwrap_or_default()));
+    candidate
+}

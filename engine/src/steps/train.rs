@@ -1,0 +1,268 @@
+//! The job that trains one head. It knows nothing of fitness or of the optimiser, so they can change without it.
+
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use engine_model::file::{Stored, encode_head};
+use engine_nn::head::Genome;
+use engine_nn::network::{Network, Shape};
+use engine_nn::train::Trunk;
+use engine_nn::{few_shot, train};
+use engine_runtime::facts::Facts;
+use engine_runtime::graph::{Estimate, NodeIndex};
+use engine_runtime::job::{Done, Job, Units, Worker};
+use engine_runtime::key::Key;
+use engine_runtime::store::Kind;
+use engine_task::statistics::mean;
+use serde::{Deserialize, Serialize};
+
+use super::context::{Context, facts};
+use super::features::FeatureSet;
+use crate::backbone::Frozen;
+use crate::results::{EpochRow, Tables, TimingRow};
+
+const GUESSED_FLOPS_PER_SECOND: f64 = 8e10;
+/// An optimiser's step costs about this many floating-point operations' time for each weight.
+const UPDATE_COST: f64 = 60.0;
+/// About what a trial's learning curve takes on disk, with the file system's rounding.
+const TRIAL_BYTES: u64 = 4096;
+/// About the most that a trained head takes.
+const HEAD_BYTES: u64 = 10_000_000;
+
+/// The layers of a head.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Design {
+    Genome(Genome),
+    /// The widths of a few-shot run's layers.
+    FewShot {
+        convolutions: Vec<usize>,
+        dense: Vec<usize>,
+        /// The key of a training of the same layers, whose weights this one starts from.
+        pretrained: Option<Key>,
+    },
+}
+
+impl Design {
+    pub fn network(&self, input: Shape) -> Network {
+        match self {
+            Self::Genome(genome) => genome.network(input),
+            Self::FewShot { convolutions, dense, .. } => few_shot::network(input, convolutions, dense),
+        }
+    }
+}
+
+impl fmt::Display for Design {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Genome(genome) => genome.fmt(f),
+            Self::FewShot { convolutions, dense, .. } => write!(f, "convolutions {convolutions:?}, dense {dense:?}"),
+        }
+    }
+}
+
+/// The layers of a backbone that lie between the cached features and the head, and that train with it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Tuning {
+    backbone: Frozen,
+    /// That of the features, and that of the head.
+    layers: [String; 2],
+    /// Of the head's input.
+    shape: Shape,
+    flops: u64,
+    params: usize,
+}
+
+impl Tuning {
+    pub fn new(backbone: &Frozen, layers: [String; 2], context: &Context) -> Result<Self> {
+        let trunk = trunk(backbone, &layers, context)?;
+        let network = trunk.network();
+        let (shape, flops, params) = (network.shape(network.outputs[0]), network.flops(), network.params());
+        Ok(Self { backbone: backbone.clone(), layers, shape, flops, params })
+    }
+}
+
+fn trunk(backbone: &Frozen, layers: &[String; 2], context: &Context) -> Result<Arc<Trunk>> {
+    context.trunks.get(Key::of(&(backbone.key(), layers)), || {
+        let trunk = Trunk::cut(&backbone.load(layers, &context.store)?, backbone.precision);
+        Ok(Arc::new(trunk.with_context(|| format!("cannot fine-tune from {} to {}", layers[0], layers[1]))?))
+    })
+}
+
+/// What a head trains on.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TrainingSets {
+    pub training: Vec<FeatureSet>,
+    /// Empty for a final training, which is the kind whose weights are kept.
+    pub validation: Vec<FeatureSet>,
+    pub tuning: Option<Tuning>,
+}
+
+impl TrainingSets {
+    /// The features' keys bring in the backbone and the numerics profile.
+    pub(super) fn key(&self) -> Key {
+        let keys = [&self.training, &self.validation].map(|sets| Vec::from_iter(sets.iter().map(|set| set.key)));
+        Key::of(&(keys, self.tuning.as_ref().map(|tuning| &tuning.layers)))
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeIndex> {
+        self.training.iter().chain(&self.validation).map(|set| set.node)
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TrainingJob {
+    pub design: Design,
+    pub settings: train::Settings,
+    pub sets: TrainingSets,
+    /// For each of the first epochs, the validation error above which to stop.
+    pub cutoffs: Vec<f64>,
+}
+
+/// How a training went.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Curve {
+    /// Those that ended with finite numbers.
+    pub epochs: Vec<train::Epoch>,
+    pub diverged: bool,
+    /// Whether a cutoff stopped it.
+    pub pruned: bool,
+    pub stored: Stored,
+}
+
+impl Curve {
+    pub fn val_maes(&self) -> Vec<f64> {
+        self.epochs.iter().filter_map(|epoch| Some(epoch.validation?.mae)).collect()
+    }
+}
+
+impl Job for TrainingJob {
+    const KIND: &'static str = "training";
+    type Context = Context;
+    type Output = Curve;
+
+    /// Also the key of a final training's weights.
+    fn key(&self) -> Key {
+        self.facts().key()
+    }
+
+    fn units(&self) -> Units {
+        let of_final = Units { title: "final epochs", count: self.settings.epochs as u64 };
+        if self.is_final() { of_final } else { trials(1) }
+    }
+
+    fn seconds(&self) -> f64 {
+        let head = self.head().without_dead_taps();
+        let (trunk_flops, trunk_params) =
+            self.sets.tuning.as_ref().map_or((0, 0), |tuning| (tuning.flops, tuning.params));
+        let forward = (head.executed_flops() + trunk_flops) as f64;
+        let update = UPDATE_COST * (head.params() + trunk_params) as f64 / self.settings.batch_size as f64;
+        let validated: usize = self.sets.validation.iter().map(|set| set.images).sum();
+        let epoch = self.images() as f64 * (3.0 * forward + update) + validated as f64 * forward;
+        self.settings.epochs as f64 * epoch / GUESSED_FLOPS_PER_SECOND
+    }
+
+    /// The answer is cut to what this job would have trained, however much more the store has.
+    fn cached(&self, context: &Context) -> Result<Option<Curve>> {
+        let (store, key) = (&context.store, self.key());
+        let unfinished = || store.get(Kind::Trials, pruned_key(key)).filter(|_| !self.cutoffs.is_empty());
+        let Some(mut curve): Option<Curve> = store.get(Kind::Trials, key).or_else(unfinished) else { return Ok(None) };
+        if let Some(last) = curve.epochs.iter().position(|epoch| self.is_cut(epoch)) {
+            curve.epochs.truncate(last + 1);
+            return Ok(Some(Curve { diverged: false, pruned: true, ..curve }));
+        }
+        let lacks_weights = self.is_final() && !curve.diverged && store.read(Kind::Models, key).is_none();
+        Ok((!curve.pruned && !lacks_weights).then_some(curve))
+    }
+
+    fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
+        let training = context.examples(&self.sets.training)?;
+        let validation = (!self.is_final()).then(|| context.examples(&self.sets.validation)).transpose()?;
+        let trunk =
+            self.sets.tuning.as_ref().map(|tuning| trunk(&tuning.backbone, &tuning.layers, context)).transpose()?;
+        let mut pruned = false;
+        let after_epoch = |epoch: &train::Epoch| {
+            (worker.advance)(self.is_final().into());
+            pruned = self.is_cut(epoch);
+            if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        let (device, head, settings, validation) =
+            (context.device(worker), self.head(), &self.settings, validation.as_ref());
+        let trained = context.compute(|| match (&self.design, &trunk) {
+            (Design::FewShot { pretrained: Some(key), .. }, _) => {
+                train::resume(device, context.head(*key)?, settings, &training, validation, after_epoch)
+            }
+            (_, Some(trunk)) => train::fine_tune(device, trunk, &head, settings, &training, validation, after_epoch),
+            (_, None) => train::train(device, &head, settings, &training, validation, after_epoch),
+        })?;
+
+        let (key, stored) = (self.key(), Stored::of(&trained.model.network));
+        if self.is_final() && !trained.diverged {
+            context.store.write(Kind::Models, key, &encode_head(&trained.model)?)?;
+        }
+        let curve = Curve { epochs: trained.epochs, diverged: trained.diverged, pruned, stored };
+        context.store.put(Kind::Trials, if pruned { pruned_key(key) } else { key }, &curve)
+    }
+}
+
+impl TrainingJob {
+    pub(super) fn facts(&self) -> Facts {
+        facts().with("layers", Key::of(&self.design)).with("train", &self.settings).with("features", self.sets.key())
+    }
+
+    pub(super) fn images(&self) -> u64 {
+        self.sets.training.iter().map(|set| set.images as u64).sum()
+    }
+
+    /// Adds the training's epochs and its time, and returns the samples that it trained on.
+    pub(super) fn record(&self, done: &Done<Curve>, phase: &str, stage: &str, tables: &mut Tables) -> u64 {
+        let genome = self.design.to_string();
+        tables.epochs.extend(done.output.epochs.iter().map(|epoch| EpochRow {
+            genome: genome.clone(),
+            phase: phase.to_owned(),
+            train_seed: self.settings.seed,
+            epoch: epoch.number,
+            train_loss: epoch.train_loss,
+            val_mae: epoch.validation.map(|errors| errors.mae),
+            ..EpochRow::default()
+        }));
+        let samples = done.output.epochs.len() as u64 * self.images();
+        tables.timings.push(TimingRow::new(stage, &genome, done.computed, samples));
+        samples
+    }
+
+    fn head(&self) -> Network {
+        self.design.network(self.sets.tuning.as_ref().map_or(self.sets.training[0].shape, |tuning| tuning.shape))
+    }
+
+    fn is_final(&self) -> bool {
+        self.sets.validation.is_empty()
+    }
+
+    fn is_cut(&self, epoch: &train::Epoch) -> bool {
+        epoch.validation.zip(self.cutoffs.get(epoch.number - 1)).is_some_and(|(errors, cutoff)| errors.mae > *cutoff)
+    }
+}
+
+pub(super) fn trials(count: usize) -> Units {
+    Units { title: "trials", count: count as u64 }
+}
+
+/// The work of `count` trainings that are like `typical`.
+pub(super) fn estimate(detail: String, count: usize, typical: &[TrainingJob]) -> Estimate {
+    let (units, bytes) = (typical[0].units(), if typical[0].is_final() { HEAD_BYTES } else { TRIAL_BYTES });
+    Estimate {
+        detail,
+        units: Units { count: units.count * count as u64, ..units },
+        jobs: count,
+        seconds: count as f64 * mean(typical.iter().map(Job::seconds)).unwrap_or_default(),
+        bytes: count as u64 * bytes,
+        status: None,
+    }
+}
+
+/// Where a curve that was stopped early is kept, so that it never replaces a whole one.
+fn pruned_key(key: Key) -> Key {
+    Key::of(&(key, "pruned"))
+}

@@ -1,0 +1,58 @@
+//! From a genome to its training and its sizes, on whichever layer of the backbone it names.
+
+use std::collections::BTreeMap;
+
+use engine_nn::head::Genome;
+use engine_nn::train;
+use engine_runtime::facts::Facts;
+use engine_runtime::graph::NodeIndex;
+use engine_runtime::key::Key;
+use engine_task::random;
+use rand::RngExt;
+
+use super::context::facts;
+use super::train::{Design, TrainingJob, TrainingSets};
+use crate::architecture::Tap;
+
+#[derive(Clone)]
+pub struct Trainer {
+    /// For each layer that a head can be on.
+    pub layers: BTreeMap<String, (Tap, TrainingSets)>,
+    /// The layer of a genome that names none.
+    pub default_layer: String,
+}
+
+impl Trainer {
+    fn layer(&self, genome: &Genome) -> &(Tap, TrainingSets) {
+        &self.layers[genome.layer.as_deref().unwrap_or(&self.default_layer)]
+    }
+
+    pub(super) fn tap(&self, genome: &Genome) -> Tap {
+        self.layer(genome).0
+    }
+
+    pub(super) fn job(&self, genome: Genome, settings: train::Settings) -> TrainingJob {
+        TrainingJob {
+            design: Design::Genome(genome),
+            settings,
+            sets: self.layer(&genome).1.clone(),
+            cutoffs: Vec::new(),
+        }
+    }
+
+    pub fn facts(&self) -> Facts {
+        let sets = self.layers.iter().map(|(layer, (_, sets))| (layer, sets.key()));
+        facts().with("backbone.layer", &self.default_layer).with("features", Key::of(&Vec::from_iter(sets)))
+    }
+
+    pub(super) fn nodes(&self) -> Vec<NodeIndex> {
+        self.layers.values().flat_map(|(_, sets)| sets.nodes()).collect()
+    }
+}
+
+/// The same training with another seed. That is far from the small seeds of the repeats, which would otherwise share
+/// trainings that count as independent.
+pub(super) fn reseeded(mut job: TrainingJob, purpose: &str, round: usize) -> TrainingJob {
+    job.settings.seed = random::stream(job.settings.seed, &format!("{purpose} {round}")).random::<u32>().into();
+    job
+}

@@ -1,0 +1,249 @@
+//! Adding the steps that both workflows have.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use engine_faces::Augment;
+use engine_model::file::{Info, TrainingData, stored_weights};
+use engine_runtime::collections::distinct;
+use engine_runtime::graph::{Graph, Handle, NodeIndex, Step};
+use engine_runtime::job::Profile;
+use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
+
+use super::study::{PlannedRun, Study};
+use crate::architecture::Tap;
+use crate::backbone::{Choice, Frozen};
+use crate::data::{Data, HeldOut, Part, Split};
+use crate::fitness::Fitness;
+use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
+use crate::steps::{
+    self, CheckLeaks, Context, Extraction, FeatureSet, Features, Head, JoinModel, ModelParts, ReadDataset, SplitData,
+};
+
+/// Where datasets are looked for, before the folder of their own file.
+#[derive(Default)]
+pub struct DataFolders<'a> {
+    pub data_dir: Option<&'a Path>,
+    /// By the dataset's name, for when `data_dir` does not have it.
+    pub known: BTreeMap<String, PathBuf>,
+}
+
+pub struct Builder<'a> {
+    folders: &'a DataFolders<'a>,
+    profile: &'a Profile,
+    pub graph: Graph<Context>,
+    /// The steps that the run being added has asked for.
+    used: Vec<NodeIndex>,
+    inputs: BTreeMap<String, Key>,
+    /// The backbone's weights in each model that is sure to differ from the others.
+    pub models: HashMap<Key, u64>,
+    // A sweep asks for the same few of each of these hundreds of times.
+    datasets: BTreeMap<PathBuf, Arc<Data>>,
+    wholes: Memo<PathBuf, Arc<Part>>,
+    backbones: Memo<Key, Arc<Backbone>>,
+    fitnesses: Memo<Key, Arc<Fitness>>,
+}
+
+/// A backbone up to one layer.
+pub struct Backbone {
+    pub frozen: Frozen,
+    pub tap: Tap,
+    pub stored_weights: u64,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(folders: &'a DataFolders<'a>, profile: &'a Profile, context: Arc<Context>) -> Self {
+        let (used, inputs, models, datasets, wholes, backbones, fitnesses) = Default::default();
+        let graph = Graph::new(context);
+        Self { folders, profile, graph, used, inputs, models, datasets, wholes, backbones, fitnesses }
+    }
+
+    pub fn add<S: Step<Context>>(&mut self, subject: &str, step: S) -> Handle<S::Output> {
+        let handle = self.graph.add(subject, step);
+        self.used.push(handle.node);
+        handle
+    }
+
+    pub fn add_and_run<S: Step<Context, Output: Clone>>(
+        &mut self,
+        subject: &str,
+        step: S,
+    ) -> Result<(NodeIndex, S::Output)> {
+        let (node, output) = self.graph.add_and_run(subject, step)?;
+        self.used.push(node);
+        Ok((node, output.clone()))
+    }
+
+    /// The steps that have been asked for since the last call, which are one run's.
+    pub fn take_used(&mut self) -> Vec<NodeIndex> {
+        distinct(self.used.drain(..))
+    }
+
+    pub fn dataset(&mut self, path: &Path) -> Result<(NodeIndex, Arc<Data>)> {
+        if !self.datasets.contains_key(path) {
+            let data = self.load_dataset(path)?;
+            self.inputs.insert(format!("dataset {}", data.name()), data.content);
+            self.datasets.insert(path.to_owned(), data);
+        }
+        let data = self.datasets[path].clone();
+        self.add_and_run(data.name(), ReadDataset(data.clone()))
+    }
+
+    fn load_dataset(&self, path: &Path) -> Result<Arc<Data>> {
+        let place = path.canonicalize().ok();
+        if let Some(same) = self.datasets.values().find(|data| data.file.path.canonicalize().ok() == place) {
+            return Ok(same.clone());
+        }
+        let mut file = load_dataset(path, self.folders.data_dir, &[])?;
+        if let Some(folder) = self.folders.known.get(&file.name).filter(|_| !file.root().exists()) {
+            file.folder = folder.clone();
+        }
+        // Tables tell datasets apart by name.
+        let stem = file.name.clone();
+        for number in 2.. {
+            if self.datasets.values().all(|data| data.name() != file.name) {
+                break;
+            }
+            file.name = format!("{stem}-{number}");
+        }
+        Ok(Arc::new(Data::load(file, &self.graph.context.store)?))
+    }
+
+    pub fn split(&mut self, settings: &spec::Data) -> Result<(NodeIndex, Arc<Split>)> {
+        let train = settings.train.iter().map(|path| self.dataset(path));
+        let (mut inputs, datasets): (Vec<_>, Vec<_>) = train.collect::<Result<_>>()?;
+        let held_out = match &settings.validation {
+            Validation::Share(share) => HeldOut::Share(*share),
+            Validation::Dataset(path) => {
+                let (node, data) = self.dataset(path)?;
+                inputs.push(node);
+                HeldOut::Dataset(data)
+            }
+        };
+        let names = Vec::from_iter(datasets.iter().map(|data| data.name())).join(" + ");
+        self.add_and_run(
+            &names,
+            SplitData {
+                datasets,
+                held_out,
+                limit: settings.limit,
+                seed: settings.seed,
+                overlap: settings.overlap,
+                inputs,
+            },
+        )
+    }
+
+    /// A whole dataset, which is refused if it shares images with what `split` trains and validates on.
+    pub fn test_set(&mut self, path: &Path, split: &(NodeIndex, Arc<Split>)) -> Result<(NodeIndex, Arc<Part>)> {
+        let (node, data) = self.dataset(path)?;
+        let part = self.wholes.get(path.to_owned(), || Ok(Part::whole(&data)))?;
+        let (trained, judged, inputs) = (split.1.parts().cloned().collect(), vec![part.clone()], vec![split.0, node]);
+        let check = CheckLeaks { trained, judged, role: "test", overlap: split.1.overlap, inputs };
+        Ok((self.add_and_run(data.name(), check)?.0, part))
+    }
+
+    pub fn backbone(&mut self, spec: &Spec, layer: &str) -> Result<Arc<Backbone>> {
+        let choice = Choice { layer: layer.to_owned(), ..spec.backbone.clone() };
+        let (size, precision) = (spec.input.size, steps::precision(self.profile, spec.precision));
+        let backbone = self.backbones.get(Key::of(&(&choice, size, precision)), || {
+            let network = choice.network(size)?;
+            let frozen = Frozen::locate(&choice, size, precision, &self.graph.context.store)?;
+            Ok(Arc::new(Backbone { frozen, tap: Tap::of(&network), stored_weights: stored_weights(&network) }))
+        })?;
+        self.record_input(&format!("weights {}", choice.model), backbone.frozen.weights);
+        Ok(backbone)
+    }
+
+    pub fn fitness(&mut self, spec: &Spec) -> Result<Arc<Fitness>> {
+        let fitness = self.fitnesses.get(Key::of(&spec.fitness), || Ok(Arc::new(Fitness::load(&spec.fitness)?)))?;
+        self.record_input("fitness", fitness.digest().into());
+        Ok(fitness)
+    }
+
+    /// Different inputs of one name are numbered in the order of their first use.
+    fn record_input(&mut self, name: &str, hash: Key) {
+        let same_name = || self.inputs.range(name.to_owned()..).take_while(|(other, _)| other.starts_with(name));
+        if same_name().all(|(_, known)| *known != hash) {
+            let number = same_name().count() + 1;
+            self.inputs.insert(if number == 1 { name.to_owned() } else { format!("{name} {number}") }, hash);
+        }
+    }
+
+    /// The features at `layer` of a part, which comes with the step that gives it. The plan names its `role`. Runs that
+    /// differ only in the layer share the step, and so the pass through the backbone.
+    pub fn features(
+        &mut self,
+        spec: &Spec,
+        layer: &str,
+        (source, part): (NodeIndex, &Arc<Part>),
+        role: &str,
+        augment: Option<Augment>,
+    ) -> Result<FeatureSet> {
+        let (backbone, numerics) = (self.backbone(spec, layer)?, self.profile.numerics.clone());
+        let extraction = Extraction { backbone: backbone.frozen.clone(), input: spec.input, augment, numerics };
+        let node =
+            self.add(&format!("{} {role}", part.data.name()), Features::new(source, part, extraction, layer)).node;
+        Ok(self.graph.step_mut::<Features>(node).tap(layer, backbone.tap, node))
+    }
+
+    pub fn model(
+        &mut self,
+        spec: &Spec,
+        subject: &str,
+        head: Handle<Option<Head>>,
+        backbone: &Frozen,
+        trained_on: Vec<TrainingData>,
+    ) -> Handle<Option<ModelParts>> {
+        let info = Info {
+            input: spec.input,
+            precision: backbone.precision,
+            backbone: spec.backbone.model.to_string(),
+            layer: String::new(),
+            genome: String::new(),
+            trained_on,
+            calibration: None,
+            adapted_to: Vec::new(),
+        };
+        self.add(subject, JoinModel { head, backbone: backbone.clone(), info })
+    }
+
+    pub fn finish(self, experiment: Experiment, runs: Vec<PlannedRun>, folder: &Path) -> (Graph<Context>, Study) {
+        let Self { graph, profile, datasets, inputs, models, .. } = self;
+        // The best model is written twice.
+        let model_bytes = models.values().chain(models.values().min()).sum::<u64>() * size_of::<f32>() as u64;
+        (
+            graph,
+            Study {
+                experiment,
+                profile: profile.clone(),
+                runs,
+                datasets,
+                inputs,
+                folder: folder.to_owned(),
+                model_bytes,
+            },
+        )
+    }
+}
+
+/// What a model says that it was trained on.
+pub fn training_data<'a>(parts: impl Iterator<Item = &'a Arc<Part>>) -> Vec<TrainingData> {
+    let mut all: Vec<TrainingData> = Vec::new();
+    for part in parts {
+        let (images, has_roll) = (part.indices.len(), part.has_roll());
+        match all.iter_mut().find(|data| data.dataset == part.data.name()) {
+            Some(data) => (data.images, data.has_roll) = (data.images + images, data.has_roll || has_roll),
+            None => all.push(TrainingData {
+                dataset: part.data.name().into(),
+                images,
+                rendered: part.data.is_rendered(),
+                has_roll,
+            }),
+        }
+    }
+    all
+}

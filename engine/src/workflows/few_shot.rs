@@ -1,0 +1,175 @@
+//! The steps of a few-shot run: dataset, features, latent, validate, adapt, model.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use engine_faces::{Augment, subset};
+use engine_model::file::TrainingData;
+use engine_nn::network::Shape;
+use engine_nn::train;
+use engine_runtime::graph::NodeIndex;
+use engine_runtime::job::Job;
+use engine_runtime::key::Key;
+use engine_runtime::units;
+
+use super::builder::{Builder, training_data};
+use super::study::PlannedRun;
+use crate::data::{Part, Split};
+use crate::few_shot::{self, Person, Persons};
+use crate::spec::few_shot::Settings;
+use crate::spec::{Run, Spec};
+use crate::steps::{
+    Adapt, AdaptationJob, CheckLeaks, Design, FeatureSet, Latent, Member, TrainingJob, TrainingSets, Validate,
+};
+
+const MAX_PARAMS: usize = 100_000_000;
+
+/// The layers of a run's heads, and the pretraining that they start from.
+struct Start {
+    design: Design,
+    pretraining: Option<(NodeIndex, Arc<Part>)>,
+}
+
+impl Builder<'_> {
+    pub(super) fn few_shot_run(&mut self, run: &Run, settings: &Settings) -> Result<PlannedRun> {
+        let (spec, name, overlap) = (&run.spec, &run.info.name, run.spec.data.overlap);
+        let (dataset, data) = self.dataset(&spec.data.train[0])?;
+        let persons = Persons::new(&data, settings, spec.data.limit, spec.data.seed, overlap)
+            .with_context(|| format!("cannot make few-shot tasks of {}", data.file.path.display()))?;
+        let ways = possible_ways(settings, persons.test.len())?;
+        let [training, test] = [&persons.training, &persons.test].map(|persons| few_shot::joined(persons));
+        let start = self.start(run, settings)?;
+        let pretraining = start.pretraining.as_ref().map(|(_, part)| part);
+        if let Some((node, part)) = &start.pretraining {
+            let (trained, judged) = (vec![part.clone()], vec![training.clone(), test.clone()]);
+            let inputs = vec![dataset, *node];
+            self.add_and_run(data.name(), CheckLeaks { trained, judged, role: "few-shot", overlap, inputs })?;
+        }
+
+        // Each person has features of their own, so that all folds share them, and so do other choices of test persons.
+        let mut members = |persons: &[Person], augment| self.members(spec, dataset, persons, augment);
+        let augmented = members(&persons.training, Some(spec.augment))?;
+        let (plain, tested) = (members(&persons.training, None)?, members(&persons.test, None)?);
+
+        let count = settings.folds.min(plain.len());
+        let fold = |fold: usize| {
+            let others = augmented.iter().enumerate().filter(|(person, _)| person % count != fold);
+            let others = others.map(|(_, member)| member.clone()).collect();
+            let held_out = plain.iter().skip(fold).step_by(count).cloned().collect();
+            let job = self.adaptation(run, settings, &start, &format!("fold {}", fold + 1), [others, held_out]);
+            AdaptationJob { candidates: few_shot::candidates(settings, &ways), ..job }
+        };
+        let folds = (0..count).map(fold).collect();
+        let choices = self.add(name, Validate(folds));
+        let job =
+            AdaptationJob { is_test: true, ..self.adaptation(run, settings, &start, "final", [augmented, tested]) };
+        let head = self
+            .add(name, Adapt { job, choices, design: start.design.to_string(), part: test.clone(), input: spec.input });
+
+        let backbone = self.backbone(spec, &spec.backbone.layer)?;
+        self.models.insert(Key::of(&(backbone.frozen.key(), &spec.backbone.layer)), backbone.stored_weights);
+        // What pretraining taught of roll does not outlast a training without roll labels.
+        let earlier =
+            training_data(pretraining.into_iter()).into_iter().map(|data| TrainingData { has_roll: false, ..data });
+        let trained_on = training_data([&training].into_iter()).into_iter().chain(earlier).collect();
+        let models = vec![self.model(spec, name, head, &backbone.frozen, trained_on)];
+        let split = Arc::new(Split { train: vec![training], validation: Vec::new(), overlap });
+        Ok(PlannedRun { nodes: self.take_used(), split, tests: vec![test], models, validation: None })
+    }
+
+    fn start(&mut self, run: &Run, settings: &Settings) -> Result<Start> {
+        let (spec, pretrain) = (&run.spec, &settings.pretrain);
+        let shape = self.backbone(spec, &spec.backbone.layer)?.tap.shape;
+        let fresh = Start { design: design(settings, shape, None)?, pretraining: None };
+        let Some(path) = pretrain.data() else { return Ok(fresh) };
+        let (dataset, data) = self.dataset(path)?;
+        let part = Part::new(&data, subset(&data.dataset.samples, pretrain.limit, spec.data.seed));
+        let augment = Some(Augment { views: pretrain.views, ..spec.augment });
+        let features = self.features(spec, &spec.backbone.layer, (dataset, &part), "to pretrain on", augment)?;
+        let train = train::Settings { epochs: pretrain.epochs, ..spec.train.clone() };
+        let (node, weights) = self.latent(run, "pretraining", &fresh, train, vec![features]);
+        Ok(Start { design: design(settings, shape, Some(weights))?, pretraining: Some((node, part)) })
+    }
+
+    fn members(
+        &mut self,
+        spec: &Spec,
+        dataset: NodeIndex,
+        persons: &[Person],
+        augment: Option<Augment>,
+    ) -> Result<Vec<Member>> {
+        let member = |Person { part, pools }: &Person| {
+            let role = format!("person {}{}", pools.name, if augment.is_some() { ", to train on" } else { "" });
+            let features = self.features(spec, &spec.backbone.layer, (dataset, part), &role, augment)?;
+            Ok(Member { pools: pools.clone(), features })
+        };
+        persons.iter().map(member).collect()
+    }
+
+    /// Adds the training of a head on the first persons, and gives the job that tries it on the second.
+    fn adaptation(
+        &mut self,
+        run: &Run,
+        settings: &Settings,
+        start: &Start,
+        phase: &str,
+        [training, judged]: [Vec<Member>; 2],
+    ) -> AdaptationJob {
+        let features = training.iter().map(|member| member.features.clone()).collect();
+        let (latent, head) = self.latent(run, phase, start, run.spec.train.clone(), features);
+        AdaptationJob {
+            head,
+            latent,
+            // The head's key stands for the pretraining, and a path has no place in a key.
+            settings: Settings { pretrain: Default::default(), ..settings.clone() },
+            task_seed: run.spec.data.seed,
+            train_seed: run.spec.train.seed,
+            training,
+            judged,
+            candidates: Vec::new(),
+            is_test: false,
+        }
+    }
+
+    /// Adds a training, and gives it with the key of its weights.
+    fn latent(
+        &mut self,
+        run: &Run,
+        phase: &str,
+        start: &Start,
+        settings: train::Settings,
+        training: Vec<FeatureSet>,
+    ) -> (NodeIndex, Key) {
+        let sets = TrainingSets { training, validation: Vec::new(), tuning: None };
+        let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
+        let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
+        (
+            self.add(&format!("{}, {phase}", run.info.name), Latent { job, phase: phase.to_owned(), pretraining }).node,
+            key,
+        )
+    }
+}
+
+/// The latent layers and the learner, on features of this shape.
+fn design(settings: &Settings, features: Shape, pretrained: Option<Key>) -> Result<Design> {
+    let dense = [&settings.latent[..], &settings.learner].concat();
+    let design = Design::FewShot { convolutions: settings.convolutions(features), dense, pretrained };
+    let params = design.network(features).params();
+    ensure!(
+        params <= MAX_PARAMS,
+        "the few-shot layers have {params} weights on features of {features}, and the limit is {MAX_PARAMS}\n\
+         hint: add `few_shot.convolutions`, each of which after the first halves the map"
+    );
+    Ok(design)
+}
+
+/// Those of the ways that there are enough test persons for.
+fn possible_ways(settings: &Settings, persons: usize) -> Result<Vec<usize>> {
+    let (possible, others): (Vec<_>, Vec<_>) = settings.ways().into_iter().partition(|&ways| ways <= persons);
+    for ways in others {
+        let problem = format!("{ways}-way tasks cannot be made of {}", units::count(persons, "test person"));
+        ensure!(!possible.is_empty(), "{problem}\nhint: lower `few_shot.ways`, or name more `few_shot.test_persons`");
+        tracing::warn!("{problem}, and are left out");
+    }
+    Ok(possible)
+}

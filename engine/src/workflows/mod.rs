@@ -1,0 +1,83 @@
+//! An experiment as one graph of steps. A run is either a search or a few-shot study, and both end in the report.
+
+mod builder;
+mod collect;
+mod disk;
+mod few_shot;
+mod inputs;
+mod publish;
+mod search;
+mod study;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use builder::Builder;
+pub use builder::DataFolders;
+use engine_runtime::executor::Backend;
+use engine_runtime::graph::{Graph, Handle};
+use engine_runtime::units;
+use publish::Publish;
+pub use publish::{Published, default_folder};
+pub use study::Study;
+
+use crate::results;
+use crate::spec::Experiment;
+use crate::steps::Context;
+
+pub struct Plan {
+    pub graph: Graph<Context>,
+    pub study: Arc<Study>,
+    published: Handle<Published>,
+}
+
+impl Plan {
+    /// Reads and checks all that the experiment names, so that a mistake shows before any work is done. The results
+    /// will go to `folder`.
+    pub fn new(
+        experiment: Experiment,
+        folders: &DataFolders,
+        backend: &Backend,
+        context: Arc<Context>,
+        folder: &Path,
+    ) -> Result<Self> {
+        let mut builder = Builder::new(folders, backend.profile(), context);
+        let runs = experiment.runs.iter().map(|run| match &run.spec.few_shot {
+            Some(settings) => builder.few_shot_run(run, settings),
+            None => builder.search_run(run),
+        });
+        let runs = runs.collect::<Result<_>>()?;
+        let (mut graph, study) = builder.finish(experiment, runs, folder);
+        let study = Arc::new(study);
+        let published = graph.add("", Publish::new(&study, graph.leaves())?);
+        Ok(Self { graph, study, published })
+    }
+
+    /// Runs what is not cached and writes the results. Runs that failed are named in the manifest.
+    pub fn run(&self, backend: &Backend) -> Result<&Published> {
+        let Study { experiment, folder, .. } = &*self.study;
+        results::check_destination(folder)?;
+        let missing_bytes = self.ensure_disk_space()?;
+        tracing::info!("{}: {} on {backend}", experiment.name, units::count(experiment.runs.len(), "run"));
+        if missing_bytes > 0 {
+            let cache = self.graph.context.store.folder();
+            tracing::info!("features will add {} to {}", units::bytes(missing_bytes), cache.display());
+        }
+        self.graph.execute(backend, |step, failure| {
+            if experiment.runs.len() > 1 {
+                tracing::error!("{step} failed: {failure}");
+            }
+        });
+        self.graph.record(self.published.node).map_err(|failure| anyhow!("{failure}"))?;
+        Ok(self.graph.output(self.published).expect("it has not failed"))
+    }
+
+    /// Fails if the missing features will not fit in the cache, or the models in the result folder. Gives the features'
+    /// bytes.
+    pub fn ensure_disk_space(&self) -> Result<u64> {
+        let features = self.graph.missing_bytes();
+        disk::ensure_space(self.graph.context.store.folder(), features, &self.study.folder, self.study.model_bytes)?;
+        Ok(features)
+    }
+}

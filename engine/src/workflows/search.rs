@@ -1,0 +1,88 @@
+//! The steps of an architecture search: dataset, split, features, search, rank, final, model, test.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use engine_runtime::graph::{NodeIndex, Step};
+
+use super::builder::{Builder, training_data};
+use super::study::PlannedRun;
+use crate::data::{Part, Split};
+use crate::spec::{Run, Spec};
+use crate::steps::{FinalTraining, Rank, Search, SearchStep, Test, Trainer, TrainingSets, Tuning};
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Search,
+    Final,
+}
+
+impl Builder<'_> {
+    pub(super) fn search_run(&mut self, run: &Run) -> Result<PlannedRun> {
+        let (spec, name) = (&run.spec, &run.info.name);
+        let split = self.split(&spec.data)?;
+        let top = spec.final_training.top.min(spec.optimizer.max_trainings());
+        // Test data is needed only where there is a final model to test.
+        let tests = spec.data.test.iter().filter(|_| top > 0).map(|path| self.test_set(path, &split));
+        let tests = tests.collect::<Result<Vec<_>>>()?;
+
+        let trainer = self.trainer(spec, &split, Phase::Search)?;
+        let validation = trainer.layers.values().find_map(|(_, sets)| sets.validation.first().cloned());
+        let search = Arc::new(Search { spec: spec.clone(), fitness: self.fitness(spec)?, trainer });
+        search.rehearse(split.1.validation.iter().any(|part| part.has_roll()))?;
+        let searched = self.add(name, SearchStep(search.clone()));
+        let (leaders, seeds) = (spec.rerank.leaders.unwrap_or_default(), spec.rerank.seeds);
+        let ranking = self.add(name, Rank { search: search.clone(), searched, leaders, seeds });
+
+        let mut models = Vec::new();
+        for rank in 1..=top {
+            let name = if rank == 1 { name.clone() } else { format!("{name}, rank {rank}") };
+            let trainer = self.trainer(spec, &split, Phase::Final)?;
+            let layers: Vec<_> = trainer.layers.values().map(|(_, sets)| sets.training[0].layer.clone()).collect();
+            let backbones = layers.iter().map(|layer| self.backbone(spec, layer)).collect::<Result<Vec<_>>>()?;
+            let training =
+                FinalTraining { search: search.clone(), ranking, rank, settings: spec.final_training.clone(), trainer };
+            // By its facts and not by its step, since searches may agree on a winner.
+            let smallest = backbones.iter().map(|backbone| backbone.stored_weights).min().unwrap_or_default();
+            self.models.insert(training.facts().key(), smallest);
+            let head = self.add(&name, training);
+            let model = self.model(spec, &name, head, &backbones[0].frozen, training_data(split.1.parts()));
+            models.push(model);
+
+            for (node, part) in &tests {
+                let sets = layers.iter().map(|layer| self.features(spec, layer, (*node, part), "test", None));
+                let sets = sets.zip(&backbones).map(|(set, backbone)| Ok((set?, backbone.stored_weights)));
+                let test = Test { model, rank, part: part.clone(), layers: sets.collect::<Result<_>>()? };
+                self.add(&format!("{name} on {}", part.data.name()), test);
+            }
+        }
+        let tests = tests.into_iter().map(|(_, part)| part).collect();
+        Ok(PlannedRun { nodes: self.take_used(), split: split.1, tests, models, validation })
+    }
+
+    fn trainer(&mut self, spec: &Spec, (source, split): &(NodeIndex, Arc<Split>), phase: Phase) -> Result<Trainer> {
+        let tune_from = match phase {
+            Phase::Search => &spec.backbone.tune_from,
+            Phase::Final => &spec.final_training.tune_from,
+        };
+        let mut trainer = Trainer { layers: Default::default(), default_layer: spec.backbone.layer.clone() };
+        for layer in spec.layers() {
+            let backbone = self.backbone(spec, &layer)?;
+            let tuning =
+                tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], &self.graph.context));
+            let (tuning, cached) = (tuning.transpose()?, tune_from.as_ref().unwrap_or(&layer));
+            let mut sets = |parts: &[Arc<Part>], role, augment| -> Result<Vec<_>> {
+                parts.iter().map(|part| self.features(spec, cached, (*source, part), role, augment)).collect()
+            };
+            let (mut training, mut validation) = (sets(&split.train, "train", Some(spec.augment))?, Vec::new());
+            match phase {
+                Phase::Search => validation = sets(&split.validation, "validation", None)?,
+                Phase::Final => {
+                    training.extend(sets(&split.validation, "validation, to train on", Some(spec.augment))?)
+                }
+            }
+            trainer.layers.insert(layer, (backbone.tap, TrainingSets { training, validation, tuning }));
+        }
+        Ok(trainer)
+    }
+}
