@@ -32,7 +32,7 @@ fn an_onnx_backbone_is_listed_tapped_and_tracked() {
 
     let own = format!("{own} --set backbone.layer=map");
     assert_mentions(&project.ok(&format!("plan {own}")), &["can be tapped", "16 x 16 x 64"]);
-    let errors = |arguments: &str| Vec::from_iter(project.run(arguments).tables.tests.iter().map(|test| test.mae));
+    let errors = |arguments: &str| Vec::from_iter(project.run(arguments).tables.tests.iter().map(|test| test.error));
     assert_eq!(errors(&own), errors("tiny.toml"));
     write_onnx_backbone(&project, 1);
     assert!(computed(&project.run(&own)).contains("features"));

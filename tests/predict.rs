@@ -53,6 +53,8 @@ fn project() -> Project {
         random_weights(builder.finish(&[output]), 0)
     };
     let info = Info {
+        task: Default::default(),
+        whole_images: false,
         input: InputSettings::default().resolve(32, Normalize::Imagenet).unwrap(),
         precision: Precision::F32,
         backbone: "linear".into(),

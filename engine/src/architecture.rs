@@ -12,12 +12,19 @@ pub struct Tap {
     pub shape: Shape,
     pub params: u64,
     pub flops: u64,
+    /// Of each head on it.
+    pub outputs: usize,
 }
 
 impl Tap {
     /// `backbone` ends at the tapped layer.
-    pub fn of(backbone: &Network) -> Self {
-        Self { shape: backbone.shape(backbone.outputs[0]), params: backbone.params() as u64, flops: backbone.flops() }
+    pub fn of(backbone: &Network, outputs: usize) -> Self {
+        Self {
+            shape: backbone.shape(backbone.outputs[0]),
+            params: backbone.params() as u64,
+            flops: backbone.flops(),
+            outputs,
+        }
     }
 
     /// The size of a model whose head is empty.
@@ -27,7 +34,7 @@ impl Tap {
     }
 
     pub fn size(&self, genome: &Genome) -> Size {
-        let head = genome.network(self.shape);
+        let head = genome.network(self.shape, self.outputs);
         let (params, flops) = (head.params() as u64, head.flops());
         Size {
             params,
@@ -41,7 +48,7 @@ impl Tap {
     }
 
     pub fn architecture(&self, genome: &Genome) -> Architecture {
-        let head = genome.network(self.shape);
+        let head = genome.network(self.shape, self.outputs);
         let layers = head.nodes.iter().map(|node| {
             let (kind, kernel) = match &node.op {
                 Op::Conv(conv) => (if conv.groups > 1 { "depthwise" } else { "conv" }, conv.window.kernel[0]),

@@ -117,7 +117,7 @@ fn a_replaced_file_is_noticed_despite_its_name_size_and_date() {
     project.run(&experiment);
 
     replace_unnoticeably(&project, "data/labels.csv", project.read("data/labels.csv").replace("0.bmp,10", "0.bmp,11"));
-    assert_eq!(computed(&project.run(&experiment)), everything);
+    assert_eq!(computed(&project.run(&experiment)), BTreeSet::from(["dataset", "trial", "final", "test"]));
 
     let mut image = fs::read(project.path("data/3.bmp")).unwrap();
     image[6000] ^= 0x80;

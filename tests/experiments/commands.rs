@@ -18,7 +18,7 @@ fn plan_says_what_is_cached_and_why_not() {
         let open = plan["stages"].as_array().unwrap().iter().filter(|stage| stage["reason"].is_string());
         open.map(|stage| ["stage", "status", "reason"].map(|key| stage[key].as_str().unwrap()).join(" | ")).collect()
     };
-    assert_eq!(stages("").len(), 8);
+    assert_eq!(stages("").len(), 9);
     let forecast = project.json("plan tiny.toml");
     assert!(project.cached("features").is_empty());
 
@@ -31,7 +31,11 @@ fn plan_says_what_is_cached_and_why_not() {
     assert_eq!(stages(""), [""; 0]);
     assert_eq!(
         stages("--set final.epochs=3"),
-        ["final | pending | final.epochs: 2 -> 3", "test | pending | a stage before it changed"]
+        [
+            "final | pending | final.epochs: 2 -> 3",
+            "model | pending | a stage before it changed",
+            "test | pending | a stage before it changed"
+        ]
     );
     assert_eq!(stages("--set optimizer.budget=9")[0], "search | partial | optimizer.budget: 4 -> 9");
     assert_eq!(stages("--set augment.views=3")[0], "features | pending | augment.views: 2 -> 3");
@@ -83,7 +87,7 @@ fn eval_gives_a_saved_model_its_test_errors_and_refuses_damaged_ones() {
     let test = project.run("tiny.toml").tables.tests.remove(0);
     fs::remove_file(project.path("weights.safetensors")).unwrap();
     let again = project.json("eval out/best.safetensors test.toml");
-    for (column, value) in serde_json::to_value(&test).unwrap().as_object().unwrap() {
+    for (column, value) in engine::results::Row::to_json(&test, &Default::default()).as_object().unwrap() {
         match value.as_f64().zip(again[column].as_f64()) {
             Some((run, eval)) => assert!((run - eval).abs() < 0.02, "{column}: {run} and {eval}"),
             None => assert!(again[column] == *value || ["run", "rank", "model"].contains(&column.as_str()), "{column}"),
@@ -127,7 +131,7 @@ fn reproduce_needs_only_the_result_folder_and_names_what_differs() {
     assert_mentions(&close, &["final.learning_rate: 0.003 -> 0.0030001", "Result: within seed noise"]);
 
     project.write_weights("weights.safetensors", 1);
-    let error = project.fails("reproduce out --set train.output_scale=3000");
+    let error = project.fails("reproduce out --set train.output_scale=100");
     assert_mentions(&error, &["weights resnet18 differs", "not reproduced"]);
 }
 

@@ -185,7 +185,7 @@ const DATASET: &str = "
     columns.y1='large' extends='labels.toml'";
 
 /// The keys that have a test of their own, below or in `tests/onnx.rs`, and those that these tests are built on.
-const OTHERS: &str = "precision\nbackbone.channels\ndata.overlap\nextends\nsweep.case";
+const OTHERS: &str = "precision\nbackbone.channels\ndata.overlap\ntask.kind\ntask.columns\nextends\nsweep.case";
 
 /// The words of each line.
 fn lines(list: &str) -> Vec<Vec<&str>> {
@@ -228,7 +228,7 @@ fn outcome(results: &Results, cell: &str) -> String {
     let adapted = tables.few_shot.iter().filter(|row| runs.contains(&&row.run));
     let measures = (trials.map(|row| format!("{} {} {:?}", row.genome, row.status, row.fitness)))
         .chain(epochs.map(|row| format!("{}", row.train_loss)))
-        .chain(tests.map(|row| format!("{}", row.mae)))
+        .chain(tests.map(|row| format!("{}", row.error)))
         .chain(adapted.map(|row| format!("{} {}", row.mae, row.val_mae)));
     let measures: Vec<_> = measures.collect();
     assert!(!measures.is_empty(), "{cell} has no results");

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use engine::results::TestRow;
+use engine::results::{Row, TestRow};
 use engine_model::file::Model;
 
 use crate::common::{Project, assert_mentions, computed, computed_subjects};
@@ -18,23 +18,28 @@ fn a_run_gives_its_tables_its_model_and_a_summary() {
     assert_eq!(tables.trials.iter().map(|row| row.trial).collect::<Vec<_>>(), [0, 1, 2, 3]);
     for trial in &tables.trials {
         let epochs = tables.epochs.iter().filter(|row| row.phase == "search" && row.genome == trial.genome);
-        assert_eq!(trial.val_mae, epochs.filter_map(|row| row.val_mae).reduce(f64::min));
-        assert_eq!(trial.fitness, Some(trial.val_mae.unwrap() * (trial.mflops / 10.0).powf(0.06)));
+        assert_eq!(trial.val_error, epochs.filter_map(|row| row.val_error).reduce(f64::min));
+        assert_eq!(trial.fitness, Some(trial.val_error.unwrap() * (trial.mflops / 10.0).powf(0.06)));
     }
     let fittest = tables.trials.iter().min_by(|a, b| a.fitness.partial_cmp(&b.fitness).unwrap()).unwrap();
     let [summary] = &tables.summary[..] else { panic!("{:?}", tables.summary) };
     assert_eq!((&summary.genome, summary.stop.as_str()), (&fittest.genome, "budget"));
 
     let [test] = &tables.tests[..] else { panic!("{:?}", tables.tests) };
-    let yaw_errors: f64 = tables.predictions.iter().map(|row| (row.yaw - row.true_yaw).abs()).sum();
+    let yaw_errors: f64 =
+        tables.predictions.iter().map(|row| (row.number("yaw").unwrap() - row.number("true_yaw").unwrap()).abs()).sum();
     assert_eq!((test.n, tables.predictions.len()), (6, 6));
-    assert!((test.yaw - yaw_errors / 6.0).abs() < 1e-9);
-    assert!((test.mae - (test.yaw + test.pitch + test.roll.unwrap()) / 3.0).abs() < 1e-9);
+    assert!((test.number("yaw").unwrap() - yaw_errors / 6.0).abs() < 1e-5);
+    assert!(
+        (test.error - ["yaw", "pitch", "roll"].map(|angle| test.number(angle).unwrap()).iter().sum::<f64>() / 3.0)
+            .abs()
+            < 1e-9
+    );
 
     let model = Model::load(&project.path("results/tiny/best.safetensors")).unwrap();
     assert_eq!((&model.info.genome, model.info.trained_on[0].images), (&summary.genome, 24));
     assert!(model.info.is_demonstration());
-    assert_mentions(&printed, &[&summary.genome, &format!("{:.2}", test.mae), "results/tiny/report.html"]);
+    assert_mentions(&printed, &[&summary.genome, &format!("{:.2}", test.error), "results/tiny/report.html"]);
 }
 
 #[test]
@@ -44,7 +49,7 @@ fn training_lowers_the_error_on_unseen_persons() {
     let sets = "--set optimizer.kind=list --set optimizer.genomes=['1111110111101'] --set train.batch_size=32";
     let test =
         &project.run(&format!("tiny.toml {sets} --set final.epochs=20 --set augment.recipe=none")).tables.tests[0];
-    assert!(test.mae < 0.85 * test.zero_mae, "{test:?}");
+    assert!(test.error < 0.85 * test.number("zero_mae").unwrap(), "{test:?}");
 }
 
 #[test]
@@ -69,7 +74,7 @@ fn the_candle_back_end_runs_the_whole_job() {
     assert!(candle.manifest.numerics.starts_with("candle"));
     assert_eq!(computed(&candle), BTreeSet::from(["features", "trial", "final", "test"]));
     for (tuned, candle) in tuned.tables.trials.iter().zip(&candle.tables.trials) {
-        assert!((tuned.val_mae.unwrap() / candle.val_mae.unwrap() - 1.0).abs() < 0.05, "{tuned:?}\n{candle:?}");
+        assert!((tuned.val_error.unwrap() / candle.val_error.unwrap() - 1.0).abs() < 0.05, "{tuned:?}\n{candle:?}");
     }
 }
 
@@ -122,7 +127,7 @@ fn leaders_are_ranked_by_the_mean_of_their_trainings() {
     let mean_error = |genome: &str| {
         let epochs: Vec<_> = tables.epochs.iter().filter(|row| row.genome == genome && row.phase != "final").collect();
         let best_epochs: Vec<f64> =
-            epochs.chunks(2).map(|two| two[0].val_mae.unwrap().min(two[1].val_mae.unwrap())).collect();
+            epochs.chunks(2).map(|two| two[0].val_error.unwrap().min(two[1].val_error.unwrap())).collect();
         assert_eq!(epochs.iter().map(|row| row.train_seed).collect::<BTreeSet<_>>().len(), 3);
         best_epochs.iter().sum::<f64>() / 3.0
     };
@@ -130,7 +135,7 @@ fn leaders_are_ranked_by_the_mean_of_their_trainings() {
         tables.epochs.iter().filter(|row| row.phase == "rerank").map(|row| &row.genome).collect();
     assert_eq!(leaders.len(), 3);
     let lowest = leaders.iter().map(|genome| mean_error(genome)).reduce(f64::min).unwrap();
-    assert!((tables.summary[0].val_mae - lowest).abs() < 1e-9);
+    assert!((tables.summary[0].val_error - lowest).abs() < 1e-9);
 }
 
 #[test]
@@ -148,7 +153,7 @@ fn constraints_are_checked_before_training() {
 /// `eval` runs the saved model on images, and so shows that its backbone and head belong together.
 fn assert_saved_model_gives(project: &Project, test: &TestRow) {
     let again = project.json(&format!("eval out/models/{}.safetensors test.toml", test.model));
-    assert!((again["mae"].as_f64().unwrap() - test.mae).abs() < 0.02, "{again} and {test:?}");
+    assert!((again["mae"].as_f64().unwrap() - test.error).abs() < 0.02, "{again} and {test:?}");
     assert_eq!([&again["head_mb"], &again["total_mb"]], [test.head_mb, test.total_mb]);
 }
 
@@ -162,7 +167,7 @@ fn a_candidate_trains_on_its_own_layer_and_at_its_own_rate() {
     assert!(both.trials[0].total_mflops < both.trials[1].total_mflops);
     let keys = "--set backbone.layer=layer1 --set train.learning_rate=0.01";
     let alone = project.run(&format!("{} {keys}", listed("'1111110000000'"))).tables;
-    assert_eq!(both.trials[0].val_mae, alone.trials[0].val_mae);
+    assert_eq!(both.trials[0].val_error, alone.trials[0].val_error);
 
     let searched = project.run("tiny.toml --set space.layers=['layer1','Layer2'] --set optimizer.budget=8").tables;
     let layers: BTreeSet<_> = searched.trials.iter().filter_map(|row| row.extra["gene.layer"].as_str()).collect();
@@ -177,7 +182,7 @@ fn the_last_layers_of_the_backbone_can_train_too() {
     let in_final = project.run(&format!("{experiment} --set final.tune_from=layer1"));
     assert_eq!(computed(&in_final), BTreeSet::from(["features", "final", "test"]));
     let tuned = &in_final.tables.tests[0];
-    assert!(tuned.mae != frozen.mae && tuned.head_mb == frozen.head_mb);
+    assert!(tuned.error != frozen.error && tuned.head_mb == frozen.head_mb);
     assert!((tuned.total_mb / frozen.total_mb - 1.0).abs() < 0.01, "only folded batch norms are missing");
     assert_saved_model_gives(&project, tuned);
 
@@ -193,7 +198,7 @@ fn an_ensemble_is_one_model_on_one_backbone() {
     let results = project.run("tiny.toml --set final.ensemble=3");
     assert_eq!(computed_subjects(&results, "final").len(), 2, "the first head is the lone one");
     let together = &results.tables.tests[0];
-    assert!(together.mae != alone.mae && (together.head_mb / alone.head_mb - 3.0).abs() < 1e-6);
+    assert!(together.error != alone.error && (together.head_mb / alone.head_mb - 3.0).abs() < 1e-6);
     assert!((together.total_mb - together.head_mb - (alone.total_mb - alone.head_mb)).abs() < 1e-6);
     assert_saved_model_gives(&project, together);
     assert_mentions(&project.read("out/report.html"), &["MFLOPs in 3 heads"]);

@@ -44,7 +44,7 @@ fn layers_share_one_pass_and_give_what_they_give_alone() {
     for layer in ["layer1", "layer2"] {
         let alone = project.run(&format!("tiny.toml --set backbone.layer={layer} --cache-dir {layer}"));
         let swept = both.tables.trials.iter().filter(|row| row.run.ends_with(layer));
-        assert!(swept.map(|row| row.val_mae).eq(alone.tables.trials.iter().map(|row| row.val_mae)), "{layer}");
+        assert!(swept.map(|row| row.val_error).eq(alone.tables.trials.iter().map(|row| row.val_error)), "{layer}");
     }
 }
 

@@ -139,7 +139,7 @@ fn a_key_that_only_some_runs_read_stays_and_the_record_keeps_the_order_of_runs()
 fn final_wins_over_a_gene() {
     let project = extended(LIST);
     let with_genes = "own.toml --set optimizer.genomes=['1111110000000,dropout=0.5,learning_rate=0.01']";
-    let test_error = |arguments: &str| project.run(arguments).tables.tests[0].mae;
+    let test_error = |arguments: &str| project.run(arguments).tables.tests[0].error;
     let of_genes = test_error(with_genes);
     assert_eq!(of_genes, test_error("own.toml --set train.dropout=0.5 --set train.learning_rate=0.01"));
     let of_defaults = test_error("own.toml");

@@ -14,15 +14,15 @@ pub struct Folder {
 }
 
 /// A finished trial under the thesis' formula.
-pub fn trial(genome: &str, val_mae: f64, mflops: f64, w: f64) -> TrialRow {
+pub fn trial(genome: &str, val_error: f64, mflops: f64, w: f64) -> TrialRow {
     let gene = |(place, digit): (usize, char)| (format!("{GENE_PREFIX}digit{}", place + 1), json!(digit));
     TrialRow {
         genome: genome.into(),
         status: "ok".into(),
-        val_mae: Some(val_mae),
+        val_error: Some(val_error),
         mflops,
         head_mb: mflops / 4.0,
-        fitness: Some(val_mae * (mflops / 10.0).powf(w)),
+        fitness: Some(val_error * (mflops / 10.0).powf(w)),
         samples: 6000,
         extra: genome.chars().take(13).enumerate().map(gene).collect(),
         ..TrialRow::default()
@@ -36,10 +36,10 @@ pub fn search(count: usize, seed: usize, w: f64) -> Vec<TrialRow> {
         let digit = |place: usize| char::from(b'0' + random[place] % if (6..12).contains(&place) { 3 } else { 4 });
         let genome: String = (0..13).map(digit).collect();
         let multiplier = f64::from(1 << (random[12] % 4));
-        let val_mae = 5.0 + 2.0 / multiplier + f64::from(random[13]) / 1000.0;
+        let val_error = 5.0 + 2.0 / multiplier + f64::from(random[13]) / 1000.0;
         TrialRow {
             iteration: index / 5,
-            ..trial(&genome, val_mae, multiplier * (1.0 + f64::from(random[14]) / 64.0), w)
+            ..trial(&genome, val_error, multiplier * (1.0 + f64::from(random[14]) / 64.0), w)
         }
     };
     (0..count).map(row).collect()
@@ -78,6 +78,7 @@ impl Folder {
         let repeat = self.manifest.runs.iter().filter(|run| run.cell == cell).count();
         let name = format!("{cell} {repeat}");
         self.manifest.runs.push(Run {
+            task: Default::default(),
             name: name.clone(),
             cell,
             repeat,
@@ -92,7 +93,7 @@ impl Folder {
         let summary = winner.map(|winner| SummaryRow {
             genome: winner.genome.clone(),
             fitness: winner.fitness.unwrap(),
-            val_mae: winner.val_mae.unwrap(),
+            val_error: winner.val_error.unwrap(),
             mflops: winner.mflops,
             head_mb: winner.head_mb,
             trials: trials.len(),
@@ -103,7 +104,7 @@ impl Folder {
             genome: trial.genome.clone(),
             phase: "search".into(),
             epoch,
-            val_mae: trial.val_mae.map(|last| last + 0.1 * (6 - epoch).pow(2) as f64),
+            val_error: trial.val_error.map(|last| last + 0.1 * (6 - epoch).pow(2) as f64),
             ..EpochRow::default()
         };
         let epochs = trials.iter().flat_map(|trial| (1..=6).map(move |number| epoch(trial, number))).collect();

@@ -69,8 +69,8 @@ fn depth_against_width_follows_from_the_genomes() {
 #[test]
 fn the_ablation_ranks_again_without_each_factor() {
     // Without the FLOPs term the order is reversed. Without the component it stays.
-    let candidate = |(genome, val_mae, mflops): (&str, f64, f64)| {
-        let mut row = trial(genome, val_mae, mflops, 1.0);
+    let candidate = |(genome, val_error, mflops): (&str, f64, f64)| {
+        let mut row = trial(genome, val_error, mflops, 1.0);
         row.extra.insert("size".into(), json!(mflops));
         row.fitness = row.fitness.map(|fitness| fitness * mflops.powf(0.01));
         row
@@ -114,8 +114,10 @@ fn published_figures_are_marked_and_ours_have_their_n() {
     let run = folder.run(&[], vec![trial(BASELINE, 5.0, 4.0, 0.0)]);
     let dataset = || "AFLW2000".to_owned();
     let test =
-        TestRow { genome: BASELINE.into(), rank: 1, dataset: dataset(), n: 979, mae: 7.25, ..TestRow::default() };
-    let prediction = PredictionRow { dataset: dataset(), true_yaw: 30.0, yaw: 36.0, ..PredictionRow::default() };
+        TestRow { genome: BASELINE.into(), rank: 1, dataset: dataset(), n: 979, error: 7.25, ..TestRow::default() };
+    let extra = [("true_yaw", 30.0), ("yaw", 36.0), ("true_pitch", 0.0), ("pitch", 0.0)]
+        .map(|(name, angle)| (name.to_owned(), json!(angle)));
+    let prediction = PredictionRow { dataset: dataset(), extra: extra.into(), ..PredictionRow::default() };
     let angle = |yaw| AngleRow { dataset: dataset(), role: "test".into(), yaw, ..AngleRow::default() };
     let angles = [10.0, 20.0, 30.0].map(angle).to_vec();
     folder
@@ -169,7 +171,7 @@ fn pruned_trials_count_towards_gene_importance() {
     folder.run(&[], search(200, 0, 0.0));
     for row in folder.tables.trials.iter_mut().filter(|row| row.genome.ends_with('0')) {
         (row.status, row.epochs, row.fitness) = ("pruned".into(), 1, None);
-        row.val_mae = row.val_mae.map(|last| last + 2.5);
+        row.val_error = row.val_error.map(|last| last + 2.5);
     }
     let table = read(&reported(&folder), "tables/genes.md");
     let strongest = table.lines().nth(2).unwrap();

@@ -7,7 +7,6 @@ mod csv_file;
 mod dataset;
 pub mod draw;
 mod photo;
-mod pose;
 mod random;
 mod region;
 mod render;
@@ -20,9 +19,9 @@ pub use dataset::{
     Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Overlap, Sample, Skipped, Source, Split,
     TABLE_COLUMNS, TableWriter, canonical, groups_of, split_by_group, subset, write_biwi_layout,
 };
+pub use engine_task::{Label, Pose};
 pub use image::RgbImage;
 pub use photo::{MAX_PIXELS, has_ending, is_clutter, is_image, is_image_name, load_image};
-pub use pose::Pose;
 pub use region::{BoxKind, FaceBox, Region};
 pub use render::{HeadPlace, Portrait, render_head};
 pub use thumbnail::{Thumbnail, find_copies};

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use engine_faces::{BoxKind, FaceBox, Input, Pose, Region, RgbImage};
 use engine_nn::Device;
 use engine_nn::infer::Precision;
+use engine_task::{Answer, Task};
 
 use super::{Detection, Detector};
-use crate::file::{Model, Poser};
+use crate::file::{Model, Networks};
 
 /// Crops that are held at once, so that a crowd takes little memory.
 const CROPS_AT_ONCE: usize = 32;
@@ -29,9 +30,9 @@ pub struct Face {
 
 /// A model file, ready to estimate poses. Threads may share it.
 pub struct Estimator {
-    poser: Poser,
+    networks: Networks,
     input: Input,
-    has_roll: bool,
+    task: Task,
     is_demonstration: bool,
 }
 
@@ -45,9 +46,9 @@ impl Estimator {
     pub fn load_on(path: impl AsRef<Path>, device: &Device, precision: Option<Precision>) -> Result<Self> {
         let model = Model::load(path.as_ref())?;
         Ok(Self {
-            poser: model.on(device, precision.unwrap_or(model.info.precision))?,
+            networks: model.on(device, precision.unwrap_or(model.info.precision))?,
             input: model.info.input,
-            has_roll: model.info.trained_on.iter().any(|data| data.has_roll),
+            task: model.info.task.clone(),
             is_demonstration: model.info.is_demonstration(),
         })
     }
@@ -70,15 +71,21 @@ impl Estimator {
 
     /// The pose in each region. It has no roll if the model's training data had none.
     pub fn poses(&self, image: &RgbImage, regions: &[Region]) -> Result<Vec<Pose>> {
-        let mut poses = Vec::with_capacity(regions.len());
+        let pose = |answer: Answer| answer.label.pose().context("this model predicts no pose");
+        self.answers(image, regions)?.into_iter().map(pose).collect()
+    }
+
+    /// What a model of any task says of each region.
+    pub fn answers(&self, image: &RgbImage, regions: &[Region]) -> Result<Vec<Answer>> {
+        let mut answers = Vec::with_capacity(regions.len());
         for regions in regions.chunks(CROPS_AT_ONCE) {
             let mut crops = vec![0.0; regions.len() * self.input.values()];
             for (region, crop) in regions.iter().zip(crops.chunks_exact_mut(self.input.values())) {
                 self.input.crop(image, region, crop)?;
             }
-            poses.extend(self.poser.poses(&crops)?);
+            answers.extend(self.networks.outputs(&crops)?.chunks(self.task.outputs()).map(|one| self.task.decode(one)));
         }
-        Ok(poses.into_iter().map(|pose| Pose { roll: pose.roll.filter(|_| self.has_roll), ..pose }).collect())
+        Ok(answers)
     }
 
     pub(super) fn faces_at(&self, image: &RgbImage, detections: &[Detection]) -> Result<Vec<Face>> {

@@ -6,12 +6,13 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::{Input, Pose};
+use engine_faces::Input;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
 use engine_nn::weights::{self, Weights};
 use engine_nn::{Device, checkpoint};
 use engine_runtime::{outputs, units};
+use engine_task::Task;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
@@ -19,14 +20,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::Calibration;
 
-const FORMAT: u32 = 1;
+/// Format 2 added the task.
+const FORMAT: u32 = 2;
 /// The one entry of the file's metadata. It holds JSON.
 const METADATA_KEY: &str = "engine";
 const MAX_FILE_BYTES: u64 = 2 << 30;
 pub const ANGLES: &str = "yaw, pitch, roll in degrees. Positive yaw turns the nose to the image's left, positive pitch is \
                       up, positive roll is clockwise. With y down, R = Rx(-pitch) Ry(yaw) Rz(roll).";
 
-/// A pose model: crops go through `backbone` and then `head`, which puts out yaw, pitch and roll in degrees.
+/// Crops go through `backbone` and then `head`, whose outputs the task decodes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Model {
     pub backbone: weights::Model,
@@ -36,6 +38,11 @@ pub struct Model {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Info {
+    #[serde(default)]
+    pub task: Task,
+    /// Whether it was trained on whole images and not on faces, and so needs no detector.
+    #[serde(default)]
+    pub whole_images: bool,
     /// How a face is cut out and scaled.
     pub input: Input,
     /// The arithmetic that the backbone had in training.
@@ -59,7 +66,6 @@ pub struct TrainingData {
     pub images: usize,
     /// Whether the images are the engine's own rendered heads.
     pub rendered: bool,
-    /// Without roll labels, the roll that the model puts out means nothing.
     pub has_roll: bool,
 }
 
@@ -72,7 +78,9 @@ impl Info {
 
 #[derive(Serialize, Deserialize)]
 struct Description {
-    angles: String,
+    /// The convention of a pose model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    angles: Option<String>,
     #[serde(flatten)]
     info: Info,
     networks: [Network; 2],
@@ -101,12 +109,17 @@ impl Model {
     /// The file's content, from borrowed parts.
     pub fn encode(backbone: &weights::Model, head: &weights::Model, info: &Info) -> Result<Vec<u8>> {
         let networks = [backbone.network.clone(), head.network.clone()];
-        let description = Description { angles: ANGLES.to_owned(), info: info.clone(), networks };
+        let angles = matches!(info.task, Task::Pose { .. }).then(|| ANGLES.to_owned());
+        let description = Description { angles, info: info.clone(), networks };
         encode(&description, &[("backbone.", &backbone.weights), ("head.", &head.weights)])
     }
 
     fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let (Description { info, networks: [backbone, head], .. }, mut tensors) = decode(bytes)?;
+        let (Versioned { format, content: Description { mut info, networks: [backbone, head], .. } }, mut tensors) =
+            decode(bytes)?;
+        if format == 1 {
+            info.task = Task::Pose { roll: info.trained_on.iter().any(|data| data.has_roll) };
+        }
         let backbone = take_model(backbone, "backbone.", &mut tensors)?;
         let head = take_model(head, "head.", &mut tensors)?;
         info.input.check()?;
@@ -115,15 +128,15 @@ impl Model {
         ensure!(
             backbone.network.input == Shape::new(size, size, 3)
                 && only_output(&backbone.network) == Some(head.network.input)
-                && only_output(&head.network) == Some(Shape::new(1, 1, 3)),
+                && only_output(&head.network) == Some(Shape::new(1, 1, info.task.outputs())),
             "its crop, backbone and head do not fit together"
         );
         Ok(Self { backbone, head, info })
     }
 
     /// Makes the model ready to run, with its backbone in `precision` if the device has that.
-    pub fn on(&self, device: &Device, precision: Precision) -> Result<Poser> {
-        Ok(Poser {
+    pub fn on(&self, device: &Device, precision: Precision) -> Result<Networks> {
+        Ok(Networks {
             backbone: Runner::new(&self.backbone, device, precision)?,
             head: Runner::new(&self.head, device, Precision::F32)?,
         })
@@ -131,16 +144,15 @@ impl Model {
 }
 
 /// A model on a device. Threads may share it.
-pub struct Poser {
+pub struct Networks {
     backbone: Runner,
     head: Runner,
 }
 
-impl Poser {
-    /// The pose in each of any number of crops, which lie back to back as [`Input::crop`] writes them.
-    pub fn poses(&self, crops: &[f32]) -> Result<Vec<Pose>> {
-        let angles = self.head.run(&self.backbone.run(crops)?[0])?;
-        Ok(angles[0].as_chunks().0.iter().map(|&[yaw, pitch, roll]| Pose::new(yaw, pitch, roll)).collect())
+impl Networks {
+    /// The head's outputs for any number of crops, which lie back to back as [`Input::crop`] writes them.
+    pub fn outputs(&self, crops: &[f32]) -> Result<Vec<f32>> {
+        Ok(self.head.run(&self.backbone.run(crops)?[0])?.remove(0))
     }
 }
 
@@ -175,7 +187,7 @@ pub fn encode_head(head: &weights::Model) -> Result<Vec<u8>> {
 }
 
 pub fn decode_head(bytes: &[u8]) -> Result<weights::Model> {
-    let (network, mut tensors) = decode(bytes)?;
+    let (Versioned { content: network, .. }, mut tensors) = decode(bytes)?;
     take_model(network, "", &mut tensors)
 }
 
@@ -198,14 +210,14 @@ fn encode(description: &impl Serialize, parts: &[(&str, &Weights)]) -> Result<Ve
     Ok(safetensors::serialize(views, Some(HashMap::from([(METADATA_KEY.to_owned(), json)])))?)
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, Weights)> {
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(Versioned<T>, Weights)> {
     let (_, header) = SafeTensors::read_metadata(bytes).context("it is not a whole safetensors file")?;
     let json = header.metadata().as_ref().and_then(|metadata| metadata.get(METADATA_KEY)).context(
-        "it holds weights, but not a pose model\nhint: `engine run` writes one as best.safetensors in its results",
+        "it holds weights, but not a model of this engine\nhint: `engine run` writes one as best.safetensors in its results",
     )?;
     let Versioned { format, content: serde::de::IgnoredAny } = serde_json::from_str(json)?;
-    ensure!(format == FORMAT, "it has format {format}, and this engine reads format {FORMAT}");
-    Ok((serde_json::from_str::<Versioned<T>>(json)?.content, checkpoint::parse(bytes)?))
+    ensure!((1..=FORMAT).contains(&format), "it has format {format}, and this engine reads formats 1 to {FORMAT}");
+    Ok((serde_json::from_str(json)?, checkpoint::parse(bytes)?))
 }
 
 fn take_model(network: Network, prefix: &str, tensors: &mut Weights) -> Result<weights::Model> {

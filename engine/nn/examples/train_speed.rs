@@ -41,7 +41,7 @@ fn main() -> Result<()> {
     let next = || waiting.lock().ok()?.next();
     let work = || -> Result<()> {
         while let Some(genome) = next() {
-            let head = Space::default().parse(genome)?.network(shape);
+            let head = Space::default().parse(genome)?.network(shape, 3);
             let start = Instant::now();
             train(&device, &head, &settings, &examples, None, |_| ControlFlow::Continue(()))?;
             let per_step = (start.elapsed().as_secs_f64() * 1e6 / steps as f64).round() / 1e3;

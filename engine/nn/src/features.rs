@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Result, ensure};
+use engine_task::Task;
 use half::f16;
 use memmap2::Mmap;
 
@@ -17,16 +18,13 @@ pub struct Shard {
 }
 
 enum Storage {
-    /// With the number of bytes, from the start, that hold maps.
-    Mapped(Mmap, usize),
+    Mapped(Mmap),
     Owned(Vec<f16>),
 }
 
 impl Shard {
-    /// The maps in the first `bytes` bytes of a file.
-    pub fn mapped(shape: Shape, file: Mmap, bytes: usize) -> Result<Self> {
-        ensure!(bytes <= file.len(), "the features are cut short");
-        Self::new(shape, bytes, Storage::Mapped(file, bytes))
+    pub fn mapped(shape: Shape, file: Mmap) -> Result<Self> {
+        Self::new(shape, file.len(), Storage::Mapped(file))
     }
 
     /// A shard in memory, from unrounded values.
@@ -55,7 +53,7 @@ impl Shard {
 
     pub fn values(&self) -> &[f16] {
         match &self.storage {
-            Storage::Mapped(file, bytes) => bytemuck::cast_slice(&file[..*bytes]),
+            Storage::Mapped(file) => bytemuck::cast_slice(file),
             Storage::Owned(values) => values,
         }
     }
@@ -70,7 +68,7 @@ impl Shard {
 
     fn read_ahead(&self, index: usize) {
         #[cfg(unix)]
-        if let Storage::Mapped(file, _) = &self.storage {
+        if let Storage::Mapped(file) = &self.storage {
             let bytes = self.shape.elements() * size_of::<f16>();
             let _only_a_hint = file.advise_range(memmap2::Advice::WillNeed, index * bytes, bytes);
         }
@@ -84,8 +82,8 @@ pub struct Example {
     pub shard: u32,
     /// The map in that shard.
     pub map: u32,
-    /// Yaw, pitch and roll in degrees. An angle without a label is NaN, and stays out of the loss and the error.
-    pub angles: [f32; 3],
+    /// Its place in [`Examples::labels`].
+    pub label: u32,
 }
 
 /// Labelled images, each in the same number of views.
@@ -95,13 +93,31 @@ pub struct Examples {
     /// The views of the first image, then those of the second, and so on.
     pub rows: Vec<Example>,
     pub views: usize,
+    pub task: Task,
+    /// As the task encodes them, back to back. A gap is NaN, and stays out of the loss and the error.
+    pub labels: Vec<f32>,
 }
 
 impl Examples {
-    /// One view each of all the maps in `shard`, labelled in order.
+    /// One view each of all the maps in `shard`, with their poses in order.
     pub fn from_shard(shard: Shard, angles: &[[f32; 3]]) -> Self {
-        let rows = (0..).zip(angles).map(|(map, &angles)| Example { shard: 0, map, angles }).collect();
-        Self { shards: vec![Arc::new(shard)], rows, views: 1 }
+        Self::labelled(shard, Task::default(), angles.concat())
+    }
+
+    /// One view each of all the maps in `shard`, with their encoded labels in order.
+    pub fn labelled(shard: Shard, task: Task, labels: Vec<f32>) -> Self {
+        let rows = (0..(labels.len() / task.label_width()) as u32).map(|map| Example { shard: 0, map, label: map });
+        Self { shards: vec![Arc::new(shard)], rows: rows.collect(), views: 1, task, labels }
+    }
+
+    pub fn label(&self, example: &Example) -> &[f32] {
+        let width = self.task.label_width();
+        &self.labels[example.label as usize * width..][..width]
+    }
+
+    /// Back to back.
+    pub fn labels_of(&self, batch: &[Example]) -> Vec<f32> {
+        batch.iter().flat_map(|example| self.label(example)).copied().collect()
     }
 
     pub fn images(&self) -> usize {

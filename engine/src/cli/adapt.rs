@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde_json::json;
 
 use super::Global;
-use super::output::{self, degrees};
+use super::output::{self, figure};
 use crate::data::Data;
 use crate::few_shot::{self, Calibrated, Calibration, MAX_SUPPORT, Name};
 use crate::spec::load_dataset;
@@ -50,6 +50,12 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let is_sound = |penalty| (0.01..=1e6).contains(&penalty);
     ensure!(args.penalty.is_none_or(is_sound), "--penalty must be from 0.01 to 1000000");
     let mut model = Model::load(&args.model)?;
+    let kind = model.info.task.settings().kind;
+    ensure!(
+        kind == engine_task::Kind::Pose,
+        "only a pose model can be adapted, and {} does {kind}",
+        args.model.display()
+    );
     let data = Data::load(load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?, &global.store()?)?;
     let samples = support(&data, &args).with_context(|| format!("cannot adapt to {}", args.dataset.display()))?;
 
@@ -61,7 +67,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
             .with_context(|| format!("cannot crop {}", sample.name))
     })?;
     let features = Runner::new(&model.backbone, &device, model.info.precision)?.run(&crops)?.remove(0);
-    let truths: Vec<_> = samples.iter().map(|sample| sample.pose.to_array()).collect();
+    let truths = samples.iter().map(|sample| Ok(model.info.task.encode(&sample.label)?.as_chunks().0[0]));
+    let truths = truths.collect::<Result<Vec<_>>>()?;
 
     // A run's settings are for the weights that it trained, so the calibrated model does not inherit them.
     let own = model.info.calibration.take().filter(|_| args.penalty.is_none());
@@ -73,7 +80,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         dataset: data.name().to_owned(),
         images: samples.len(),
         rendered: data.is_rendered(),
-        has_roll: samples.iter().any(|sample| sample.pose.roll.is_some()),
+        has_roll: samples.iter().any(|sample| sample.pose().is_some_and(|pose| pose.roll.is_some())),
     });
     model.save(&args.out)?;
 
@@ -91,8 +98,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     }
     let (images, method) = (units::count(samples.len(), "image"), calibration.method);
     output::line(format!("Wrote {}, adapted to {images} by {method}", args.out.display()))?;
-    let after = mae_held_out.map(|error| format!(", and {}° when each is held out of the adaptation", degrees(error)));
-    output::line(format!("Their MAE was {}°{}", degrees(mae_before), after.unwrap_or_default()))
+    let after = mae_held_out.map(|error| format!(", and {}° when each is held out of the adaptation", figure(error)));
+    output::line(format!("Their MAE was {}°{}", figure(mae_before), after.unwrap_or_default()))
 }
 
 fn support(data: &Data, args: &Args) -> Result<Vec<Sample>> {

@@ -75,7 +75,7 @@ fn preview(source: &Source, samples: &[Sample]) -> Result<image::RgbImage> {
     let input = InputSettings::default().resolve(PREVIEW_SIDE, Normalize::None)?;
     let crop = |index: usize| {
         let sample = &samples[index];
-        draw::labelled_crop(&input, &source.load(sample)?, &sample.region, sample.pose)
+        draw::labelled_crop(&input, &source.load(sample)?, &sample.region, sample.pose().unwrap_or_default())
             .with_context(|| format!("cannot crop {}", sample.name))
     };
     let crops: Vec<_> = subset(samples, PREVIEW_CROPS, 0).into_par_iter().map(crop).collect::<Result<_>>()?;
@@ -91,7 +91,13 @@ fn print_table(source: &Source, samples: &[Sample], rendered_images: Option<&Pat
         let file = source.image_path(sample).or_else(|| Some(rendered_images?.join(&sample.name)));
         let image = file.map_or_else(|| Ok(sample.name.clone().into()), std::path::absolute)?;
         let extra = Vec::from_iter(columns.iter().map(|column| sample.column(column).unwrap_or_default()));
-        writer.write(&image, sample.pose, &sample.region, sample.group.as_deref().unwrap_or_default(), &extra)?;
+        writer.write(
+            &image,
+            sample.pose().unwrap_or_default(),
+            &sample.region,
+            sample.group.as_deref().unwrap_or_default(),
+            &extra,
+        )?;
     }
     writer.flush()
 }
@@ -118,8 +124,7 @@ struct Spread {
 
 impl Spread {
     fn of(samples: &[Sample], angle: usize) -> Option<Self> {
-        let values = samples.iter().map(|sample| f64::from(sample.pose.to_array()[angle]));
-        let values = values.filter(|value| !value.is_nan());
+        let values = samples.iter().filter_map(|sample| sample.label.numbers()[angle]);
         let count = values.clone().count() as f64;
         Some(Self {
             mean: values.clone().sum::<f64>() / count,

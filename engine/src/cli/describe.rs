@@ -24,8 +24,8 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let Head { genome, backbone, size: side } = Head::from_options(&args.genome, &args.sets)?;
-    let tap = Tap::of(&backbone.network(side)?);
-    let stored_weights = model::stored_weights(&genome.network(tap.shape).without_dead_taps());
+    let tap = Tap::of(&backbone.network(side)?, engine_task::Task::default().outputs());
+    let stored_weights = model::stored_weights(&genome.network(tap.shape, tap.outputs).without_dead_taps());
     let Architecture { genome, size, layers } = tap.architecture(&genome);
 
     if global.json {

@@ -4,20 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::Pose;
 use engine_model::file::{Model, Stored, stored_weights};
 use engine_nn::infer::Precision;
 use engine_runtime::progress::Progress;
+use engine_task::{Pose, Task, angle_between};
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::Global;
-use super::output::{self, degrees};
+use super::output::{self, figure};
 use crate::data::{Data, Part};
 use crate::report::{Breakdown, By};
-use crate::results::{TestRow, text_of};
+use crate::results::{Row, TestRow, test_rows, text_of};
 use crate::spec::load_dataset;
-use crate::steps::test_rows;
 
 const IMAGES_PER_BATCH: usize = 32;
 
@@ -34,7 +33,7 @@ pub struct Args {
     /// Run the backbone in f32, even if it was trained in reduced precision
     #[arg(long)]
     f32: bool,
-    /// Average each answer with that for the mirror image, at twice the cost
+    /// Average each pose with that for the mirror image, at twice the cost
     #[arg(long)]
     mirror: bool,
     /// Also give the errors by this column of the dataset, or by ranges of it, as in yaw or yaw:-30,30; repeatable
@@ -44,7 +43,13 @@ pub struct Args {
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let model = Model::load(&args.model)?;
-    let file = load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?;
+    let task = &model.info.task;
+    ensure!(
+        !args.mirror || matches!(task, Task::Pose { .. }),
+        "--mirror needs a pose model, as only a pose's mirror image is known"
+    );
+    let mut file = load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?;
+    file.task = task.settings();
     let data = Arc::new(Data::load(file, &global.store()?)?);
     if model.info.is_demonstration() && !data.is_rendered() {
         tracing::warn!("this model was trained on rendered heads only, so it is a demonstration");
@@ -52,8 +57,11 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     if model.info.trained_on.iter().any(|trained| trained.dataset == data.name()) {
         tracing::warn!("this model was trained on a dataset named {}, so its error there means little", data.name());
     }
+    let part = Part::whole(&data);
+    // A class that the model lacks shows before the work.
+    part.encoded_labels(task)?;
     let precision = if args.f32 { Precision::F32 } else { model.info.precision };
-    let poser = model.on(&global.device()?, precision)?;
+    let networks = model.on(&global.device()?, precision)?;
 
     let (input, samples) = (model.info.input, &data.dataset.samples);
     let progress = Progress::new("images", samples.len() as u64);
@@ -63,23 +71,23 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
             let image = data.source.load(sample)?;
             input.crop(&image, &sample.region, crop).with_context(|| format!("cannot crop {}", sample.name))?;
         }
-        let mut angles: Vec<_> = poser.poses(&crops)?.into_iter().map(Pose::to_array).collect();
+        let mut outputs = networks.outputs(&crops)?;
         if args.mirror {
             crops.chunks_mut(input.values()).for_each(|crop| input.mirror(crop));
-            for (angles, other) in angles.iter_mut().zip(poser.poses(&crops)?) {
-                let other = other.mirrored().to_array();
-                *angles = std::array::from_fn(|angle| angles[angle].midpoint(other[angle]));
-            }
+            let mirrored = networks.outputs(&crops)?;
+            let others =
+                mirrored.as_chunks().0.iter().flat_map(|&angles| Pose::from_array(angles).mirrored().to_array());
+            outputs.iter_mut().zip(others).for_each(|(angle, other)| *angle += angle_between(other, *angle) / 2.0);
         }
         progress.advance(batch.len() as u64);
-        Ok(angles)
+        Ok(outputs)
     });
-    let angles = batches.collect::<Result<Vec<_>>>()?.concat();
+    let outputs = batches.collect::<Result<Vec<_>>>()?.concat();
     drop(progress);
 
     let (head, backbone) = (Stored::of(&model.head.network), stored_weights(&model.backbone.network));
-    let (test, predictions) = test_rows(&Part::whole(&data), &angles, head, backbone);
-    ensure!(test.mae.is_finite(), "{} gives angles that are not numbers", args.model.display());
+    let (test, predictions) = test_rows(task, &part, &outputs, head, backbone)?;
+    ensure!(test.error.is_finite(), "{} gives answers that are not numbers", args.model.display());
     let predictions = Vec::from_iter(&predictions);
     let mut breakdowns = Vec::new();
     for by in &args.by {
@@ -87,7 +95,12 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         breakdowns
             .push((by.column.as_str(), breakdown.errors(&predictions).into_iter().map(|(_, part)| part).collect()));
     }
-    print(TestRow { model: args.model.display().to_string(), genome: model.info.genome, ..test }, &breakdowns, global)
+    print(
+        TestRow { model: args.model.display().to_string(), genome: model.info.genome.clone(), ..test },
+        task,
+        &breakdowns,
+        global,
+    )
 }
 
 /// A column, and the errors for each of its values or ranges.
@@ -97,16 +110,16 @@ fn print_by((column, parts): &ErrorsBy) -> Result<()> {
     let mut metrics = Breakdown::metrics();
     metrics.retain(|&metric| parts.iter().any(|part| part.contains_key(metric)));
     let cells = |part: &Map<String, Value>| {
-        let errors = metrics.iter().map(|&metric| degrees(part.get(metric).and_then(Value::as_f64)));
+        let errors = metrics.iter().map(|&metric| figure(part.get(metric).and_then(Value::as_f64)));
         Vec::from_iter([text_of(&part["value"]), text_of(&part["n"])].into_iter().chain(errors))
     };
     output::line("")?;
     output::table([*column, "n"].into_iter().chain(metrics.iter().copied()), parts.iter().map(cells))
 }
 
-fn print(test: TestRow, breakdowns: &[ErrorsBy], global: &Global) -> Result<()> {
+fn print(test: TestRow, task: &Task, breakdowns: &[ErrorsBy], global: &Global) -> Result<()> {
+    let mut columns = test.to_json(task);
     if global.json {
-        let mut columns = serde_json::to_value(test)?;
         // Those are a run's to say.
         columns
             .as_object_mut()
@@ -118,21 +131,22 @@ fn print(test: TestRow, breakdowns: &[ErrorsBy], global: &Global) -> Result<()> 
         return output::json(&columns);
     }
     output::line(format!("{} ({})", test.model, test.genome))?;
-    let header =
-        ["dataset", "n", "missed", "yaw", "pitch", "roll", "mae", "geodesic", "zero_mae", "head_mb", "total_mb"];
-    let row = [
-        test.dataset,
-        test.n.to_string(),
-        test.missed.to_string(),
-        degrees(test.yaw),
-        degrees(test.pitch),
-        degrees(test.roll),
-        degrees(test.mae),
-        degrees(test.geodesic),
-        degrees(test.zero_mae),
-        format!("{:.2}", test.head_mb),
-        format!("{:.2}", test.total_mb),
-    ];
-    output::table(header, [row])?;
+    let metric = task.metric().name;
+    let constants = match task {
+        Task::Pose { .. } => vec!["geodesic".to_owned(), "zero_mae".to_owned()],
+        Task::Regression { .. } => vec![format!("constant_{metric}")],
+        Task::Classification { .. } => vec!["constant_accuracy".to_owned(), format!("constant_{metric}")],
+    };
+    let mut names = ["dataset", "n", "missed"].map(String::from).to_vec();
+    names.extend(
+        [task.part_names(), vec![metric.to_owned()], constants]
+            .concat()
+            .into_iter()
+            .filter(|name| columns[name].is_number()),
+    );
+    names.extend(["head_mb", "total_mb"].map(String::from));
+    let cell =
+        |name: &String| if columns[name].is_f64() { figure(columns[name].as_f64()) } else { text_of(&columns[name]) };
+    output::table(names.iter().map(String::as_str), [names.iter().map(cell)])?;
     breakdowns.iter().try_for_each(print_by)
 }

@@ -34,7 +34,8 @@ pub fn table<'a>(
     line(lines.collect::<Vec<_>>().join("\n"))
 }
 
-/// An error in degrees, or nothing.
-pub fn degrees(error: impl Into<Option<f64>>) -> String {
-    error.into().map(|error| format!("{error:.2}")).unwrap_or_default()
+/// With two decimals or three digits, whichever is more; or nothing.
+pub fn figure(value: impl Into<Option<f64>>) -> String {
+    let decimals = |value: f64| if value == 0.0 { 2.0 } else { (2.0 - value.abs().log10().floor()).max(2.0) } as usize;
+    value.into().map(|value| format!("{value:.*}", decimals(value))).unwrap_or_default()
 }

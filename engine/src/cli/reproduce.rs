@@ -10,7 +10,7 @@ use engine_runtime::store::Store;
 use serde_json::json;
 
 use super::Global;
-use super::output::{self, degrees};
+use super::output::{self, figure};
 use super::session::{Options, Session};
 use crate::results::verdict::{self, Comparison, Verdict};
 use crate::results::{EXPERIMENT, Manifest, Results};
@@ -46,7 +46,8 @@ pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
     let differences = differences(&original.manifest, &session.plan);
     differences.iter().for_each(|difference| tracing::warn!("{difference}"));
 
-    let reproduced = session.plan.run(&session.backend)?.results.clone();
+    session.plan.run(&session.backend)?;
+    let reproduced = Results::read(&folder)?;
     drop(session);
     files::remove(&workspace)?;
 
@@ -55,9 +56,9 @@ pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
         output::json(&json!({ "verdict": verdict, "differences": differences, "errors": comparisons }))?;
     } else {
         let cells = |Comparison { cell, measure, original, reproduced, noise }| {
-            [cell, measure, degrees(original), degrees(reproduced), degrees(noise)]
+            [cell, measure, figure(original), figure(reproduced), figure(noise)]
         };
-        output::table(["cell", "MAE", "original", "reproduced", "noise"], comparisons.into_iter().map(cells))?;
+        output::table(["cell", "error", "original", "reproduced", "noise"], comparisons.into_iter().map(cells))?;
         output::line("")?;
         differences.iter().try_for_each(output::line)?;
         output::line(format!("Result: {verdict}"))?;

@@ -2,16 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use engine_runtime::collections::distinct;
 use engine_runtime::units;
-use serde_json::json;
+use engine_task::{Metric, Task};
+use serde_json::{Value, json};
 
 use super::Global;
-use super::output::{self, degrees};
+use super::output::{self, figure};
 use super::session::{Options, Session};
-use crate::report;
-use crate::results::{FewShotRow, Manifest, Results, Run, SummaryRow, Tables};
+use crate::results::{Extra, FewShotRow, Manifest, Results, Row, Run, SummaryRow, Tables};
 use crate::workflows::Published;
 
 /// The closing summary of a larger sweep shows only some of its runs.
@@ -34,7 +34,6 @@ pub struct Args {
 pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
     let folder = options.folder_for(&file);
     let session = Session::of_file(&file, &options, global)?;
-    report::check(&session.plan.study.experiment).with_context(|| format!("cannot run {}", file.display()))?;
     let finished = session.plan.run(&session.backend)?;
     let printed = if global.json { print_json(finished, &folder) } else { print_summary(finished, &folder) };
     ensure_complete(&finished.results.manifest).and(printed)
@@ -51,6 +50,7 @@ fn ensure_complete(manifest: &Manifest) -> Result<()> {
 
 fn print_json(finished: &Published, folder: &Path) -> Result<()> {
     let Results { manifest, tables } = &finished.results;
+    let task = &manifest.runs[0].task;
     let failures =
         manifest.runs.iter().filter_map(|run| Some(json!({ "run": run.name, "error": run.failure.as_ref()? })));
     output::json(&json!({
@@ -58,12 +58,16 @@ fn print_json(finished: &Published, folder: &Path) -> Result<()> {
         "complete": manifest.complete,
         "seconds": manifest.seconds,
         "best_run": finished.best_run,
-        "summary": tables.summary,
-        "tests": tables.tests,
-        "few_shot": tables.few_shot,
+        "summary": rows_as_json(&tables.summary, task),
+        "tests": rows_as_json(&tables.tests, task),
+        "few_shot": rows_as_json(&tables.few_shot, task),
         "failures": failures.collect::<Vec<_>>(),
         "previous": finished.previous.as_ref().map(|path| path.to_string_lossy()),
     }))
+}
+
+fn rows_as_json(rows: &[impl Row], task: &Task) -> Vec<Value> {
+    rows.iter().map(|row| row.to_json(task)).collect()
 }
 
 fn print_summary(finished: &Published, folder: &Path) -> Result<()> {
@@ -74,7 +78,7 @@ fn print_summary(finished: &Published, folder: &Path) -> Result<()> {
         print_runs(&manifest.runs, tables)?;
     }
     if let Some(best) = tables.summary.iter().find(|row| Some(&row.run) == finished.best_run.as_ref()) {
-        print_winner(best, tables)?;
+        print_winner(best, tables, &manifest.runs[0].task)?;
     }
     let adapted: Vec<_> = tables.few_shot.iter().filter(|row| is_shown(&row.run)).collect();
     if !adapted.is_empty() {
@@ -109,7 +113,7 @@ fn print_runs(runs: &[Run], tables: &Tables) -> Result<()> {
     }
     if shown.len() > MAX_RUNS_SHOWN && sets.len() == 1 {
         output::line(format!("The {MAX_RUNS_SHOWN} of {} runs with the lowest validation error:", shown.len()))?;
-        shown.sort_by(|a, b| a.0.val_mae.total_cmp(&b.0.val_mae));
+        shown.sort_by(|a, b| a.0.val_error.total_cmp(&b.0.val_error));
     } else if shown.len() > MAX_RUNS_SHOWN {
         output::line(format!("The first {MAX_RUNS_SHOWN} of {} runs:", shown.len()))?;
     }
@@ -121,11 +125,16 @@ fn print_runs(runs: &[Run], tables: &Tables) -> Result<()> {
         let own: Vec<_> = tables.tests.iter().filter(|test| test.run == row.run && test.rank == 1).collect();
         let tests = test_sets
             .iter()
-            .map(move |&set| degrees(own.iter().find(|test| test.dataset == *set).map(|test| test.mae)));
-        [row.run.clone(), row.genome.clone(), fitness, mflops, degrees(row.val_mae)].into_iter().chain(set).chain(tests)
+            .map(move |&set| figure(own.iter().find(|test| test.dataset == *set).map(|test| test.error)));
+        [row.run.clone(), row.genome.clone(), fitness, mflops, figure(row.val_error)]
+            .into_iter()
+            .chain(set)
+            .chain(tests)
     };
-    let tests: Vec<String> = test_sets.iter().map(|set| format!("MAE on {set}")).collect();
-    let header = ["run", "winner", "fitness", "MFLOPs", "validation MAE"].into_iter();
+    let metric = runs[0].task.metric().title;
+    let tests: Vec<String> = test_sets.iter().map(|set| format!("{metric} on {set}")).collect();
+    let validation = format!("validation {metric}");
+    let header = ["run", "winner", "fitness", "MFLOPs", &validation].into_iter();
     let header = header.chain((sets.len() > 1).then_some("validated on")).chain(tests.iter().map(String::as_str));
     output::table(header, shown.into_iter().take(MAX_RUNS_SHOWN).map(cells))?;
     if sets.len() > 1 {
@@ -138,36 +147,45 @@ fn print_runs(runs: &[Run], tables: &Tables) -> Result<()> {
 }
 
 fn print_few_shot(rows: &[&FewShotRow]) -> Result<()> {
-    let with_interval = |mean: f64, ci95: Option<f64>| format!("{mean:.2} ± {}", degrees(ci95));
+    let with_interval = |mean: f64, ci95: Option<f64>| format!("{mean:.2} ± {}", figure(ci95));
     let cells = |row: &&FewShotRow| {
         let method = format!("{}{}", row.method, if row.chosen { " (chosen)" } else { "" });
         let (error, gain) = (with_interval(row.mae, row.ci95), with_interval(row.gain, row.gain_ci95));
-        [row.run.clone(), row.ways.to_string(), row.shots.to_string(), method, degrees(row.val_mae), error, gain]
+        [row.run.clone(), row.ways.to_string(), row.shots.to_string(), method, figure(row.val_mae), error, gain]
     };
     let header = ["run", "ways", "shots", "method", "validation MAE", "test MAE", "gain over none"];
     output::table(header, rows.iter().map(cells))?;
     output::line("Each ± is a 95% interval over the test persons; the gain's is paired.\n")
 }
 
-fn print_winner(best: &SummaryRow, tables: &Tables) -> Result<()> {
+fn print_winner(best: &SummaryRow, tables: &Tables, task: &Task) -> Result<()> {
     let SummaryRow { genome, params, mflops, .. } = best;
     if tables.summary.len() > 1 {
         field("Best model", format!("the winner of {}", best.run))?;
     }
     field("Winner", format!("{genome} ({params} parameters, {mflops:.2} MFLOPs, fitness {:.3})", best.fitness))?;
     field("Search", format!("{}, stopped by: {}", units::count(best.trials, "candidate"), best.stop))?;
-    field("Validation MAE", errors(best.val_mae, best.val_yaw, best.val_pitch, best.val_roll))?;
+    let Metric { name, title, unit } = task.metric();
+    // The error, and the task's other figures from the columns with this prefix.
+    let figures = |error: Option<f64>, extra: &Extra, prefix: &str| {
+        let part = |name: String| Some(format!("{name} {}", figure(extra.get(&format!("{prefix}{name}"))?.as_f64()?)));
+        let is_plain = matches!(task, Task::Regression { columns } if columns.len() == 1);
+        let parts = Vec::from_iter(task.part_names().into_iter().filter(|_| !is_plain).filter_map(part)).join(", ");
+        format!("{}{unit}{}", figure(error), if parts.is_empty() { parts } else { format!(" ({parts})") })
+    };
+    field(&format!("Validation {title}"), figures(Some(best.val_error), &best.extra, "val_"))?;
     for test in tables.tests.iter().filter(|test| test.run == best.run && test.rank == 1) {
-        let errors = errors(test.mae, test.yaw, test.pitch, test.roll);
-        let (dataset, images) = (&test.dataset, units::count(test.n, "image"));
-        field("Test MAE", format!("{errors} on {dataset}, {images}; always zero: {}", degrees(test.zero_mae)))?;
+        let constant = match task {
+            Task::Pose { .. } => format!("always zero: {}", figure(test.number("zero_mae"))),
+            _ => format!(
+                "best constant: {}",
+                figures(test.number(&format!("constant_{name}")), &test.extra, "constant_")
+            ),
+        };
+        let (own, images) = (figures(Some(test.error), &test.extra, ""), units::count(test.n, "image"));
+        field(&format!("Test {title}"), format!("{own} on {}, {images}; {constant}", test.dataset))?;
     }
     Ok(())
-}
-
-fn errors(mae: f64, yaw: f64, pitch: f64, roll: Option<f64>) -> String {
-    let roll = roll.map(|roll| format!(", roll {roll:.2}")).unwrap_or_default();
-    format!("{mae:.2}° (yaw {yaw:.2}, pitch {pitch:.2}{roll})")
 }
 
 fn field(label: &str, value: impl std::fmt::Display) -> Result<()> {

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Dataset, DatasetSpec, ImageSource, NO_FACE, Sample, Source};
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::key::Key;
 use engine_runtime::store::{Kind, Store};
+use engine_task::Task;
 use rayon::prelude::*;
 
 use crate::CODE;
@@ -24,49 +24,66 @@ pub struct Data {
     pub content: Key,
     /// The hash of each sample's image.
     pub images: Vec<Key>,
-    /// Whether the labels came from the cache, and how long it all took.
+    /// Whether the labels and boxes came from the cache.
     pub cached: bool,
-    pub seconds: f64,
     pub(super) store: Store,
 }
 
-impl Data {
-    pub fn load(file: DatasetFile, store: &Store) -> Result<Self> {
-        let start = Instant::now();
-        let source = file.open()?;
-        let paths: Vec<&Path> = source.files().iter().map(|file| file.path.as_path()).collect();
-        let names = source.files().iter().map(|file| file.name.as_str());
-        let files: Vec<(&str, Key)> = names.zip(store.hash_files(&paths)?).collect();
-        let content = Key::of(&(DatasetSpec { root: None, ..file.spec.clone() }, &files));
+/// A dataset whose files have been found and hashed.
+pub struct Listing {
+    pub file: DatasetFile,
+    source: Arc<Source>,
+    /// The hash of each file, by its name.
+    files: HashMap<String, Key>,
+    pub content: Key,
+}
 
+impl Listing {
+    pub fn new(file: DatasetFile, store: &Store) -> Result<Self> {
+        let source = Arc::new(file.open()?);
+        let paths: Vec<&Path> = source.files().iter().map(|file| file.path.as_path()).collect();
+        let files: Vec<_> =
+            source.files().iter().map(|file| file.name.clone()).zip(store.hash_files(&paths)?).collect();
+        let content = Key::of(&(DatasetSpec { root: None, ..file.spec.clone() }, &files));
+        Ok(Self { file, source, files: files.into_iter().collect(), content })
+    }
+
+    /// Reads the labels, and finds the faces that have no box.
+    pub fn read(&self, store: &Store) -> Result<Data> {
+        let Self { file, source, files, content } = self;
+        let key = Key::of(&(CODE, content, &file.task));
         let read = || source.read().with_context(|| format!("cannot read {}", file.path.display()));
-        let (mut dataset, mut cached) = store.remembered(Kind::Results, Key::of(&(CODE, content)), read)?;
+        let (mut dataset, mut cached) = store.remembered(Kind::Results, key, read)?;
         if dataset.needs_detector() {
             let detector = Detector::fetch(Some(store.folder()))?;
-            let key = Key::of(&(CODE, content, detector.key()));
-            (dataset, cached) = store.remembered(Kind::Results, key, || detect_boxes(&source, dataset, &detector))?;
+            let key = Key::of(&(key, detector.key()));
+            (dataset, cached) = store.remembered(Kind::Results, key, || detect_boxes(source, dataset, &detector))?;
         }
         ensure!(!dataset.samples.is_empty(), "{} has no samples", file.path.display());
         for (reason, count) in dataset.skipped_counts() {
             tracing::warn!("{}: skipped {count}: {reason}", file.name);
         }
 
-        let files: HashMap<&str, Key> = files.into_iter().collect();
         let image = |sample: &Sample| match &sample.image {
             ImageSource::File(name) => files.get(name.as_str()).copied().with_context(|| format!("{name} has gone")),
             rendered => Ok(Key::of(rendered)),
         };
         let images = dataset.samples.par_iter().map(image).collect::<Result<_>>()?;
-        Ok(Self {
-            file,
-            source: Arc::new(source),
+        Ok(Data {
+            file: file.clone(),
+            source: source.clone(),
             dataset,
-            content,
+            content: *content,
             images,
             cached,
-            seconds: start.elapsed().as_secs_f64(),
             store: store.clone(),
         })
+    }
+}
+
+impl Data {
+    pub fn load(file: DatasetFile, store: &Store) -> Result<Self> {
+        Listing::new(file, store)?.read(store)
     }
 
     pub fn name(&self) -> &str {
@@ -88,19 +105,21 @@ pub struct Part {
     pub data: Arc<Data>,
     /// Into the dataset's samples.
     pub indices: Vec<usize>,
-    /// The hash of all that each sample's features and labels depend on.
+    /// The hash of all that each sample's plain crop and its random draws depend on.
     pub sample_keys: Vec<Key>,
     pub key: Key,
+    pub labels_key: Key,
 }
 
 impl Part {
     pub fn new(data: &Arc<Data>, indices: Vec<usize>) -> Arc<Self> {
         let sample_key = |&index: &usize| {
-            let Sample { name, region, pose, head, .. } = &data.dataset.samples[index];
-            Key::of(&(data.images[index], name, region, pose, head))
+            let Sample { name, region, .. } = &data.dataset.samples[index];
+            Key::of(&(data.images[index], name, region))
         };
         let sample_keys: Vec<Key> = indices.par_iter().map(sample_key).collect();
-        Arc::new(Self { data: data.clone(), indices, key: Key::of(&sample_keys), sample_keys })
+        let labels_key = Key::of(&Vec::from_iter(indices.iter().map(|&index| &data.dataset.samples[index].label)));
+        Arc::new(Self { data: data.clone(), indices, key: Key::of(&sample_keys), sample_keys, labels_key })
     }
 
     pub fn whole(data: &Arc<Data>) -> Arc<Self> {
@@ -112,7 +131,21 @@ impl Part {
     }
 
     pub fn has_roll(&self) -> bool {
-        self.samples().any(|sample| sample.pose.roll.is_some())
+        self.samples().any(|sample| sample.pose().is_some_and(|pose| pose.roll.is_some()))
+    }
+
+    /// How many samples have a label.
+    pub fn labelled(&self) -> usize {
+        self.samples().filter(|sample| !sample.label.is_missing()).count()
+    }
+
+    /// The label of each sample, back to back. Fails if the task cannot judge by them.
+    pub fn encoded_labels(&self, task: &Task) -> Result<Vec<f32>> {
+        let path = self.data.file.path.display();
+        ensure!(self.labelled() > 0, "no image that is judged on has a label in {path}");
+        let encode =
+            |sample: &Sample| task.encode(&sample.label).with_context(|| format!("in {path}: {}", sample.name));
+        Ok(self.samples().map(encode).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Each sample with the hash of its image.
@@ -121,6 +154,7 @@ impl Part {
     }
 }
 
+/// Those with a label.
 pub fn images_in(parts: &[Arc<Part>]) -> usize {
-    parts.iter().map(|part| part.indices.len()).sum()
+    parts.iter().map(|part| part.labelled()).sum()
 }

@@ -5,10 +5,12 @@ mod leaks;
 mod loaded;
 mod split;
 mod video;
+mod views;
 
 pub use copies::Copies;
 pub use engine_faces::Overlap;
 pub use leaks::ensure_apart;
-pub use loaded::{Data, Part, images_in};
+pub use loaded::{Data, Listing, Part, images_in};
 pub use split::{HeldOut, Split};
 pub use video::frame_order;
+pub use views::Views;

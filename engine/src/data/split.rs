@@ -40,7 +40,11 @@ impl Split {
             HeldOut::Share(share) => Self::by_share(&pool, *share, seed, overlap)
                 .with_context(|| format!("cannot split {}", datasets[0].file.path.display()))?,
         };
-        ensure!(images_in(&split.train) >= 2, "the split leaves fewer than 2 images to train on");
+        ensure!(images_in(&split.train) >= 2, "the split leaves fewer than 2 labelled images to train on");
+        ensure!(
+            images_in(&split.validation) > 0,
+            "no validation image has a label\nhint: change `data.validation` or `data.seed`"
+        );
         Ok(split)
     }
 
@@ -59,7 +63,7 @@ impl Split {
         Ok(Self { train, validation, overlap })
     }
 
-    pub fn parts(&self) -> impl Iterator<Item = &Arc<Part>> {
+    pub fn parts(&self) -> impl Iterator<Item = &Arc<Part>> + Clone {
         self.train.iter().chain(&self.validation)
     }
 }
@@ -71,7 +75,7 @@ fn limited(datasets: &[Arc<Data>], limit: Option<usize>, seed: u64) -> Vec<Arc<P
     let (mut parts, mut seen) = (Vec::new(), 0);
     for data in datasets {
         seen += data.dataset.samples.len();
-        let share = limit * seen / total - images_in(&parts);
+        let share = limit * seen / total - parts.iter().map(|part: &Arc<Part>| part.indices.len()).sum::<usize>();
         parts.extend((share > 0).then(|| Part::new(data, subset(&data.dataset.samples, share, seed))));
     }
     parts

@@ -36,15 +36,12 @@ pub struct Architecture {
     pub layers: Vec<Layer>,
 }
 
-/// What training found. Errors are in degrees, on the validation data.
+/// What training found.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Training {
-    pub val_mae: f64,
-    pub yaw: f64,
-    pub pitch: f64,
-    /// `None` if the data has no roll labels.
-    pub roll: Option<f64>,
-    /// `val_mae` after each epoch.
+    /// Of the best epoch, on the validation data.
+    pub score: engine_task::Score,
+    /// The validation error after each epoch.
     pub curve: Vec<f64>,
     /// The training loss of each epoch.
     pub train_loss: Vec<f64>,

@@ -12,6 +12,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 pub use candidate::{Architecture, Layer, Size, Training};
+use engine_task::Task;
 use rhai::{Dynamic, Map};
 pub use script::Code;
 use script::{Sandbox, Script};
@@ -28,6 +29,7 @@ pub struct Score {
 
 /// A `[fitness]` table with its scripts compiled and its tables read. Threads can share it.
 pub struct Fitness {
+    task: Task,
     settings: Settings,
     /// Only where there are scripts, since a sweep loads hundreds of plain formulas.
     scripts: Option<Scripts>,
@@ -43,7 +45,7 @@ struct Scripts {
 
 impl Fitness {
     /// Validates the settings, whose paths must already be resolved, and reads the files that they name.
-    pub fn load(settings: &Settings) -> Result<Self> {
+    pub fn load(settings: &Settings, task: &Task) -> Result<Self> {
         settings.validate()?;
         let mut hasher = blake3::Hasher::new();
         let mut hash = |role: &str, content: &str| {
@@ -51,8 +53,8 @@ impl Fitness {
         };
         hash("formula", &format!("{} {}", settings.w, settings.target_mflops));
         let is_scripted = settings.script.is_some() || !settings.component.is_empty();
-        let scripts = is_scripted.then(|| Scripts::load(settings, &mut hash)).transpose()?;
-        Ok(Self { settings: settings.clone(), scripts, digest: hasher.finalize() })
+        let scripts = is_scripted.then(|| Scripts::load(settings, task, &mut hash)).transpose()?;
+        Ok(Self { task: task.clone(), settings: settings.clone(), scripts, digest: hasher.finalize() })
     }
 
     /// Changes with whatever can change a score, but not with a file's place or a script's comments.
@@ -63,17 +65,20 @@ impl Fitness {
     /// Scores a real architecture with made-up errors, so that a faulty script fails before anything is trained.
     pub fn rehearse(&self, architecture: &Architecture, epochs: usize, has_roll: bool) -> Result<()> {
         let curve: Vec<f64> = (0..epochs).rev().map(|epochs_left| 5.0 + 0.5 * epochs_left as f64).collect();
-        let roll = has_roll.then_some(5.0);
-        let training = Training { val_mae: 5.0, yaw: 4.0, pitch: 6.0, roll, train_loss: curve.clone(), curve };
+        let mut parts = vec![Some(0.5); self.task.part_names().len()];
+        if matches!(self.task, Task::Pose { .. }) {
+            parts = vec![Some(4.0), Some(6.0), has_roll.then_some(5.0)];
+        }
+        let training = Training { score: engine_task::Score { error: 5.0, parts }, train_loss: curve.clone(), curve };
         self.score(architecture, &training).map(drop)
     }
 
     /// The fitness of a candidate that trained without diverging.
     pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<Score> {
-        let plain = training.val_mae * self.settings.cost_factor(architecture.size.mflops);
+        let plain = training.score.error * self.settings.cost_factor(architecture.size.mflops);
         let mut score = Score { fitness: plain, components: BTreeMap::new() };
         if let Some(scripts) = &self.scripts {
-            scripts.apply(&self.settings, variables::of_candidate(architecture, training), &mut score)?;
+            scripts.apply(&self.settings, variables::of_candidate(&self.task, architecture, training), &mut score)?;
         }
         ensure!(
             score.fitness.is_finite(),
@@ -86,7 +91,7 @@ impl Fitness {
 }
 
 impl Scripts {
-    fn load(settings: &Settings, hash: &mut impl FnMut(&str, &str)) -> Result<Self> {
+    fn load(settings: &Settings, task: &Task, hash: &mut impl FnMut(&str, &str)) -> Result<Self> {
         let mut sandbox = Sandbox::new();
         let mut tables = Map::new();
         for (name, path) in &settings.tables {
@@ -96,12 +101,12 @@ impl Scripts {
         }
         let mut components = BTreeMap::new();
         for (name, component) in &settings.component {
-            let script = sandbox.compile(&component.script, &variables::names(false))?;
+            let script = sandbox.compile(&component.script, &variables::names(task, false))?;
             hash(&format!("component {name} {}", component.weight), script.code());
             components.insert(name.clone(), script);
         }
         let formula =
-            settings.script.as_ref().map(|path| sandbox.compile(path, &variables::names(true))).transpose()?;
+            settings.script.as_ref().map(|path| sandbox.compile(path, &variables::names(task, true))).transpose()?;
         if let Some(script) = &formula {
             hash("script", script.code());
         }

@@ -167,7 +167,9 @@ fn failure(script: &Script, variables: &Map, mut error: EvalAltResult) -> anyhow
         EvalAltResult::ErrorDataTooLarge(..) => {
             Some(format!("a value may hold {MAX_ELEMENTS} elements and {MAX_STRING_BYTES} bytes of text"))
         }
-        EvalAltResult::ErrorFunctionNotFound(call, _) if call.contains("()") && variables["roll"].is_unit() => {
+        EvalAltResult::ErrorFunctionNotFound(call, _)
+            if call.contains("()") && variables.get("roll").is_some_and(Dynamic::is_unit) =>
+        {
             Some("`roll` is `()`, since this data has no roll labels; write `roll ?? 0.0`".to_owned())
         }
         _ => None,

@@ -14,8 +14,17 @@ fn architecture() -> Architecture {
     }
 }
 
+fn load(settings: &Settings) -> Result<Fitness> {
+    Fitness::load(settings, &Task::default())
+}
+
 fn training() -> Training {
-    Training { val_mae: 5.0, yaw: 4.0, pitch: 8.0, roll: Some(3.0), curve: vec![7.0, 5.0], train_loss: vec![9.0, 6.0] }
+    with_roll(Some(3.0))
+}
+
+fn with_roll(roll: Option<f64>) -> Training {
+    let score = engine_task::Score { error: 5.0, parts: vec![Some(4.0), Some(8.0), roll] };
+    Training { score, curve: vec![7.0, 5.0], train_loss: vec![9.0, 6.0] }
 }
 
 fn file(folder: &TempDir, name: &str, text: &str) -> PathBuf {
@@ -30,7 +39,7 @@ fn with_component(script: PathBuf, weight: f64) -> Settings {
 
 fn load_formula(source: &str) -> Result<Fitness> {
     let folder = TempDir::new()?;
-    Fitness::load(&Settings { script: Some(file(&folder, "formula.rhai", source)), ..Settings::default() })
+    load(&Settings { script: Some(file(&folder, "formula.rhai", source)), ..Settings::default() })
 }
 
 fn formula(source: &str) -> Result<f64> {
@@ -43,7 +52,7 @@ fn refusal(source: &str) -> String {
 
 #[test]
 fn the_default_is_the_thesis_formula() {
-    let score = Fitness::load(&Settings::default()).unwrap().score(&architecture(), &training()).unwrap();
+    let score = load(&Settings::default()).unwrap().score(&architecture(), &training()).unwrap();
     assert_eq!(score.fitness, 5.0 * 4_f64.powf(0.06));
     assert_eq!(formula("val_mae * (mflops / target_mflops) ** w").unwrap(), score.fitness);
 }
@@ -52,7 +61,7 @@ fn the_default_is_the_thesis_formula() {
 fn a_component_is_a_weighted_factor_that_a_formula_can_read() {
     let folder = TempDir::new().unwrap();
     let mut settings = with_component(file(&folder, "a.rhai", "\u{feff}// Größe\r\nmb * 2\r\n"), 0.5);
-    let score = |settings: &Settings| Fitness::load(settings).unwrap().score(&architecture(), &training()).unwrap();
+    let score = |settings: &Settings| load(settings).unwrap().score(&architecture(), &training()).unwrap();
     assert_eq!(score(&settings), Score { fitness: 10.0, components: [("extra".into(), 4.0)].into() });
     settings.script = Some(file(&folder, "b.rhai", "val_mae - 2 * components.extra"));
     assert_eq!(score(&settings).fitness, -3.0);
@@ -89,7 +98,7 @@ fn only_a_finite_number_is_a_result() {
     }
     let folder = TempDir::new().unwrap();
     let rehearse = |source, weight| {
-        let fitness = Fitness::load(&with_component(file(&folder, "c.rhai", source), weight)).unwrap();
+        let fitness = load(&with_component(file(&folder, "c.rhai", source), weight)).unwrap();
         fitness.rehearse(&architecture(), 6, false).unwrap_err().to_string()
     };
     assert!(rehearse("0", 1.0).contains("must be above zero"));
@@ -130,7 +139,7 @@ fn the_digest_follows_what_changes_a_score() {
     let digest = |table, weight| {
         let mut settings = with_component(file(&folder, "c.rhai", "tables.times[0].ms"), weight);
         settings.tables.insert("times".into(), file(&folder, "times.csv", table));
-        Fitness::load(&settings).unwrap().digest()
+        load(&settings).unwrap().digest()
     };
     assert_ne!(digest("ms\n1\n", 1.0), digest("ms\n2\n", 1.0));
     assert_ne!(digest("ms\n1\n", 1.0), digest("ms\n1\n", 2.0));
@@ -143,11 +152,11 @@ fn the_bundled_examples_compute_what_they_say() {
     let value = |name: &str, training: &Training| {
         let mut settings = with_component(examples.join(name), 1.0);
         settings.tables.insert("latency".into(), file(&folder, "latency.csv", "mflops,ms\n5,3\n1,1\n9,4\n"));
-        Fitness::load(&settings).unwrap().score(&architecture(), training).unwrap().components["extra"]
+        load(&settings).unwrap().score(&architecture(), training).unwrap().components["extra"]
     };
     assert_eq!(value("size.rhai", &training()), 2.0);
     assert_eq!(value("worst-angle.rhai", &training()), 1.6);
-    assert_eq!(value("worst-angle.rhai", &Training { roll: None, ..training() }), 1.6);
+    assert_eq!(value("worst-angle.rhai", &with_roll(None)), 1.6);
     assert_eq!(value("latency.rhai", &training()), 2.0);
     assert_eq!(formula(&fs::read_to_string(examples.join("soft-limit.rhai")).unwrap()).unwrap(), 10.0);
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use engine_task::Task;
 use rhai::{Array, Dynamic, Map};
 
 use super::{Architecture, Layer, Settings, Training};
 
 /// Only a whole formula sees the components.
-pub(super) fn names(is_formula: bool) -> Vec<String> {
-    let mut variables = of_candidate(&Architecture::default(), &Training::default());
+pub(super) fn names(task: &Task, is_formula: bool) -> Vec<String> {
+    let mut variables = of_candidate(task, &Architecture::default(), &Training::default());
     add_settings(&mut variables, &Settings::default(), &Dynamic::UNIT);
     if is_formula {
         add_components(&mut variables, &BTreeMap::new());
@@ -16,13 +17,19 @@ pub(super) fn names(is_formula: bool) -> Vec<String> {
     variables.keys().map(ToString::to_string).collect()
 }
 
-pub(super) fn of_candidate(Architecture { genome, size, layers }: &Architecture, training: &Training) -> Map {
-    map([
+pub(super) fn of_candidate(
+    task: &Task,
+    Architecture { genome, size, layers }: &Architecture,
+    training: &Training,
+) -> Map {
+    let Training { score, .. } = training;
+    let part = |place: usize| score.parts.get(place).copied().flatten().map_or(Dynamic::UNIT, Dynamic::from);
+    let names = task.part_names();
+    let parts = || names.iter().enumerate().map(|(place, name)| (name.as_str(), part(place)));
+    let mut variables = map([
         ("genome", genome.clone().into()),
-        ("val_mae", training.val_mae.into()),
-        ("yaw", training.yaw.into()),
-        ("pitch", training.pitch.into()),
-        ("roll", training.roll.map_or(Dynamic::UNIT, Dynamic::from)),
+        ("val_error", score.error.into()),
+        (&format!("val_{}", task.metric().name), score.error.into()),
         ("curve", training.curve.clone().into()),
         ("train_loss", training.train_loss.clone().into()),
         ("params", (size.params as f64).into()),
@@ -33,7 +40,17 @@ pub(super) fn of_candidate(Architecture { genome, size, layers }: &Architecture,
         ("total_mb", size.total_mb.into()),
         ("total_mflops", size.total_mflops.into()),
         ("layers", Dynamic::from_array(layers.iter().map(of_layer).collect::<Array>())),
-    ])
+    ]);
+    match task {
+        Task::Pose { .. } => variables.extend(map(parts())),
+        // A column's name need not be one that a script can write.
+        Task::Regression { columns } => {
+            variables
+                .extend(map([("errors", map(parts().take(columns.len())).into()), ("val_mae", part(names.len() - 1))]));
+        }
+        Task::Classification { .. } => variables.extend(map([("val_accuracy", part(0))])),
+    }
+    variables
 }
 
 pub(super) fn add_settings(variables: &mut Map, settings: &Settings, tables: &Dynamic) {

@@ -101,14 +101,17 @@ pub(super) fn without_set(name: &str) -> &str {
 
 fn columns_of(from: Rows, runs: &[&Run]) -> Vec<String> {
     let names = |values: serde_json::Map<String, _>| Vec::from_iter(values.into_iter().map(|(name, _)| name));
-    let tests = [names(values_of(&TestRow::default())), vec!["total_mflops".to_owned()]].concat();
+    let tests = [names(values_of(&TestRow::default(), &Default::default())), vec!["total_mflops".to_owned()]].concat();
     let components = runs.iter().filter_map(|run| run.setting("fitness.component").as_object().cloned());
     let own = match from {
-        Rows::Summary => {
-            [names(values_of(&SummaryRow::default())), tests.iter().map(|name| format!("test_{name}")).collect()]
-        }
+        Rows::Summary => [
+            names(values_of(&SummaryRow::default(), &Default::default())),
+            tests.iter().map(|name| format!("test_{name}")).collect(),
+        ],
         Rows::Tests => [tests, vec![CANDIDATE.to_owned()]],
-        Rows::Trials => [names(values_of(&TrialRow::default())), components.flat_map(names).collect()],
+        Rows::Trials => {
+            [names(values_of(&TrialRow::default(), &Default::default())), components.flat_map(names).collect()]
+        }
     };
     own.concat().into_iter().chain([EXPERIMENT, "repeat", REPEATS, VALIDATION_SET].map(str::to_owned)).collect()
 }

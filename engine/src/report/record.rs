@@ -1,10 +1,11 @@
 //! Rows of the result tables as named values, which is what tables and figures are made from.
 
+use engine_task::Task;
 use polars::prelude::{Column, DataFrame};
-use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::study::{EXPERIMENT, Finished, Run, Test, shown};
+use crate::results::Row;
 use crate::spec::report::Rows;
 
 pub(super) const VALIDATION_SET: &str = "validation_set";
@@ -23,8 +24,12 @@ pub(super) struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    pub fn new(run: &'a Run<'a>, row: &impl Serialize) -> Self {
-        Self { run, tests: Vec::new(), values: values_of(row) }
+    pub fn new(run: &'a Run<'a>, row: &impl Row) -> Self {
+        Self::of_values(run, values_of(row, &run.info.task))
+    }
+
+    pub fn of_values(run: &'a Run<'a>, values: Map<String, Value>) -> Self {
+        Self { run, tests: Vec::new(), values }
             .with(EXPERIMENT, run.source.name.as_str())
             .with("repeat", run.info.repeat + 1)
             .with(VALIDATION_SET, run.validation_set.as_str())
@@ -86,8 +91,8 @@ impl<'a> Record<'a> {
     }
 }
 
-pub(super) fn values_of(row: &impl Serialize) -> Map<String, Value> {
-    if let Ok(Value::Object(values)) = serde_json::to_value(row) { values } else { Map::new() }
+pub(super) fn values_of(row: &impl Row, task: &Task) -> Map<String, Value> {
+    if let Value::Object(values) = row.to_json(task) { values } else { Map::new() }
 }
 
 /// The records that agree in all `keys`, in the order in which each group first appears.

@@ -1,8 +1,8 @@
 //! What the report knows of the task: its metrics, and a prediction's score in each.
 
-use engine_faces::Pose;
+use engine_task::{Pose, angle_between};
 
-use crate::results::PredictionRow;
+use crate::results::{PredictionRow, Row};
 
 /// The metric that headlines, figures and comparisons give.
 pub(super) const MAIN: &str = "mae";
@@ -17,12 +17,7 @@ pub(super) fn is_metric(name: &str) -> bool {
 
 /// The label and the answer for a target; `None` if the image has no such label.
 pub(super) fn label_and_answer(row: &PredictionRow, target: &str) -> Option<(f64, f64)> {
-    match target {
-        "yaw" => Some((row.true_yaw, row.yaw)),
-        "pitch" => Some((row.true_pitch, row.pitch)),
-        "roll" => Some((row.true_roll?, row.roll)),
-        _ => None,
-    }
+    row.number(&format!("true_{target}")).zip(row.number(target))
 }
 
 /// One image's part in a metric.
@@ -30,9 +25,13 @@ pub(super) fn score(row: &PredictionRow, metric: &str) -> Option<f64> {
     match metric {
         MAIN => engine_task::statistics::mean(TARGETS.iter().filter_map(|target| score(row, target))),
         "geodesic" => {
-            let truth = Pose::new(row.true_yaw as f32, row.true_pitch as f32, row.true_roll? as f32);
-            Some(truth.geodesic(Pose::new(row.yaw as f32, row.pitch as f32, row.roll as f32)).into())
+            let [yaw, pitch, roll] = TARGETS.map(|angle| label_and_answer(row, angle));
+            let (truth, answer) = ([yaw?.0, pitch?.0, roll?.0], [yaw?.1, pitch?.1, roll?.1]);
+            let [truth, answer] = [truth, answer].map(|angles| Pose::from_array(angles.map(|angle| angle as f32)));
+            Some(truth.geodesic(answer).into())
         }
-        target => label_and_answer(row, target).map(|(label, answer)| (label - answer).abs()),
+        target => {
+            label_and_answer(row, target).map(|(label, answer)| angle_between(answer as f32, label as f32).abs().into())
+        }
     }
 }

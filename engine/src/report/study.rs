@@ -58,7 +58,7 @@ pub(super) struct Test<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct Finished<'a> {
     pub row: &'a TrialRow,
-    pub val_mae: f64,
+    pub val_error: f64,
     pub fitness: f64,
 }
 
@@ -75,7 +75,7 @@ impl<'a> Run<'a> {
 
     pub fn finished(&self) -> impl Iterator<Item = Finished<'a>> {
         let ok = self.trials.iter().filter(|row| row.status == "ok");
-        ok.filter_map(|row| Some(Finished { row, val_mae: row.val_mae?, fitness: row.fitness? }))
+        ok.filter_map(|row| Some(Finished { row, val_error: row.val_error?, fitness: row.fitness? }))
     }
 
     pub fn is_winner(&self, trial: &Finished) -> bool {
@@ -122,7 +122,7 @@ impl<'a> Cell<'a> {
 
     /// The mean over its winners; `None` if it has none.
     pub fn validation_error(&self) -> Option<f64> {
-        mean(self.runs.iter().filter_map(|run| Some(run.winner?.val_mae)))
+        mean(self.runs.iter().filter_map(|run| Some(run.winner?.val_error)))
     }
 }
 
@@ -190,7 +190,7 @@ impl<'a> Study<'a> {
             let (info, _) = best_run(&results.manifest.runs, &results.tables)?;
             let mut runs = self.cells.iter().flat_map(|cell| cell.runs.iter().map(move |run| (cell, run)));
             let (cell, run) = runs.find(|(_, run)| std::ptr::eq(run.info, info))?;
-            Some(((cell, run, run.winner?), &run.validation_set, run.winner?.val_mae))
+            Some(((cell, run, run.winner?), &run.validation_set, run.winner?.val_error))
         }))
     }
 

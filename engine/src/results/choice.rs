@@ -72,7 +72,7 @@ pub fn lowest_error<T, D: PartialEq>(items: impl IntoIterator<Item = (T, D, f64)
 
 /// The run with the lowest validation error, and the name of its model. Runs that have a final model come first.
 pub fn best_run<'a>(runs: &'a [Run], tables: &'a Tables) -> Option<(&'a Run, Option<&'a str>)> {
-    let searched = tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_mae));
+    let searched = tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_error));
     let deciding = group(tables.few_shot.iter().filter(|row| row.model.is_some()), |row| row.run.as_str());
     let adapted = deciding
         .into_iter()

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use engine_runtime::graph::StepRecord;
 use engine_runtime::key::Key;
+use engine_task::Task;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub const MANIFEST: &str = "manifest.json";
 /// The experiment as one file, whose paths lead to the copies beside it.
 pub const EXPERIMENT: &str = "inputs/experiment.toml";
-pub const FORMAT: u32 = 1;
+/// Format 2 added the task.
+pub const FORMAT: u32 = 2;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
@@ -51,6 +53,9 @@ pub struct Run {
     pub swept: Vec<(String, Value)>,
     /// The experiment with every default filled in, in the shape of its file.
     pub settings: Value,
+    /// What its models predict. All runs have the same kind and columns.
+    #[serde(default)]
+    pub task: Task,
     /// The names of the training datasets.
     pub train_data: Vec<String>,
     /// Images that the search trained on, and that it validated on.
@@ -76,7 +81,10 @@ impl Manifest {
         let attempt = || -> Result<Self> {
             let json = std::fs::read(&path)?;
             let Versioned { format } = serde_json::from_slice(&json)?;
-            ensure!(format == FORMAT, "it has format {format}, and this engine reads format {FORMAT}");
+            ensure!(
+                (1..=FORMAT).contains(&format),
+                "it has format {format}, and this engine reads formats 1 to {FORMAT}"
+            );
             Ok(serde_json::from_slice(&json)?)
         };
         attempt().with_context(|| format!("cannot read {}", path.display()))

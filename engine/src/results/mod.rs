@@ -4,6 +4,7 @@ mod choice;
 mod folder;
 mod manifest;
 mod rows;
+mod score;
 mod table;
 pub mod verdict;
 
@@ -15,7 +16,8 @@ pub use engine_runtime::facts::text_of;
 pub use folder::{check_destination, publish};
 pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, Run};
 pub use rows::*;
-pub use table::{Cell, Extra, Row, read_table, write_table};
+pub use score::{label_cells, part_cells, test_rows};
+pub use table::{Cell, Extra, Row, column_name, read_table, write_table};
 
 /// Declares [`Tables`], so that a new table is named in one place.
 macro_rules! tables {
@@ -62,6 +64,7 @@ tables! {
     timings: TimingRow,
     layers: LayerRow,
     angles: AngleRow,
+    labels: LabelRow,
     pictures: PictureRow,
     few_shot: FewShotRow,
     few_shot_persons: PersonRow,
@@ -95,7 +98,7 @@ mod tests {
         let extra = Extra::from([("size".into(), json!(1.5)), ("gene.kernel".into(), json!("3"))]);
         let tables = Tables {
             trials: vec![
-                TrialRow { run: "a".into(), genome: "007".into(), val_mae: Some(4.25), extra, ..TrialRow::default() },
+                TrialRow { run: "a".into(), genome: "007".into(), val_error: Some(4.25), extra, ..TrialRow::default() },
                 TrialRow { run: "b".into(), trial: 1, params: 1 << 40, ..TrialRow::default() },
             ],
             pictures: vec![PictureRow { run: "b".into(), png: vec![0, 255], ..PictureRow::default() }],

@@ -1,4 +1,6 @@
-//! The result tables. Errors are in degrees. Sizes without `total_` are the head's.
+//! The result tables. Sizes without `total_` are the head's.
+//!
+//! A field that ends in `error` holds the task's metric, and its column is named after that: `val_mae`, `log_loss`.
 
 use engine_runtime::job::Span;
 
@@ -8,16 +10,13 @@ use crate::table;
 pub const GENE_PREFIX: &str = "gene.";
 
 table! {
-    /// A run's winner.
+    /// A run's winner. `extra` has the task's other figures, such as `val_yaw` and `test_accuracy`.
     SummaryRow in "summary" {
         genome: String,
         fitness: f64,
-        val_mae: f64,
-        val_yaw: f64,
-        val_pitch: f64,
-        val_roll: Option<f64>,
+        val_error: f64,
         /// On the first test set, after the final training.
-        test_mae: Option<f64>,
+        test_error: Option<f64>,
         params: u64,
         head_mb: f64,
         mflops: f64,
@@ -42,7 +41,7 @@ table! {
         /// `ok`, `diverged`, `pruned` or `infeasible`.
         status: String,
         /// The best epoch's.
-        val_mae: Option<f64>,
+        val_error: Option<f64>,
         params: u64,
         head_mb: f64,
         mflops: f64,
@@ -65,12 +64,12 @@ table! {
         epoch: usize,
         train_loss: f64,
         /// Missing in a final training, which has no data held out.
-        val_mae: Option<f64>,
+        val_error: Option<f64>,
     }
 }
 
 table! {
-    /// A final model on a test set.
+    /// A final model on a test set. `extra` has the task's other figures, and those of a constant answer.
     TestRow in "tests" {
         model: String,
         genome: String,
@@ -80,13 +79,7 @@ table! {
         n: usize,
         /// Images left out because the detector found no face in them.
         missed: usize,
-        yaw: f64,
-        pitch: f64,
-        roll: Option<f64>,
-        mae: f64,
-        geodesic: Option<f64>,
-        /// The `mae` of always answering zero.
-        zero_mae: f64,
+        error: f64,
         /// The numbers that the model file stores for the head. Kernel taps that only meet padding are not among them.
         head_weights: u64,
         /// As stored.
@@ -96,17 +89,12 @@ table! {
 }
 
 table! {
-    /// A final model on a test image. `extra` has the dataset's own columns.
+    /// A final model on a test image. `extra` has `true_NAME` and `NAME` for each angle or column of the task,
+    /// the image's `group`, and the dataset's own columns.
     PredictionRow in "predictions" {
         model: String,
         dataset: String,
         image: String,
-        true_yaw: f64,
-        true_pitch: f64,
-        true_roll: Option<f64>,
-        yaw: f64,
-        pitch: f64,
-        roll: f64,
     }
 }
 
@@ -156,6 +144,14 @@ table! {
         yaw: f64,
         pitch: f64,
         roll: Option<f64>,
+    }
+}
+
+table! {
+    /// Like [`AngleRow`], outside pose. `extra` has the task's columns.
+    LabelRow in "labels" {
+        dataset: String,
+        role: String,
     }
 }
 

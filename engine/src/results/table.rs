@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use engine_runtime::facts::text_of;
 use engine_runtime::files;
+use engine_task::Task;
 use polars::prelude::*;
 use serde_json::Value;
 
@@ -23,9 +24,17 @@ pub trait Row: Sized {
     fn run(&self) -> &str;
     fn extra(&self) -> &Extra;
     fn extra_mut(&mut self) -> &mut Extra;
-    fn to_columns(rows: &[Self]) -> Vec<Column>;
+
+    /// The number in one of the columns of [`Self::extra`].
+    fn number(&self, column: &str) -> Option<f64> {
+        self.extra().get(column)?.as_f64()
+    }
+
+    /// The row as an object with its columns' names.
+    fn to_json(&self, task: &Task) -> Value;
+    fn to_columns(rows: &[Self], task: &Task) -> Vec<Column>;
     /// Takes its own columns out of `frame`.
-    fn from_columns(frame: &mut DataFrame) -> PolarsResult<Vec<Self>>;
+    fn from_columns(frame: &mut DataFrame, task: &Task) -> PolarsResult<Vec<Self>>;
 }
 
 /// Declares a table: a struct with `run`, one field for each further column, and `extra`.
@@ -33,12 +42,11 @@ pub trait Row: Sized {
 macro_rules! table {
     ($(#[$doc:meta])* $row:ident in $table:literal { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, Default, PartialEq, ::serde::Serialize)]
+        #[derive(Debug, Clone, Default, PartialEq)]
         pub struct $row {
             /// The name of a sweep cell and repeat.
             pub run: String,
             $($(#[$field_doc])* pub $field: $type,)*
-            #[serde(flatten)]
             pub extra: $crate::results::Extra,
         }
 
@@ -57,21 +65,35 @@ macro_rules! table {
                 &mut self.extra
             }
 
-            fn to_columns(rows: &[Self]) -> Vec<::polars::prelude::Column> {
-                vec![$($crate::results::Cell::column(stringify!($field), rows.iter().map(|row| &row.$field)),)*]
+            fn to_json(&self, task: &::engine_task::Task) -> ::serde_json::Value {
+                let own = [$(($crate::results::column_name(stringify!($field), task), ::serde_json::json!(self.$field)),)*];
+                self.extra.clone().into_iter().chain(own).chain([("run".to_owned(), self.run.as_str().into())]).collect()
             }
 
-            fn from_columns(frame: &mut ::polars::prelude::DataFrame) -> ::polars::prelude::PolarsResult<Vec<Self>> {
+            fn to_columns(rows: &[Self], task: &::engine_task::Task) -> Vec<::polars::prelude::Column> {
+                vec![$($crate::results::Cell::column(&$crate::results::column_name(stringify!($field), task), rows.iter().map(|row| &row.$field)),)*]
+            }
+
+            fn from_columns(frame: &mut ::polars::prelude::DataFrame, task: &::engine_task::Task) -> ::polars::prelude::PolarsResult<Vec<Self>> {
                 let mut rows = vec![Self::default(); frame.height()];
                 $crate::results::Cell::fill(&frame.drop_in_place("run")?, rows.iter_mut().map(|row| &mut row.run))?;
                 $($crate::results::Cell::fill(
-                    &frame.drop_in_place(stringify!($field))?,
+                    &frame.drop_in_place(&$crate::results::column_name(stringify!($field), task))?,
                     rows.iter_mut().map(|row| &mut row.$field),
                 )?;)*
                 Ok(rows)
             }
         }
     };
+}
+
+/// The column of a row's field. That of an error is named after the task's metric.
+pub fn column_name(field: &str, task: &Task) -> String {
+    field.strip_suffix("error").map_or_else(|| field.to_owned(), |prefix| format!("{prefix}{}", task.metric().name))
+}
+
+fn task_of(runs: &[Run]) -> Task {
+    runs.first().map(|run| run.task.clone()).unwrap_or_default()
 }
 
 /// A type that a column can have.
@@ -123,7 +145,7 @@ pub fn write_table<R: Row>(folder: &Path, runs: &[Run], rows: &[R]) -> Result<()
     let index_of: HashMap<&str, usize> = runs.iter().map(|run| run.name.as_str()).zip(0..).collect();
     let indices: IdxCa = rows.iter().map(|row| index_of.get(row.run()).map(|&index| index as IdxSize)).collect();
     let mut columns = run_columns(runs).iter().map(|column| column.take(&indices)).collect::<PolarsResult<Vec<_>>>()?;
-    columns.extend(R::to_columns(rows));
+    columns.extend(R::to_columns(rows, &task_of(runs)));
 
     let mut extra: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
     for (index, row) in rows.iter().enumerate() {
@@ -152,7 +174,7 @@ pub fn read_table<R: Row>(folder: &Path, runs: &[Run]) -> Result<Vec<R>> {
     }
     let attempt = || -> Result<Vec<R>> {
         let mut frame = ParquetReader::new(File::open(&path)?).read_parallel(ParallelStrategy::None).finish()?;
-        let mut rows = R::from_columns(&mut frame)?;
+        let mut rows = R::from_columns(&mut frame, &task_of(runs))?;
         let of_runs = run_columns(runs);
         for column in frame.columns().iter().filter(|column| of_runs.iter().all(|own| own.name() != column.name())) {
             for (row, value) in rows.iter_mut().zip(values_of_column(column)?).filter(|(_, value)| !value.is_null()) {
@@ -186,7 +208,9 @@ fn column_of_values(name: &str, values: &[&Value]) -> Column {
         let cells = values.iter().map(|value| if value.is_null() { Some(None) } else { convert(value).map(Some) });
         Some(Cell::column(name, cells.collect::<Option<Vec<_>>>()?.iter()))
     }
+    // A column without any value is a figure that could not be measured.
     typed(name, values, Value::as_i64)
+        .filter(|column| column.null_count() < column.len())
         .or_else(|| typed(name, values, Value::as_f64))
         .or_else(|| typed(name, values, Value::as_bool))
         .or_else(|| typed(name, values, |value| Some(text_of(value))))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use engine_task::statistics::Estimate;
+use engine_task::statistics::{Estimate, mean};
 use serde::Serialize;
 
 use crate::results::{Results, Tables};
@@ -63,8 +63,8 @@ pub fn compare(original: &Results, reproduced: &Results) -> (Verdict, Vec<Compar
         cell,
         measure,
         noise: noise(&original),
-        original: mean(&original),
-        reproduced: mean(&reproduced),
+        original: mean(original.iter().copied()),
+        reproduced: mean(reproduced),
     };
     let comparisons: Vec<_> = errors.into_iter().map(compare).collect();
 
@@ -81,19 +81,15 @@ pub fn compare(original: &Results, reproduced: &Results) -> (Verdict, Vec<Compar
 
 /// The run, the name and the value of each error that a paper would quote.
 fn headline_errors(tables: &Tables) -> Vec<(&str, String, f64)> {
-    let validation = tables.summary.iter().map(|row| (row.run.as_str(), "validation".to_owned(), row.val_mae));
+    let validation = tables.summary.iter().map(|row| (row.run.as_str(), "validation".to_owned(), row.val_error));
     let winners = tables.tests.iter().filter(|row| row.rank == 1);
     let adapted = tables.few_shot.iter();
     let adapted =
         adapted.map(|row| (&*row.run, format!("{} {}-way {}-shot", row.method, row.ways, row.shots), row.mae));
     validation
         .chain(adapted)
-        .chain(winners.map(|row| (row.run.as_str(), format!("test {}", row.dataset), row.mae)))
+        .chain(winners.map(|row| (row.run.as_str(), format!("test {}", row.dataset), row.error)))
         .collect()
-}
-
-fn mean(repeats: &[f64]) -> Option<f64> {
-    Estimate::of(repeats.iter().copied()).map(|estimate| estimate.mean)
 }
 
 fn noise(repeats: &[f64]) -> f64 {

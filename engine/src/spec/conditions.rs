@@ -24,6 +24,7 @@ pub fn of_experiment(spec: &Spec, tree: &Node) -> Unread {
             of_fitness(&spec.fitness, &mut unread);
         }
     }
+    of_task(spec.task.kind, &mut unread);
     of_trainings(spec, tree, &mut unread);
     let pretraining = spec.few_shot.iter().filter(|settings| settings.pretrain.data().is_some());
     let most_views = pretraining.map(|settings| settings.pretrain.views).fold(spec.augment.views, u32::max);
@@ -38,6 +39,17 @@ pub fn of_experiment(spec: &Spec, tree: &Node) -> Unread {
         unread.add(&["seed"], &seeds, "and all other seeds in use are set");
     }
     unread
+}
+
+fn of_task(kind: engine_task::Kind, unread: &mut Unread) {
+    let keys: &[&str] = match kind {
+        engine_task::Kind::Pose => &["task.columns"],
+        engine_task::Kind::Regression => &["train.geodesic", "final.geodesic"],
+        engine_task::Kind::Classification => {
+            &["train.geodesic", "final.geodesic", "train.loss", "final.loss", "train.huber_delta", "final.huber_delta"]
+        }
+    };
+    unread.add(keys, &["task.kind"], format!("is {kind}"));
 }
 
 fn of_few_shot(settings: &few_shot::Settings, unread: &mut Unread) {

@@ -16,6 +16,8 @@ pub struct DatasetFile {
     pub name: String,
     pub path: PathBuf,
     pub spec: DatasetSpec,
+    /// Which labels to read: a pose, unless the caller sets another task.
+    pub task: engine_task::Settings,
     /// What the spec's `root` leads from.
     pub folder: PathBuf,
     /// The file merged with those that it extends.
@@ -47,6 +49,7 @@ pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Re
         name: super::stem(path),
         path: path.into(),
         spec,
+        task: Default::default(),
         folder,
         toml: toml::to_string(&tree.to_json())?,
     })
@@ -68,6 +71,7 @@ impl DatasetFile {
 
     /// Lists the dataset's files.
     pub fn open(&self) -> Result<Source> {
-        Source::open(self.spec.clone(), &self.root()).with_context(|| format!("cannot open {}", self.path.display()))
+        Source::open(self.spec.clone(), &self.root(), self.task.clone())
+            .with_context(|| format!("cannot open {}", self.path.display()))
     }
 }

@@ -92,6 +92,12 @@ impl Experiment {
         }
         let slurm_varies = runs.iter().any(|run| run.spec.slurm != runs[0].spec.slurm);
         ensure!(!slurm_varies, "{}: `[slurm]` holds for the whole experiment and cannot be swept", path.display());
+        ensure!(
+            runs.iter().all(|run| run.spec.task == runs[0].spec.task),
+            "{}: `[task]` cannot be swept, as errors in different labels cannot be compared\n\
+             hint: run each with --set task.columns=... and its own --out; they share their features",
+            path.display()
+        );
         let report = typed::deserialize::<Settings>(&cells[0].tree)?.report;
         Ok(Self { name: super::stem(path), runs, report, tree })
     }

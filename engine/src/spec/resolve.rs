@@ -33,6 +33,7 @@ const DEFAULT_LEADERS: usize = 3;
 pub struct Spec {
     pub seed: u64,
     pub precision: Precision,
+    pub task: engine_task::Settings,
     pub data: Data,
     pub input: Input,
     pub augment: Augment,
@@ -163,11 +164,6 @@ impl Spec {
         Key::of(&Self { space, ..self.clone() })
     }
 
-    /// These settings, with the features taken at another layer.
-    pub fn at_layer(&self, layer: &str) -> Self {
-        Self { backbone: backbone::Choice { layer: layer.to_owned(), ..self.backbone.clone() }, ..self.clone() }
-    }
-
     fn repeated(&self, repeat: u64) -> Self {
         let mut spec = self.clone();
         let seeds = [&mut spec.train.seed, &mut spec.final_training.train.seed];
@@ -187,9 +183,19 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         space.layers = space.layers.iter().map(|layer| model.layer_named(layer)).collect::<Result<_>>()?;
         space.check().map(|()| space)
     })?;
+    let task = checked(tree, "task", settings.task, engine_task::Settings::resolve)?;
+    let is_pose = task.kind == engine_task::Kind::Pose;
+    require(tree, "task.kind", is_pose || settings.few_shot.is_none(), "must be pose in a few-shot experiment")?;
     let mut train = checked(tree, "train", settings.train, |train| train.check().map(|()| train))?;
     if tree.at("train.seed").is_none() {
         train.seed = seed;
+    }
+    // The usual defaults are in degrees. Other labels are standardised.
+    if !is_pose && tree.at("train.output_scale").is_none() {
+        train.output_scale = 1.0;
+    }
+    if !is_pose && tree.at("train.huber_delta").is_none() {
+        train.huber_delta = 0.05;
     }
     let (optimizer, genomes) =
         checked(tree, "optimizer", settings.optimizer, |table| optimizer(table, &space, model, seed))?;
@@ -212,11 +218,15 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
     Ok(Spec {
         seed,
         precision: settings.precision.unwrap_or(model.default_precision()),
+        task,
         data,
         input: checked(tree, "input", settings.input, |input| {
             input.resolve(default_size, input.normalize.map_or_else(|| backbone.default_normalize(), Ok)?)
         })?,
-        augment: checked(tree, "augment", settings.augment, |augment| augment.resolve(seed))?,
+        augment: checked(tree, "augment", settings.augment, |augment| {
+            let augment = if is_pose { augment } else { augment.only_as_asked()? };
+            augment.resolve(seed)
+        })?,
         backbone,
         space,
         train,

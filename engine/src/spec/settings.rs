@@ -26,6 +26,8 @@ pub struct Settings {
     /// The arithmetic of the backbone, where the processor has it. Default: `int8` for FaceNet, and else `bf16`.
     /// Training is always `f32`.
     pub precision: Option<Precision>,
+    #[serde(default)]
+    pub task: engine_task::Settings,
     pub data: DataSettings,
     #[serde(default)]
     pub input: InputSettings,

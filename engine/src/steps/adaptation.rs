@@ -10,11 +10,12 @@ use engine_runtime::graph::NodeIndex;
 use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::Kind;
+use engine_task::Task;
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
-use super::features::FeatureSet;
-use super::test::{ONE_TEST, run_on_first_views};
+use super::labels::LabelledSet;
+use super::test::ONE_TEST;
 use crate::few_shot::{Candidate, Draw, Embedded, Episode, Errors, Pools, Starts, Trial, learner_isa};
 use crate::spec::few_shot::Settings;
 
@@ -27,7 +28,7 @@ const SHOWN_QUERIES: usize = 10;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Member {
     pub pools: Pools,
-    pub features: FeatureSet,
+    pub set: LabelledSet,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -121,7 +122,7 @@ impl Job for AdaptationJob {
 
 impl AdaptationJob {
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeIndex> {
-        self.judged.iter().map(|member| member.features.node).chain([self.latent])
+        self.judged.iter().flat_map(|member| member.set.nodes()).chain([self.latent])
     }
 
     /// The key of the head that `method` adapts from, on tasks of the fewest ways. Only a test keeps these.
@@ -159,9 +160,9 @@ impl AdaptationJob {
 }
 
 fn embed<'a>(member: &'a Member, encoder: &Runner, context: &Context) -> Result<Embedded<'a>> {
-    let examples = context.examples(slice::from_ref(&member.features))?;
-    let angles = examples.rows.iter().step_by(examples.views).map(|row| row.angles).collect();
-    Ok(Embedded { pools: &member.pools, latents: run_on_first_views(encoder, &examples)?, angles })
+    let examples = context.examples(slice::from_ref(&member.set), &Task::default())?;
+    let angles = examples.rows.iter().step_by(examples.views).map(|row| examples.label(row).as_chunks().0[0]).collect();
+    Ok(Embedded { pools: &member.pools, latents: context.run_head(encoder, &member.set.features)?, angles })
 }
 
 fn first_task(trial: &Trial, candidates: &[Candidate], starts: &Starts) -> Vec<Shown> {

@@ -26,12 +26,6 @@ pub(super) fn facts() -> Facts {
     Facts::default().with("the engine's code", crate::CODE)
 }
 
-/// It stays mapped once it has been checked, so that pruning the cache cannot take it away.
-pub(super) struct OpenShard {
-    pub maps: Arc<Shard>,
-    pub labels: Vec<[f32; 3]>,
-}
-
 pub struct Context {
     pub store: Store,
     /// None where the jobs run on a cluster.
@@ -40,7 +34,8 @@ pub struct Context {
     /// By backbone, layers and device.
     pub(super) runners: Memo<Key, Arc<Runner>>,
     pub(super) trunks: Memo<Key, Arc<Trunk>>,
-    pub(super) shards: Mutex<HashMap<Key, Arc<OpenShard>>>,
+    /// Each stays mapped once it has been checked, so that pruning the cache cannot take it away.
+    pub(super) shards: Mutex<HashMap<Key, Arc<Shard>>>,
 }
 
 impl job::Context for Context {

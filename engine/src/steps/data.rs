@@ -1,17 +1,18 @@
 //! Reading datasets, splitting them and checking them for leaks. These steps run while a plan is made, as all later keys depend on their outputs.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex, Step};
-use engine_runtime::units;
+use engine_runtime::job::Span;
 
 use super::context::{Context, Scope, facts};
-use crate::data::{Data, HeldOut, Overlap, Part, Split, ensure_apart};
+use crate::data::{Data, HeldOut, Listing, Overlap, Part, Split, ensure_apart};
 use crate::results::{Tables, TimingRow};
 
-pub struct ReadDataset(pub Arc<Data>);
+pub struct ReadDataset(pub Arc<Listing>);
 
 impl Step<Context> for ReadDataset {
     const KIND: &'static str = "dataset";
@@ -22,19 +23,20 @@ impl Step<Context> for ReadDataset {
     }
 
     fn facts(&self) -> Facts {
-        facts().with("name", self.0.name()).with("files and labels", self.0.content)
+        facts().with("name", &self.0.file.name).with("task", &self.0.file.task).with("files and labels", self.0.content)
     }
 
     fn estimate(&self, _: &Context) -> Estimate {
-        units::count(self.0.dataset.samples.len(), "image").into()
+        Estimate::default()
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Arc<Data>> {
-        let data = &self.0;
+        let start = SystemTime::now();
+        let data = self.0.read(&scope.context().store)?;
         scope.context().sources.get(data.content, || Ok(data.source.clone()))?;
-        let row = TimingRow::new(Self::KIND, data.name(), None, data.dataset.samples.len() as u64);
-        tables.timings.push(TimingRow { cached: data.cached, seconds: data.seconds, ..row });
-        Ok(data.clone())
+        let row = TimingRow::new(Self::KIND, data.name(), Some(Span::since(start)), data.dataset.samples.len() as u64);
+        tables.timings.push(TimingRow { cached: data.cached, ..row });
+        Ok(Arc::new(data))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Running a backbone over images, into shards of 16-bit features.
 //!
-//! A shard holds the maps of its images' views, in order, and after them each view's yaw, pitch and roll as `f32`.
+//! A shard holds the maps of its images' views, in order.
 
 use std::fs;
 use std::path::PathBuf;
@@ -8,28 +8,27 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use engine_faces::{Augment, DatasetSpec, Input, Sample, Source};
-use engine_nn::features::{Example, Examples, Shard};
+use engine_nn::features::Shard;
 use engine_nn::infer::Runner;
-use engine_nn::network::Shape;
+use engine_nn::network::{Network, Shape};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex, Status, Step};
 use engine_runtime::job::{Job, Span, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::Kind;
 use engine_runtime::units::count;
+use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::context::{Context, OpenShard, Scope, facts};
-use crate::architecture::Tap;
+use super::context::{Context, Scope, facts};
 use crate::backbone::{self, Frozen, ensure_unchanged};
-use crate::data::Part;
+use crate::data::Views;
 use crate::results::{Tables, TimingRow};
 
 /// Enough for reads to be long and files few, and few enough that a small dataset still gives every core a job.
 const MAPS_PER_SHARD: usize = 256;
 const MAPS_PER_BATCH: usize = 32;
-const LABEL_BYTES: usize = size_of::<[f32; 3]>();
 const GUESSED_FLOPS_PER_SECOND: f64 = 2e11;
 
 /// How images become features.
@@ -64,7 +63,6 @@ pub struct FeatureSet {
     pub key: Key,
     pub layer: String,
     pub shape: Shape,
-    pub images: usize,
     pub views: usize,
     /// There may be thousands, and each trial holds them.
     #[serde(serialize_with = "serialize_shards", deserialize_with = "deserialize_shards")]
@@ -84,9 +82,9 @@ fn deserialize_shards<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<
 
 /// One pass of a backbone over a part of a dataset, for all the layers that any run asks for.
 pub struct Features {
-    /// The step that gives `part`.
+    /// The step that gives the images.
     source: NodeIndex,
-    part: Arc<Part>,
+    views: Arc<Views>,
     extraction: Extraction,
     /// Tapping a tensor of an ONNX model can keep two operators from being fused, which changes the rounding of later
     /// ones. So each of its layers has its own pass.
@@ -97,31 +95,29 @@ pub struct Features {
 }
 
 impl Features {
-    pub fn new(source: NodeIndex, part: &Arc<Part>, extraction: Extraction, layer: &str) -> Self {
+    pub fn new(source: NodeIndex, views: &Arc<Views>, extraction: Extraction, layer: &str) -> Self {
         let only_layer = (extraction.backbone.model == backbone::Kind::Onnx).then(|| layer.to_owned());
-        Self { source, part: part.clone(), extraction, only_layer, sets: Vec::new(), flops: 0 }
+        Self { source, views: views.clone(), extraction, only_layer, sets: Vec::new(), flops: 0 }
     }
 
-    /// Has the pass give the features at `layer` too. `node` is this step's own.
-    pub fn tap(&mut self, layer: &str, tap: Tap, node: NodeIndex) -> FeatureSet {
+    /// Has the pass give the features at `layer` too, where `backbone` ends. `node` is this step's own.
+    pub fn tap(&mut self, layer: &str, backbone: &Network, node: NodeIndex) -> FeatureSet {
         if let Some(set) = self.sets.iter().find(|set| set.layer == layer) {
             return set.clone();
         }
         // A shard's key depends on its own images alone, so replacing one image computes one shard again.
         let key = self.extraction.facts().with("backbone.layer", layer).key();
-        let shards = self.part.sample_keys.chunks(self.images_per_shard()).map(|samples| Key::of(&(key, samples)));
-        let (shards, images, views): (Arc<[Key]>, _, _) =
-            (shards.collect(), self.part.indices.len(), self.extraction.views());
+        let shards = self.views.keys.chunks(self.images_per_shard()).map(|samples| Key::of(&(key, samples)));
+        let (shards, shape) = (Arc::<[Key]>::from_iter(shards), backbone.shape(backbone.outputs[0]));
         let set = FeatureSet {
             key: Key::of(&&*shards),
             layer: layer.to_owned(),
-            shape: tap.shape,
-            images,
-            views,
+            shape,
+            views: self.views.per_image(),
             shards,
             node,
         };
-        self.flops = self.flops.max(tap.flops);
+        self.flops = self.flops.max(backbone.flops());
         self.sets.push(set.clone());
         set
     }
@@ -132,15 +128,15 @@ impl Features {
 
     /// Images times views.
     fn passes(&self) -> u64 {
-        (self.part.indices.len() * self.extraction.views()) as u64
+        (self.views.part.indices.len() * self.extraction.views()) as u64
     }
 
     fn job(&self, shard: usize, indices: &[usize]) -> ShardJob {
-        let data = &self.part.data;
+        let data = &self.views.part.data;
         let target = |set: &FeatureSet| Target { layer: set.layer.clone(), shape: set.shape, key: set.shards[shard] };
         ShardJob {
             extraction: self.extraction.clone(),
-            source: (data.content, data.file.spec.clone(), data.file.root()),
+            source: (data.content, data.file.spec.clone(), data.file.root(), data.file.task.clone()),
             samples: indices.iter().map(|&index| (data.dataset.samples[index].clone(), data.images[index])).collect(),
             targets: self.sets.iter().map(target).collect(),
             flops: self.flops,
@@ -148,7 +144,7 @@ impl Features {
     }
 
     fn shards(&self) -> impl Iterator<Item = (usize, &[usize])> {
-        self.part.indices.chunks(self.images_per_shard()).enumerate()
+        self.views.part.indices.chunks(self.images_per_shard()).enumerate()
     }
 }
 
@@ -164,7 +160,7 @@ impl Step<Context> for Features {
     fn facts(&self) -> Facts {
         let layers =
             self.sets.iter().map(|set| &set.layer).chain(self.only_layer.iter().filter(|_| self.sets.is_empty()));
-        self.extraction.facts().with("images and labels", self.part.key).with("backbone.layer", Vec::from_iter(layers))
+        self.extraction.facts().with("images", self.views.key).with("backbone.layer", Vec::from_iter(layers))
     }
 
     /// Shards are only looked for, since checking them means reading them all.
@@ -185,7 +181,7 @@ impl Step<Context> for Features {
         Estimate {
             detail: format!(
                 "{} x {}, {}",
-                count(self.part.indices.len(), "image"),
+                count(self.views.part.indices.len(), "image"),
                 count(views, "view"),
                 layers.join(" ")
             ),
@@ -209,7 +205,7 @@ impl Step<Context> for Features {
         let shares = [(span, computed), (None, self.passes() - computed)].into_iter().filter(|(_, passes)| *passes > 0);
         tables
             .timings
-            .extend(shares.map(|(span, passes)| TimingRow::new(Self::KIND, self.part.data.name(), span, passes)));
+            .extend(shares.map(|(span, passes)| TimingRow::new(Self::KIND, self.views.part.data.name(), span, passes)));
         Ok(())
     }
 }
@@ -229,8 +225,8 @@ struct Target {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ShardJob {
     extraction: Extraction,
-    /// The dataset's hash, settings and root.
-    source: (Key, DatasetSpec, PathBuf),
+    /// The dataset's hash, settings, root and labels.
+    source: (Key, DatasetSpec, PathBuf, engine_task::Settings),
     /// Each with the hash of its image.
     samples: Vec<(Sample, Key)>,
     targets: Vec<Target>,
@@ -269,28 +265,24 @@ impl Job for ShardJob {
             let model = backbone.load(&layers, &context.store)?;
             Ok(Arc::new(Runner::new(&model, context.device(worker), backbone.precision)?))
         })?;
-        let (key, spec, root) = &self.source;
-        let source = context.sources.get(*key, || Ok(Arc::new(Source::open(spec.clone(), root)?)))?;
+        let (key, spec, root, task) = &self.source;
+        let source = context.sources.get(*key, || Ok(Arc::new(Source::open(spec.clone(), root, task.clone())?)))?;
 
         context.compute(|| {
             let writers = targets.iter().map(|target| context.store.create(Kind::Features, target.key));
             let mut writers = writers.collect::<Result<Vec<_>>>()?;
             let views = self.extraction.views();
-            let (mut crops, mut labels) = (Vec::new(), Vec::new());
+            let mut crops = Vec::new();
             for batch in self.samples.chunks(MAPS_PER_BATCH.div_ceil(views)) {
                 crops.resize(batch.len() * views * input.values(), 0.0);
-                let written = batch.par_iter().zip(crops.par_chunks_mut(views * input.values()));
-                let written = written.map(|((sample, image), crops)| self.write_views(&source, sample, *image, crops));
-                labels.extend(written.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+                let images = batch.par_iter().zip(crops.par_chunks_mut(views * input.values()));
+                images.try_for_each(|((sample, image), crops)| self.write_views(&source, sample, *image, crops))?;
                 for (writer, maps) in writers.iter_mut().zip(runner.run_f16(&crops)?) {
                     writer.append(bytemuck::cast_slice(&maps))?;
                 }
                 (worker.advance)((batch.len() * views) as u64);
             }
-            writers.into_iter().try_for_each(|mut writer| {
-                writer.append(bytemuck::cast_slice(&labels))?;
-                writer.finish()
-            })
+            writers.into_iter().try_for_each(|writer| writer.finish())
         })
     }
 }
@@ -306,49 +298,48 @@ impl ShardJob {
         Ok(missing)
     }
 
-    /// Decodes an image once, writes all its views, and returns their labels.
-    fn write_views(&self, source: &Source, sample: &Sample, hash: Key, crops: &mut [f32]) -> Result<Vec<[f32; 3]>> {
+    /// Decodes an image once, and writes all its views.
+    fn write_views(&self, source: &Source, sample: &Sample, hash: Key, crops: &mut [f32]) -> Result<()> {
         let Extraction { input, augment, .. } = &self.extraction;
         let image = source.load(sample)?;
         if let Some(path) = source.image_path(sample) {
             ensure_unchanged(&path, fs::read(&path).is_ok_and(|bytes| Key::from(blake3::hash(&bytes)) == hash))?;
         }
         let Some(augment) = augment else {
-            input.crop(&image, &sample.region, crops).with_context(|| format!("cannot crop {}", sample.name))?;
-            return Ok(vec![sample.pose.to_array()]);
+            return input.crop(&image, &sample.region, crops).with_context(|| format!("cannot crop {}", sample.name));
         };
         let views = augment.views_of(input, &image, sample)?;
-        Ok(crops.chunks_mut(input.values()).zip(0..).map(|(crop, view)| views.write(view, crop).to_array()).collect())
+        crops.chunks_mut(input.values()).zip(0..).for_each(|(crop, view)| views.write(view, crop));
+        Ok(())
     }
 }
 
 /// The bytes that a view takes in a shard.
 fn map_bytes(shape: Shape) -> usize {
-    size_of::<half::f16>() * shape.elements() + LABEL_BYTES
+    size_of::<half::f16>() * shape.elements()
 }
 
 impl Context {
-    fn shard(&self, key: Key, shape: Shape) -> Result<Option<Arc<OpenShard>>> {
+    fn shard(&self, key: Key, shape: Shape) -> Result<Option<Arc<Shard>>> {
         if let Some(shard) = self.shards.lock().unwrap().get(&key) {
             return Ok(Some(shard.clone()));
         }
         let Some(mapped) = self.store.map(Kind::Features, key)? else { return Ok(None) };
-        let labels_at = mapped.len() - mapped.len() / map_bytes(shape) * LABEL_BYTES;
-        let labels = bytemuck::pod_collect_to_vec(&mapped[labels_at..]);
-        let shard = OpenShard { maps: Arc::new(Shard::mapped(shape, mapped, labels_at)?), labels };
+        let shard = Shard::mapped(shape, mapped)?;
         Ok(Some(self.shards.lock().unwrap().entry(key).or_insert(Arc::new(shard)).clone()))
     }
 
-    /// The cached features of `sets`, one after another. They have one shape and one number of views.
-    pub fn examples(&self, sets: &[FeatureSet]) -> Result<Examples> {
-        let mut examples =
-            Examples { shards: Vec::new(), rows: Vec::new(), views: sets.first().map_or(1, |set| set.views) };
-        for (set, &key) in sets.iter().flat_map(|set| set.shards.iter().map(move |key| (set, key))) {
-            let open = self.shard(key, set.shape)?.context("features have gone from the cache\nhint: run again")?;
-            let shard = examples.shards.len() as u32;
-            examples.rows.extend((0..).zip(&open.labels).map(|(map, &angles)| Example { shard, map, angles }));
-            examples.shards.push(open.maps.clone());
-        }
-        Ok(examples)
+    pub(super) fn shards(&self, set: &FeatureSet) -> Result<Vec<Arc<Shard>>> {
+        let open =
+            |&key: &Key| self.shard(key, set.shape)?.context("features have gone from the cache\nhint: run again");
+        set.shards.iter().map(open).collect()
+    }
+
+    /// The first view of each image through a head, back to back.
+    pub(super) fn run_head(&self, head: &Runner, set: &FeatureSet) -> Result<Vec<f32>> {
+        let shards = self.shards(set)?;
+        let maps = shards.iter().flat_map(|shard| shard.values().chunks(set.shape.elements())).step_by(set.views);
+        let outputs = |batch: &[&[half::f16]]| Ok(head.run(&batch.concat().to_f32_vec())?.remove(0));
+        Ok(Vec::from_iter(maps).chunks(2 * MAPS_PER_BATCH).map(outputs).collect::<Result<Vec<_>>>()?.concat())
     }
 }

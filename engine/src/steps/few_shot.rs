@@ -127,7 +127,7 @@ impl Step<Context> for Adapt {
 fn run(jobs: &[AdaptationJob], stage: &str, scope: &Scope, tables: &mut Tables) -> Result<Vec<Outcome>> {
     let done = scope.run(jobs)?;
     for (job, done) in jobs.iter().zip(&done) {
-        let images = job.judged.iter().map(|member| member.features.images as u64).sum();
+        let images = job.judged.iter().map(|member| member.set.images as u64).sum();
         let names: Vec<_> = job.judged.iter().map(|member| member.pools.name.as_str()).collect();
         tables.timings.push(TimingRow::new(stage, &names.join(" "), done.computed, images));
     }
@@ -189,7 +189,7 @@ fn test(Adapt { job, choices, design, part, input }: &Adapt, scope: &Scope, tabl
     let own = deciding.iter().map(|choice| choice.candidate).filter(|candidate| candidate.method == method);
     let by_shots: Option<_> = own.map(|candidate| Some((candidate.shots, adapter(candidate.setting)?))).collect();
     let calibration = by_shots.map(|by_shots| Calibration { method, by_shots });
-    let layer = job.judged[0].features.layer.clone();
+    let layer = job.judged[0].set.features.layer.clone();
     let head = Head { members: vec![job.start(method)], design: design.clone(), layer, calibration };
     for row in tables.few_shot.iter_mut().filter(|row| row.chosen && row.ways == choices[0].candidate.ways) {
         row.model = Some(head.identity());

@@ -67,7 +67,7 @@ impl Step<Context> for FinalTraining {
             );
             job.record(&done, Self::KIND, Self::KIND, tables);
         }
-        let (members, layer) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.training[0].layer.clone());
+        let (members, layer) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.features().layer.clone());
         Ok(Some(Head { members, design: genome.to_string(), layer, calibration: None }))
     }
 }

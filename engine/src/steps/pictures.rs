@@ -1,11 +1,11 @@
 //! The report's pictures. They are drawn here because a report is made from the result folder alone.
 
 use std::io::Cursor;
-use std::slice;
 
 use anyhow::Result;
 use engine_faces::{Input, Pose, Sample, draw};
 use engine_nn::network::Shape;
+use engine_task::{Answer, Label, Task};
 use half::slice::HalfFloatSliceExt;
 use image::imageops::{self, FilterType};
 use image::{ImageFormat, Rgb, RgbImage};
@@ -15,7 +15,7 @@ use super::adaptation::Shown;
 use super::context::Context;
 use super::features::FeatureSet;
 use crate::data::Part;
-use crate::results::{PictureRow, PredictionRow};
+use crate::results::PictureRow;
 
 const SIDE: u32 = 128;
 const WORST_IMAGES: usize = 12;
@@ -30,9 +30,11 @@ pub fn activations(
     input: Input,
     context: &Context,
 ) -> Result<Vec<PictureRow>> {
-    let ((index, sample), examples) = (most_frontal(part), context.examples(slice::from_ref(set))?);
+    let ((index, sample), shards) = (most_frontal(part), context.shards(set)?);
     let mut pictures = vec![("input".to_owned(), crop(part, sample, input)?)];
-    pictures.extend(heat_maps(&examples.features(&examples.rows[index]).to_f32_vec(), set.shape));
+    let map =
+        shards.iter().flat_map(|shard| shard.values().chunks(set.shape.elements())).nth(index).unwrap_or_default();
+    pictures.extend(heat_maps(&map.to_f32_vec(), set.shape));
     pictures.into_iter().map(|(label, picture)| row("activation", layer, label, &picture)).collect()
 }
 
@@ -41,19 +43,27 @@ pub(super) fn task(task: &Shown, part: &Part, input: Input) -> Result<Vec<Pictur
     let (samples, title) = (Vec::from_iter(part.samples()), task.title());
     let support = task.support.iter().take(MAX_SUPPORT_SHOWN).map(|&image| {
         let sample = samples[image];
-        row("support", &title, sample.name.clone(), &with_axes(part, sample, input, &[sample.pose])?)
+        row("support", &title, sample.name.clone(), &with_axes(part, sample, input, sample.pose().as_slice())?)
     });
     let query = task.query.iter().map(|&(image, [yaw, pitch, roll])| {
         let sample = samples[image];
-        compared("query", &title, part, sample, Pose { yaw, pitch, roll: sample.pose.roll.and(Some(roll)) }, input)
+        compared(
+            "query",
+            &title,
+            part,
+            sample,
+            Pose { yaw, pitch, roll: sample.pose().and_then(|pose| pose.roll).and(Some(roll)) },
+            input,
+        )
     });
     support.chain(query).collect()
 }
 
 /// A crop twice: with the true axes, and with those of the answer.
 fn compared(kind: &str, group: &str, part: &Part, sample: &Sample, answer: Pose, input: Input) -> Result<PictureRow> {
-    let label = format!("{}: {:.0}° off", sample.name, sample.pose.geodesic(answer));
-    row(kind, group, label, &with_axes(part, sample, input, &[sample.pose, answer])?)
+    let truth = sample.pose().unwrap_or_default();
+    let label = format!("{}: {:.0}° off", sample.name, truth.geodesic(answer));
+    row(kind, group, label, &with_axes(part, sample, input, &[truth, answer])?)
 }
 
 /// A sample's crop once for each pose, with that pose's axes.
@@ -76,7 +86,7 @@ fn row(kind: &str, group: &str, label: String, picture: &RgbImage) -> Result<Pic
 }
 
 fn most_frontal(part: &Part) -> (usize, &Sample) {
-    let turn = |(_, sample): &(usize, &Sample)| sample.pose.largest_angle();
+    let turn = |(_, sample): &(usize, &Sample)| sample.pose().map_or(0.0, Pose::largest_angle);
     part.samples().enumerate().min_by(|a, b| turn(a).total_cmp(&turn(b))).expect("a part has samples")
 }
 
@@ -113,19 +123,26 @@ fn heat_map(values: &[f32], shape: Shape) -> RgbImage {
     imageops::resize(&cells, SIDE, SIDE, FilterType::Nearest)
 }
 
-/// The images with the largest errors.
-pub fn worst<'a>(
-    part: &Part,
-    predictions: impl Iterator<Item = &'a PredictionRow>,
-    input: Input,
-) -> Result<Vec<PictureRow>> {
-    let answers = predictions.map(|row| Pose::new(row.yaw as f32, row.pitch as f32, row.roll as f32));
+/// The images on which a model's `outputs` are worst.
+pub fn worst(task: &Task, part: &Part, outputs: &[f32], input: Input) -> Result<Vec<PictureRow>> {
+    let (labels, dataset) = (part.encoded_labels(task)?, part.data.name());
+    let images = part.samples().zip(outputs.chunks(task.outputs())).zip(labels.chunks(task.label_width()));
+    let judge = |((sample, outputs), label): ((&'_ Sample, _), _)| {
+        let answer = task.decode(outputs);
+        let geodesic = sample.pose().zip(answer.label.pose()).map(|(truth, answer)| f64::from(truth.geodesic(answer)));
+        (geodesic.unwrap_or_else(|| task.score(outputs, label).error), answer)
+    };
     let mut judged: Vec<_> =
-        part.samples().zip(answers).map(|(sample, answer)| (sample.pose.geodesic(answer), sample, answer)).collect();
-    judged.sort_by(|a, b| b.0.total_cmp(&a.0));
+        part.samples().zip(images.map(judge)).filter(|(sample, _)| !sample.label.is_missing()).collect();
+    judged.sort_by(|(_, a), (_, b)| b.0.total_cmp(&a.0));
     judged.truncate(WORST_IMAGES);
-    judged
-        .into_par_iter()
-        .map(|(_, sample, answer)| compared("worst", part.data.name(), part, sample, answer, input))
-        .collect()
+    let picture = |(sample, (_, Answer { label, .. })): (&Sample, _)| match label {
+        Label::Pose(answer) => compared("worst", dataset, part, sample, answer, input),
+        _ => {
+            let caption =
+                format!("{}: is {}, predicted {}", sample.name, task.in_words(&sample.label), task.in_words(&label));
+            row("worst", dataset, caption, &crop(part, sample, input)?)
+        }
+    };
+    judged.into_par_iter().map(picture).collect()
 }

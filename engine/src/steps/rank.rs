@@ -1,16 +1,18 @@
 //! Naming a search's winner, after its leaders have trained again with fresh seeds.
 
+use std::iter;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
 use engine_runtime::units;
+use engine_task::{Score, statistics};
 
 use super::context::{Context, Scope};
 use super::search::{Candidate, Search, Searched};
 use super::trainer::reseeded;
-use crate::results::{LayerRow, SummaryRow, Tables};
+use crate::results::{LayerRow, SummaryRow, Tables, part_cells};
 
 pub struct Rank {
     pub search: Arc<Search>,
@@ -85,10 +87,8 @@ impl Rank {
         tables.summary.push(SummaryRow {
             genome: architecture.genome,
             fitness: winner.fitness,
-            val_mae: training.val_mae,
-            val_yaw: training.yaw,
-            val_pitch: training.pitch,
-            val_roll: training.roll,
+            val_error: training.score.error,
+            extra: part_cells(&self.search.task, "val_", &training.score),
             params: size.params,
             head_mb: size.mb,
             mflops: size.mflops,
@@ -101,12 +101,8 @@ impl Rank {
 
 /// `first`, with its fitness and errors averaged over it and `more`.
 fn mean(first: &Candidate, more: &[Candidate]) -> Candidate {
-    let mean = |of: fn(&Candidate) -> f64| (of(first) + more.iter().map(of).sum::<f64>()) / (1 + more.len()) as f64;
-    let mut candidate = first.clone();
-    candidate.fitness = mean(|one| one.fitness);
-    candidate.training.val_mae = mean(|one| one.training.val_mae);
-    candidate.training.yaw = mean(|one| one.training.yaw);
-    candidate.training.pitch = mean(|one| one.training.pitch);
-    candidate.training.roll = first.training.roll.map(|_| mean(|one| one.training.roll.unwrap_or_default()));
+    let (all, mut candidate) = (iter::once(first).chain(more), first.clone());
+    candidate.fitness = statistics::mean(all.clone().map(|one| one.fitness)).unwrap_or(first.fitness);
+    candidate.training.score = Score::mean(all.map(|one| &one.training.score));
     candidate
 }

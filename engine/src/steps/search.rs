@@ -9,6 +9,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex, Step};
 use engine_runtime::key::Key;
 use engine_search::{Objective, Outcome, Preview, Request};
+use engine_task::Task;
 
 use super::context::{Context, Scope};
 use super::train::{self, Curve, TrainingJob};
@@ -19,6 +20,7 @@ use crate::spec::Spec;
 
 pub struct Search {
     pub spec: Spec,
+    pub task: Task,
     pub fitness: Arc<Fitness>,
     pub trainer: Trainer,
 }
@@ -94,16 +96,12 @@ impl Search {
 
     /// Judges a training that ran to its end by its best epoch.
     pub(super) fn judge(&self, genome: Genome, curve: &Curve) -> Result<(Candidate, Score)> {
-        let val_maes = curve.val_maes();
-        let best = (0..val_maes.len()).min_by(|&a, &b| val_maes[a].total_cmp(&val_maes[b]));
+        let val_errors = curve.val_errors();
+        let best = (0..val_errors.len()).min_by(|&a, &b| val_errors[a].total_cmp(&val_errors[b]));
         let best = best.context("a trial has no validation error")?;
-        let [yaw, pitch, roll] = curve.epochs[best].validation.map_or([None; 3], |errors| errors.angles);
         let training = Training {
-            val_mae: val_maes[best],
-            yaw: yaw.unwrap_or(f64::NAN),
-            pitch: pitch.unwrap_or(f64::NAN),
-            roll,
-            curve: val_maes,
+            score: curve.epochs[best].validation.clone().unwrap_or_default(),
+            curve: val_errors,
             train_loss: curve.epochs.iter().map(|epoch| epoch.train_loss).collect(),
         };
         let score = self.fitness.score(&self.architecture(&genome), &training)?;
@@ -183,7 +181,7 @@ impl Step<Context> for SearchStep {
     }
 
     fn facts(&self) -> Facts {
-        let Search { spec, fitness, trainer } = &*self.0;
+        let Search { spec, fitness, trainer, .. } = &*self.0;
         (trainer.facts().with("backbone.tune_from", &spec.backbone.tune_from))
             .with("space", &spec.space)
             .with("train", &spec.train)
@@ -238,9 +236,9 @@ impl Objective for Trials<'_> {
         let mut outcomes = Vec::new();
         for ((request, job), done) in batch.iter().zip(&jobs).zip(self.scope.run(&jobs)?) {
             let samples = job.record(&done, "search", "trial", self.tables);
-            let curve = done.output.val_maes();
-            let val_mae = curve.iter().copied().reduce(f64::min).filter(|_| !done.output.diverged);
-            let row = TrialRow { val_mae, epochs: curve.len(), samples, ..TrialRow::default() };
+            let curve = done.output.val_errors();
+            let val_error = curve.iter().copied().reduce(f64::min).filter(|_| !done.output.diverged);
+            let row = TrialRow { val_error, epochs: curve.len(), samples, ..TrialRow::default() };
             let mut tried = Tried { row, candidate: None };
             outcomes.push(if done.output.pruned {
                 Outcome::Pruned { curve }
@@ -249,7 +247,7 @@ impl Objective for Trials<'_> {
             } else {
                 let genome = self.search.genome(&request.candidate);
                 let (candidate, Score { fitness, components }) = self.search.judge(genome, &done.output)?;
-                let error = candidate.training.val_mae;
+                let error = candidate.training.score.error;
                 if fitness < self.best && done.computed.is_some() {
                     let (name, trial) = (self.scope.name, request.trial);
                     tracing::info!("{name}: trial {trial} leads: {genome}, error {error:.2}, fitness {fitness:.3}");

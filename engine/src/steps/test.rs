@@ -1,10 +1,8 @@
 //! Testing a model on the cached features of a test set.
 
-use std::slice;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use engine_nn::features::Examples;
 use engine_nn::infer::{Precision, Runner};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
@@ -12,17 +10,14 @@ use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::Kind;
 use engine_runtime::units;
-use half::slice::HalfFloatSliceExt;
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, Scope};
 use super::features::FeatureSet;
 use super::model::ModelParts;
-use super::score::test_rows;
 use crate::data::Part;
-use crate::results::{PredictionRow, Tables, TestRow, TimingRow};
+use crate::results::{PredictionRow, Tables, TestRow, TimingRow, test_rows};
 
-const MAPS_PER_BATCH: usize = 64;
 pub(super) const ONE_TEST: Units = Units { title: "tests", count: 1 };
 
 pub struct Test {
@@ -36,32 +31,37 @@ pub struct Test {
 
 impl Step<Context> for Test {
     const KIND: &'static str = "test";
-    type Output = ();
+    /// The model's outputs for each image, back to back.
+    type Output = Vec<f32>;
 
     fn inputs(&self) -> Vec<NodeIndex> {
         self.layers.iter().map(|(set, _)| set.node).chain([self.model.node]).collect()
     }
 
     fn facts(&self) -> Facts {
-        Facts::default().with("features", Key::of(&Vec::from_iter(self.layers.iter().map(|(set, _)| set.key))))
+        Facts::default()
+            .with("labels", self.part.labels_key)
+            .with("features", Key::of(&Vec::from_iter(self.layers.iter().map(|(set, _)| set.key))))
     }
 
     fn estimate(&self, _: &Context) -> Estimate {
-        Estimate { units: ONE_TEST, ..units::count(self.part.indices.len(), "image").into() }
+        Estimate { units: ONE_TEST, ..units::count(self.part.labelled(), "image").into() }
     }
 
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<()> {
-        let Some(ModelParts { identity, head, stored, info, .. }) = scope.input(self.model) else { return Ok(()) };
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<f32>> {
+        let Some(ModelParts { identity, head, stored, info, .. }) = scope.input(self.model) else {
+            return Ok(Vec::new());
+        };
         let (features, backbone_weights) =
             self.layers.iter().find(|(set, _)| set.layer == info.layer).context("a layer has no test features")?;
         let done = scope.run_one(&PredictionJob { head: *head, features: features.clone() })?;
 
-        let (test, predictions) = test_rows(&self.part, &done.output, *stored, *backbone_weights);
-        ensure!(test.mae.is_finite(), "the final model of {} gives answers that are not numbers", info.genome);
+        let (test, predictions) = test_rows(&info.task, &self.part, &done.output, *stored, *backbone_weights)?;
+        ensure!(test.error.is_finite(), "the final model of {} gives answers that are not numbers", info.genome);
         tables.timings.push(TimingRow::new(Self::KIND, self.part.data.name(), done.computed, test.n as u64));
         tables.tests.push(TestRow { model: identity.clone(), genome: info.genome.clone(), rank: self.rank, ..test });
         tables.predictions.extend(predictions.into_iter().map(|row| PredictionRow { model: identity.clone(), ..row }));
-        Ok(())
+        Ok(done.output)
     }
 }
 
@@ -74,8 +74,8 @@ pub(super) struct PredictionJob {
 impl Job for PredictionJob {
     const KIND: &'static str = "prediction";
     type Context = Context;
-    /// Yaw, pitch and roll for each image.
-    type Output = Vec<[f32; 3]>;
+    /// The outputs for each image, back to back.
+    type Output = Vec<f32>;
 
     fn key(&self) -> Key {
         Key::of(&(Self::KIND, self.head, self.features.key))
@@ -91,15 +91,7 @@ impl Job for PredictionJob {
 
     fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
         let runner = Runner::new(&context.head(self.head)?, context.device(worker), Precision::F32)?;
-        let examples = context.examples(slice::from_ref(&self.features))?;
-        let outputs = context.compute(|| run_on_first_views(&runner, &examples))?;
+        let outputs = context.compute(|| context.run_head(&runner, &self.features))?;
         context.store.write(Kind::Results, self.key(), bytemuck::cast_slice(&outputs))
     }
-}
-
-/// The outputs of a head for the first view of each image, back to back.
-pub(super) fn run_on_first_views(head: &Runner, examples: &Examples) -> Result<Vec<f32>> {
-    let maps: Vec<_> = examples.rows.iter().step_by(examples.views).map(|row| examples.features(row)).collect();
-    let batches = maps.chunks(MAPS_PER_BATCH).map(|batch| Ok(head.run(&batch.concat().to_f32_vec())?.remove(0)));
-    Ok(batches.collect::<Result<Vec<_>>>()?.concat())
 }

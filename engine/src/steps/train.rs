@@ -15,11 +15,13 @@ use engine_runtime::graph::{Estimate, NodeIndex};
 use engine_runtime::job::{Done, Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::Kind;
+use engine_task::Task;
 use engine_task::statistics::mean;
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, facts};
 use super::features::FeatureSet;
+use super::labels::LabelledSet;
 use crate::backbone::Frozen;
 use crate::results::{EpochRow, Tables, TimingRow};
 
@@ -45,9 +47,9 @@ pub enum Design {
 }
 
 impl Design {
-    pub fn network(&self, input: Shape) -> Network {
+    pub fn network(&self, input: Shape, task: &Task) -> Network {
         match self {
-            Self::Genome(genome) => genome.network(input),
+            Self::Genome(genome) => genome.network(input, task.outputs()),
             Self::FewShot { convolutions, dense, .. } => few_shot::network(input, convolutions, dense),
         }
     }
@@ -93,21 +95,28 @@ fn trunk(backbone: &Frozen, layers: &[String; 2], context: &Context) -> Result<A
 /// What a head trains on.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct TrainingSets {
-    pub training: Vec<FeatureSet>,
+    pub task: Task,
+    pub training: Vec<LabelledSet>,
     /// Empty for a final training, which is the kind whose weights are kept.
-    pub validation: Vec<FeatureSet>,
+    pub validation: Vec<LabelledSet>,
     pub tuning: Option<Tuning>,
 }
 
 impl TrainingSets {
-    /// The features' keys bring in the backbone and the numerics profile.
+    /// The features' keys bring in the backbone and the numerics profile, and the labels' the task.
     pub(super) fn key(&self) -> Key {
-        let keys = [&self.training, &self.validation].map(|sets| Vec::from_iter(sets.iter().map(|set| set.key)));
+        let keys = [&self.training, &self.validation]
+            .map(|sets| Vec::from_iter(sets.iter().map(|set| (set.features.key, set.labels))));
         Key::of(&(keys, self.tuning.as_ref().map(|tuning| &tuning.layers)))
     }
 
+    /// Those of the first part to train on.
+    pub fn features(&self) -> &FeatureSet {
+        &self.training[0].features
+    }
+
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeIndex> {
-        self.training.iter().chain(&self.validation).map(|set| set.node)
+        self.training.iter().chain(&self.validation).flat_map(LabelledSet::nodes)
     }
 }
 
@@ -132,8 +141,8 @@ pub struct Curve {
 }
 
 impl Curve {
-    pub fn val_maes(&self) -> Vec<f64> {
-        self.epochs.iter().filter_map(|epoch| Some(epoch.validation?.mae)).collect()
+    pub fn val_errors(&self) -> Vec<f64> {
+        self.epochs.iter().filter_map(|epoch| Some(epoch.validation.as_ref()?.error)).collect()
     }
 }
 
@@ -177,8 +186,9 @@ impl Job for TrainingJob {
     }
 
     fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
-        let training = context.examples(&self.sets.training)?;
-        let validation = (!self.is_final()).then(|| context.examples(&self.sets.validation)).transpose()?;
+        let training = context.examples(&self.sets.training, &self.sets.task)?;
+        let validation =
+            (!self.is_final()).then(|| context.examples(&self.sets.validation, &self.sets.task)).transpose()?;
         let trunk =
             self.sets.tuning.as_ref().map(|tuning| trunk(&tuning.backbone, &tuning.layers, context)).transpose()?;
         let mut pruned = false;
@@ -224,7 +234,7 @@ impl TrainingJob {
             train_seed: self.settings.seed,
             epoch: epoch.number,
             train_loss: epoch.train_loss,
-            val_mae: epoch.validation.map(|errors| errors.mae),
+            val_error: epoch.validation.as_ref().map(|score| score.error),
             ..EpochRow::default()
         }));
         let samples = done.output.epochs.len() as u64 * self.images();
@@ -233,7 +243,10 @@ impl TrainingJob {
     }
 
     fn head(&self) -> Network {
-        self.design.network(self.sets.tuning.as_ref().map_or(self.sets.training[0].shape, |tuning| tuning.shape))
+        self.design.network(
+            self.sets.tuning.as_ref().map_or(self.sets.features().shape, |tuning| tuning.shape),
+            &self.sets.task,
+        )
     }
 
     fn is_final(&self) -> bool {
@@ -241,7 +254,11 @@ impl TrainingJob {
     }
 
     fn is_cut(&self, epoch: &train::Epoch) -> bool {
-        epoch.validation.zip(self.cutoffs.get(epoch.number - 1)).is_some_and(|(errors, cutoff)| errors.mae > *cutoff)
+        epoch
+            .validation
+            .as_ref()
+            .zip(self.cutoffs.get(epoch.number - 1))
+            .is_some_and(|(score, cutoff)| score.error > *cutoff)
     }
 }
 

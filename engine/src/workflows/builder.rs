@@ -4,23 +4,25 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
-use engine_faces::Augment;
+use anyhow::{Context as _, Result};
+use engine_faces::{Augment, Region};
 use engine_model::file::{Info, TrainingData, stored_weights};
+use engine_nn::network::Network;
 use engine_runtime::collections::distinct;
 use engine_runtime::graph::{Graph, Handle, NodeIndex, Step};
 use engine_runtime::job::Profile;
 use engine_runtime::key::Key;
 use engine_runtime::memo::Memo;
+use engine_task::Task;
 
 use super::study::{PlannedRun, Study};
-use crate::architecture::Tap;
 use crate::backbone::{Choice, Frozen};
-use crate::data::{Data, HeldOut, Part, Split};
+use crate::data::{Data, HeldOut, Listing, Part, Split, Views};
 use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
 use crate::steps::{
-    self, CheckLeaks, Context, Extraction, FeatureSet, Features, Head, JoinModel, ModelParts, ReadDataset, SplitData,
+    self, CheckLeaks, Context, Extraction, FeatureSet, Features, Head, JoinModel, LabelledSet, Labels, ModelParts,
+    ReadDataset, SplitData,
 };
 
 /// Where datasets are looked for, before the folder of their own file.
@@ -34,6 +36,7 @@ pub struct DataFolders<'a> {
 pub struct Builder<'a> {
     folders: &'a DataFolders<'a>,
     profile: &'a Profile,
+    task: engine_task::Settings,
     pub graph: Graph<Context>,
     /// The steps that the run being added has asked for.
     used: Vec<NodeIndex>,
@@ -42,6 +45,9 @@ pub struct Builder<'a> {
     pub models: HashMap<Key, u64>,
     // A sweep asks for the same few of each of these hundreds of times.
     datasets: BTreeMap<PathBuf, Arc<Data>>,
+    listings: HashMap<PathBuf, Arc<Listing>>,
+    views: Memo<Key, Arc<Views>>,
+    tasks: Memo<Key, Task>,
     wholes: Memo<PathBuf, Arc<Part>>,
     backbones: Memo<Key, Arc<Backbone>>,
     fitnesses: Memo<Key, Arc<Fitness>>,
@@ -50,15 +56,36 @@ pub struct Builder<'a> {
 /// A backbone up to one layer.
 pub struct Backbone {
     pub frozen: Frozen,
-    pub tap: Tap,
+    pub network: Network,
     pub stored_weights: u64,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(folders: &'a DataFolders<'a>, profile: &'a Profile, context: Arc<Context>) -> Self {
-        let (used, inputs, models, datasets, wholes, backbones, fitnesses) = Default::default();
+    pub fn new(
+        folders: &'a DataFolders<'a>,
+        profile: &'a Profile,
+        task: engine_task::Settings,
+        context: Arc<Context>,
+    ) -> Self {
+        let (used, inputs, models, datasets, listings) = Default::default();
+        let (views, tasks, wholes, backbones, fitnesses) = Default::default();
         let graph = Graph::new(context);
-        Self { folders, profile, graph, used, inputs, models, datasets, wholes, backbones, fitnesses }
+        Self {
+            folders,
+            profile,
+            task,
+            graph,
+            used,
+            inputs,
+            models,
+            datasets,
+            listings,
+            views,
+            tasks,
+            wholes,
+            backbones,
+            fitnesses,
+        }
     }
 
     pub fn add<S: Step<Context>>(&mut self, subject: &str, step: S) -> Handle<S::Output> {
@@ -83,21 +110,24 @@ impl<'a> Builder<'a> {
     }
 
     pub fn dataset(&mut self, path: &Path) -> Result<(NodeIndex, Arc<Data>)> {
-        if !self.datasets.contains_key(path) {
-            let data = self.load_dataset(path)?;
-            self.inputs.insert(format!("dataset {}", data.name()), data.content);
-            self.datasets.insert(path.to_owned(), data);
-        }
-        let data = self.datasets[path].clone();
-        self.add_and_run(data.name(), ReadDataset(data.clone()))
+        let listing = match self.listings.get(path) {
+            Some(listing) => listing.clone(),
+            None => self.list(path)?,
+        };
+        self.listings.insert(path.to_owned(), listing.clone());
+        self.inputs.insert(format!("dataset {}", listing.file.name), listing.content);
+        let (node, data) = self.add_and_run(&listing.file.name, ReadDataset(listing.clone()))?;
+        self.datasets.insert(path.to_owned(), data.clone());
+        Ok((node, data))
     }
 
-    fn load_dataset(&self, path: &Path) -> Result<Arc<Data>> {
+    fn list(&self, path: &Path) -> Result<Arc<Listing>> {
         let place = path.canonicalize().ok();
-        if let Some(same) = self.datasets.values().find(|data| data.file.path.canonicalize().ok() == place) {
+        if let Some(same) = self.listings.values().find(|listing| listing.file.path.canonicalize().ok() == place) {
             return Ok(same.clone());
         }
         let mut file = load_dataset(path, self.folders.data_dir, &[])?;
+        file.task = self.task.clone();
         if let Some(folder) = self.folders.known.get(&file.name).filter(|_| !file.root().exists()) {
             file.folder = folder.clone();
         }
@@ -109,7 +139,7 @@ impl<'a> Builder<'a> {
             }
             file.name = format!("{stem}-{number}");
         }
-        Ok(Arc::new(Data::load(file, &self.graph.context.store)?))
+        Ok(Arc::new(Listing::new(file, &self.graph.context.store)?))
     }
 
     pub fn split(&mut self, settings: &spec::Data) -> Result<(NodeIndex, Arc<Split>)> {
@@ -146,20 +176,31 @@ impl<'a> Builder<'a> {
         Ok((self.add_and_run(data.name(), check)?.0, part))
     }
 
+    /// The task of a model that trains on `parts`.
+    pub fn task<'p>(&self, parts: impl Iterator<Item = &'p Arc<Part>> + Clone) -> Result<Task> {
+        self.tasks.get(Key::of(&Vec::from_iter(parts.clone().map(|part| part.labels_key))), || {
+            let files = distinct(parts.clone().map(|part| part.data.file.path.display().to_string())).join(" and ");
+            let labels = parts.flat_map(|part| part.samples()).map(|sample| &sample.label);
+            Task::fit(&self.task, labels).with_context(|| format!("cannot train on {files}"))
+        })
+    }
+
     pub fn backbone(&mut self, spec: &Spec, layer: &str) -> Result<Arc<Backbone>> {
         let choice = Choice { layer: layer.to_owned(), ..spec.backbone.clone() };
         let (size, precision) = (spec.input.size, steps::precision(self.profile, spec.precision));
         let backbone = self.backbones.get(Key::of(&(&choice, size, precision)), || {
             let network = choice.network(size)?;
             let frozen = Frozen::locate(&choice, size, precision, &self.graph.context.store)?;
-            Ok(Arc::new(Backbone { frozen, tap: Tap::of(&network), stored_weights: stored_weights(&network) }))
+            Ok(Arc::new(Backbone { frozen, stored_weights: stored_weights(&network), network }))
         })?;
         self.record_input(&format!("weights {}", choice.model), backbone.frozen.weights);
         Ok(backbone)
     }
 
-    pub fn fitness(&mut self, spec: &Spec) -> Result<Arc<Fitness>> {
-        let fitness = self.fitnesses.get(Key::of(&spec.fitness), || Ok(Arc::new(Fitness::load(&spec.fitness)?)))?;
+    pub fn fitness(&mut self, spec: &Spec, task: &Task) -> Result<Arc<Fitness>> {
+        let fitness = self
+            .fitnesses
+            .get(Key::of(&(&spec.fitness, task)), || Ok(Arc::new(Fitness::load(&spec.fitness, task)?)))?;
         self.record_input("fitness", fitness.digest().into());
         Ok(fitness)
     }
@@ -185,26 +226,53 @@ impl<'a> Builder<'a> {
     ) -> Result<FeatureSet> {
         let (backbone, numerics) = (self.backbone(spec, layer)?, self.profile.numerics.clone());
         let extraction = Extraction { backbone: backbone.frozen.clone(), input: spec.input, augment, numerics };
-        let node =
-            self.add(&format!("{} {role}", part.data.name()), Features::new(source, part, extraction, layer)).node;
-        Ok(self.graph.step_mut::<Features>(node).tap(layer, backbone.tap, node))
+        let node = self
+            .add(
+                &format!("{} {role}", part.data.name()),
+                Features::new(source, &self.views(part, augment)?, extraction, layer),
+            )
+            .node;
+        Ok(self.graph.step_mut::<Features>(node).tap(layer, &backbone.network, node))
+    }
+
+    /// [`Self::features`], with their labels for `task`.
+    pub fn labelled(
+        &mut self,
+        (spec, task): (&Spec, &Task),
+        layer: &str,
+        (source, part): (NodeIndex, &Arc<Part>),
+        role: &str,
+        augment: Option<Augment>,
+    ) -> Result<LabelledSet> {
+        let labels = Labels { source, views: self.views(part, augment)?, task: task.clone() };
+        let (node, labels) = self.add_and_run(&format!("{} {role}", part.data.name()), labels)?;
+        let features = self.features(spec, layer, (source, part), role, augment)?;
+        Ok(LabelledSet { features, labels, images: part.labelled(), node })
+    }
+
+    fn views(&self, part: &Arc<Part>, augment: Option<Augment>) -> Result<Arc<Views>> {
+        let key = Key::of(&(part.data.name(), part.key, part.labels_key, augment));
+        self.views.get(key, || Ok(Arc::new(Views::new(part, augment))))
     }
 
     pub fn model(
         &mut self,
-        spec: &Spec,
+        (spec, task): (&Spec, &Task),
         subject: &str,
         head: Handle<Option<Head>>,
         backbone: &Frozen,
-        trained_on: Vec<TrainingData>,
+        trained_on: &[Arc<Part>],
     ) -> Handle<Option<ModelParts>> {
         let info = Info {
+            task: task.clone(),
+            whole_images: !matches!(task, Task::Pose { .. })
+                && trained_on.iter().flat_map(|part| part.samples()).all(|sample| sample.region == Region::WholeImage),
             input: spec.input,
             precision: backbone.precision,
             backbone: spec.backbone.model.to_string(),
             layer: String::new(),
             genome: String::new(),
-            trained_on,
+            trained_on: training_data(trained_on),
             calibration: None,
             adapted_to: Vec::new(),
         };
@@ -231,10 +299,10 @@ impl<'a> Builder<'a> {
 }
 
 /// What a model says that it was trained on.
-pub fn training_data<'a>(parts: impl Iterator<Item = &'a Arc<Part>>) -> Vec<TrainingData> {
+fn training_data(parts: &[Arc<Part>]) -> Vec<TrainingData> {
     let mut all: Vec<TrainingData> = Vec::new();
     for part in parts {
-        let (images, has_roll) = (part.indices.len(), part.has_roll());
+        let (images, has_roll) = (part.labelled(), part.has_roll());
         match all.iter_mut().find(|data| data.dataset == part.data.name()) {
             Some(data) => (data.images, data.has_roll) = (data.images + images, data.has_roll || has_roll),
             None => all.push(TrainingData {

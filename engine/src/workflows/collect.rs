@@ -8,7 +8,7 @@ use engine_runtime::graph::Graph;
 
 use super::study::{PlannedRun, Study};
 use crate::data::images_in;
-use crate::results::{AngleRow, PictureRow, Run, Tables, best_run};
+use crate::results::{AngleRow, LabelRow, PictureRow, Run, Tables, best_run, label_cells};
 use crate::spec::RunInfo;
 use crate::steps::{Context, ModelParts, pictures};
 
@@ -27,8 +27,7 @@ impl<'a> Collected<'a> {
         let mut collected = Self::default();
         let (mut counted, mut listed) = (HashSet::new(), HashSet::new());
         for (run, planned) in study.experiment.runs.iter().zip(&study.runs) {
-            let (mut tables, mut failure) =
-                (Tables { angles: angles(planned, &mut listed), ..Tables::default() }, None);
+            let (mut tables, mut failure) = (labels(planned, &mut listed), None);
             for &node in &planned.nodes {
                 let first_timing = tables.timings.len();
                 match graph.record(node) {
@@ -43,7 +42,11 @@ impl<'a> Collected<'a> {
             let models: Vec<_> =
                 planned.models.iter().map(|&model| graph.output(model).and_then(Option::as_ref)).collect();
             for row in &mut tables.summary {
-                row.test_mae = tables.tests.iter().find(|test| test.rank == 1).map(|test| test.mae);
+                let test = tables.tests.iter().find(|test| test.rank == 1);
+                row.test_error = test.map(|test| test.error);
+                row.extra.extend(
+                    test.and_then(|test| Some(("test_accuracy".to_owned(), test.extra.get("accuracy")?.clone()))),
+                );
                 row.model = models.first().and_then(|winner| Some(winner.as_ref()?.identity.clone()));
             }
             collected.name_models(models.into_iter().flatten(), &mut tables);
@@ -59,6 +62,7 @@ impl<'a> Collected<'a> {
                 repeat,
                 swept,
                 settings,
+                task: planned.task.clone(),
                 train_data,
                 train_images,
                 validation_images,
@@ -90,9 +94,9 @@ impl<'a> Collected<'a> {
     }
 
     /// Draws each layer's activations once, and the worst images of the best run. Only that run keeps its tasks.
-    pub fn draw_pictures(&mut self, study: &Study, context: &Context) -> Result<()> {
+    pub fn draw_pictures(&mut self, study: &Study, graph: &Graph<Context>) -> Result<()> {
         let (mut rows, mut layers) = (Vec::new(), HashSet::new());
-        let best = best_run(&self.runs, &self.tables).map(|(run, model)| (&run.name, model));
+        let best = best_run(&self.runs, &self.tables).map(|(run, _)| &run.name);
         for ((run, planned), info) in study.experiment.runs.iter().zip(&study.runs).zip(&self.runs) {
             let mut own = Vec::new();
             if let Some(set) =
@@ -100,16 +104,26 @@ impl<'a> Collected<'a> {
             {
                 let layer = format!("{} {}", run.spec.backbone.model, set.layer);
                 if layers.len() < MAX_LAYERS_PICTURED && layers.insert(layer.clone()) {
-                    own = pictures::activations(&layer, &planned.split.validation[0], set, run.spec.input, context)?;
+                    own = pictures::activations(
+                        &layer,
+                        &planned.split.validation[0],
+                        set,
+                        run.spec.input,
+                        &graph.context,
+                    )?;
                 }
             }
-            if let Some((_, Some(model))) = best.filter(|(name, _)| **name == info.name) {
+            if best == Some(&info.name) {
                 own.extend(self.tables.pictures.iter().filter(|row| row.run == info.name).cloned());
-                for part in &planned.tests {
-                    let predictions = self.tables.predictions.iter();
-                    let predictions = predictions
-                        .filter(|row| row.run == info.name && row.model == model && row.dataset == part.data.name());
-                    own.extend(pictures::worst(part, predictions, run.spec.input)?);
+                for (part, outputs) in
+                    planned.tests.iter().zip(planned.outputs.iter().map(|&handle| graph.output(handle)))
+                {
+                    own.extend(pictures::worst(
+                        &planned.task,
+                        part,
+                        outputs.map_or(&[], Vec::as_slice),
+                        run.spec.input,
+                    )?);
                 }
             }
             rows.extend(own.into_iter().map(|row| PictureRow { run: info.name.clone(), ..row }));
@@ -120,19 +134,21 @@ impl<'a> Collected<'a> {
 }
 
 /// The labels of those of a run's datasets that are not `listed` in their role yet.
-fn angles(run: &PlannedRun, listed: &mut HashSet<(String, &'static str)>) -> Vec<AngleRow> {
-    let mut rows = Vec::new();
+fn labels(run: &PlannedRun, listed: &mut HashSet<(String, &'static str)>) -> Tables {
+    let mut tables = Tables::default();
     for (role, parts) in [("train", &run.split.train), ("validation", &run.split.validation), ("test", &run.tests)] {
         for part in parts.iter().filter(|part| listed.insert((part.data.name().to_owned(), role))) {
-            rows.extend(part.samples().map(|sample| AngleRow {
-                dataset: part.data.name().to_owned(),
-                role: role.to_owned(),
-                yaw: sample.pose.yaw.into(),
-                pitch: sample.pose.pitch.into(),
-                roll: sample.pose.roll.map(f64::from),
-                ..AngleRow::default()
-            }));
+            for sample in part.samples().filter(|sample| !sample.label.is_missing()) {
+                let (dataset, role) = (part.data.name().to_owned(), role.to_owned());
+                if let Some(pose) = sample.pose() {
+                    let (yaw, pitch, roll) = (pose.yaw.into(), pose.pitch.into(), pose.roll.map(f64::from));
+                    tables.angles.push(AngleRow { dataset, role, yaw, pitch, roll, ..AngleRow::default() });
+                } else {
+                    let extra = label_cells(&run.task, "", &run.task.spelled(&sample.label));
+                    tables.labels.push(LabelRow { dataset, role, extra, ..LabelRow::default() });
+                }
+            }
         }
     }
-    rows
+    tables
 }

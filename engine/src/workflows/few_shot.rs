@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Augment, subset};
-use engine_model::file::TrainingData;
 use engine_nn::network::Shape;
 use engine_nn::train;
 use engine_runtime::graph::NodeIndex;
 use engine_runtime::job::Job;
 use engine_runtime::key::Key;
 use engine_runtime::units;
+use engine_task::Task;
 
-use super::builder::{Builder, training_data};
+use super::builder::Builder;
 use super::study::PlannedRun;
 use crate::data::{Part, Split};
 use crate::few_shot::{self, Person, Persons};
 use crate::spec::few_shot::Settings;
 use crate::spec::{Run, Spec};
 use crate::steps::{
-    Adapt, AdaptationJob, CheckLeaks, Design, FeatureSet, Latent, Member, TrainingJob, TrainingSets, Validate,
+    Adapt, AdaptationJob, CheckLeaks, Design, LabelledSet, Latent, Member, TrainingJob, TrainingSets, Validate,
 };
 
 const MAX_PARAMS: usize = 100_000_000;
@@ -38,7 +38,7 @@ impl Builder<'_> {
             .with_context(|| format!("cannot make few-shot tasks of {}", data.file.path.display()))?;
         let ways = possible_ways(settings, persons.test.len())?;
         let [training, test] = [&persons.training, &persons.test].map(|persons| few_shot::joined(persons));
-        let start = self.start(run, settings)?;
+        let (start, task) = (self.start(run, settings)?, self.task([&training].into_iter())?);
         let pretraining = start.pretraining.as_ref().map(|(_, part)| part);
         if let Some((node, part)) = &start.pretraining {
             let (trained, judged) = (vec![part.clone()], vec![training.clone(), test.clone()]);
@@ -47,7 +47,7 @@ impl Builder<'_> {
         }
 
         // Each person has features of their own, so that all folds share them, and so do other choices of test persons.
-        let mut members = |persons: &[Person], augment| self.members(spec, dataset, persons, augment);
+        let mut members = |persons: &[Person], augment| self.members((spec, &task), dataset, persons, augment);
         let augmented = members(&persons.training, Some(spec.augment))?;
         let (plain, tested) = (members(&persons.training, None)?, members(&persons.test, None)?);
 
@@ -68,24 +68,31 @@ impl Builder<'_> {
 
         let backbone = self.backbone(spec, &spec.backbone.layer)?;
         self.models.insert(Key::of(&(backbone.frozen.key(), &spec.backbone.layer)), backbone.stored_weights);
-        // What pretraining taught of roll does not outlast a training without roll labels.
-        let earlier =
-            training_data(pretraining.into_iter()).into_iter().map(|data| TrainingData { has_roll: false, ..data });
-        let trained_on = training_data([&training].into_iter()).into_iter().chain(earlier).collect();
-        let models = vec![self.model(spec, name, head, &backbone.frozen, trained_on)];
+        let trained_on = Vec::from_iter([&training].into_iter().chain(pretraining).cloned());
+        let models = vec![self.model((spec, &task), name, head, &backbone.frozen, &trained_on)];
         let split = Arc::new(Split { train: vec![training], validation: Vec::new(), overlap });
-        Ok(PlannedRun { nodes: self.take_used(), split, tests: vec![test], models, validation: None })
+        Ok(PlannedRun {
+            nodes: self.take_used(),
+            split,
+            task,
+            tests: vec![test],
+            outputs: Vec::new(),
+            models,
+            validation: None,
+        })
     }
 
     fn start(&mut self, run: &Run, settings: &Settings) -> Result<Start> {
         let (spec, pretrain) = (&run.spec, &settings.pretrain);
-        let shape = self.backbone(spec, &spec.backbone.layer)?.tap.shape;
+        let backbone = &self.backbone(spec, &spec.backbone.layer)?.network;
+        let shape = backbone.shape(backbone.outputs[0]);
         let fresh = Start { design: design(settings, shape, None)?, pretraining: None };
         let Some(path) = pretrain.data() else { return Ok(fresh) };
         let (dataset, data) = self.dataset(path)?;
         let part = Part::new(&data, subset(&data.dataset.samples, pretrain.limit, spec.data.seed));
         let augment = Some(Augment { views: pretrain.views, ..spec.augment });
-        let features = self.features(spec, &spec.backbone.layer, (dataset, &part), "to pretrain on", augment)?;
+        let features =
+            self.labelled((spec, &Task::default()), &spec.backbone.layer, (dataset, &part), "to pretrain on", augment)?;
         let train = train::Settings { epochs: pretrain.epochs, ..spec.train.clone() };
         let (node, weights) = self.latent(run, "pretraining", &fresh, train, vec![features]);
         Ok(Start { design: design(settings, shape, Some(weights))?, pretraining: Some((node, part)) })
@@ -93,15 +100,15 @@ impl Builder<'_> {
 
     fn members(
         &mut self,
-        spec: &Spec,
+        (spec, task): (&Spec, &Task),
         dataset: NodeIndex,
         persons: &[Person],
         augment: Option<Augment>,
     ) -> Result<Vec<Member>> {
         let member = |Person { part, pools }: &Person| {
             let role = format!("person {}{}", pools.name, if augment.is_some() { ", to train on" } else { "" });
-            let features = self.features(spec, &spec.backbone.layer, (dataset, part), &role, augment)?;
-            Ok(Member { pools: pools.clone(), features })
+            let set = self.labelled((spec, task), &spec.backbone.layer, (dataset, part), &role, augment)?;
+            Ok(Member { pools: pools.clone(), set })
         };
         persons.iter().map(member).collect()
     }
@@ -115,7 +122,7 @@ impl Builder<'_> {
         phase: &str,
         [training, judged]: [Vec<Member>; 2],
     ) -> AdaptationJob {
-        let features = training.iter().map(|member| member.features.clone()).collect();
+        let features = training.iter().map(|member| member.set.clone()).collect();
         let (latent, head) = self.latent(run, phase, start, run.spec.train.clone(), features);
         AdaptationJob {
             head,
@@ -138,9 +145,9 @@ impl Builder<'_> {
         phase: &str,
         start: &Start,
         settings: train::Settings,
-        training: Vec<FeatureSet>,
+        training: Vec<LabelledSet>,
     ) -> (NodeIndex, Key) {
-        let sets = TrainingSets { training, validation: Vec::new(), tuning: None };
+        let sets = TrainingSets { task: Task::default(), training, validation: Vec::new(), tuning: None };
         let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
         let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
         (
@@ -154,7 +161,7 @@ impl Builder<'_> {
 fn design(settings: &Settings, features: Shape, pretrained: Option<Key>) -> Result<Design> {
     let dense = [&settings.latent[..], &settings.learner].concat();
     let design = Design::FewShot { convolutions: settings.convolutions(features), dense, pretrained };
-    let params = design.network(features).params();
+    let params = design.network(features, &Task::default()).params();
     ensure!(
         params <= MAX_PARAMS,
         "the few-shot layers have {params} weights on features of {features}, and the limit is {MAX_PARAMS}\n\

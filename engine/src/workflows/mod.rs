@@ -22,9 +22,9 @@ use publish::Publish;
 pub use publish::{Published, default_folder};
 pub use study::Study;
 
-use crate::results;
 use crate::spec::Experiment;
 use crate::steps::Context;
+use crate::{report, results};
 
 pub struct Plan {
     pub graph: Graph<Context>,
@@ -42,7 +42,8 @@ impl Plan {
         context: Arc<Context>,
         folder: &Path,
     ) -> Result<Self> {
-        let mut builder = Builder::new(folders, backend.profile(), context);
+        report::check(&experiment)?;
+        let mut builder = Builder::new(folders, backend.profile(), experiment.runs[0].spec.task.clone(), context);
         let runs = experiment.runs.iter().map(|run| match &run.spec.few_shot {
             Some(settings) => builder.few_shot_run(run, settings),
             None => builder.search_run(run),

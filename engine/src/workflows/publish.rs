@@ -70,7 +70,7 @@ impl Step<Context> for Publish {
         if let Some(failure) = collected.total_failure() {
             bail!("{failure}");
         }
-        collected.draw_pictures(&self.study, scope.context())?;
+        collected.draw_pictures(&self.study, scope.graph)?;
         let (manifest, folder) = (self.manifest(&collected, scope.graph.steps())?, &self.study.folder);
         let best = best_run(&collected.runs, &collected.tables);
 

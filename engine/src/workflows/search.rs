@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use engine_runtime::graph::{NodeIndex, Step};
+use engine_task::{Kind, Task};
 
-use super::builder::{Builder, training_data};
+use super::builder::Builder;
 use super::study::PlannedRun;
+use crate::architecture::Tap;
 use crate::data::{Part, Split};
 use crate::spec::{Run, Spec};
 use crate::steps::{FinalTraining, Rank, Search, SearchStep, Test, Trainer, TrainingSets, Tuning};
@@ -26,19 +28,27 @@ impl Builder<'_> {
         let tests = spec.data.test.iter().filter(|_| top > 0).map(|path| self.test_set(path, &split));
         let tests = tests.collect::<Result<Vec<_>>>()?;
 
-        let trainer = self.trainer(spec, &split, Phase::Search)?;
-        let validation = trainer.layers.values().find_map(|(_, sets)| sets.validation.first().cloned());
-        let search = Arc::new(Search { spec: spec.clone(), fitness: self.fitness(spec)?, trainer });
-        search.rehearse(split.1.validation.iter().any(|part| part.has_roll()))?;
+        let task = self.task(split.1.parts())?;
+        tests.iter().try_for_each(|(_, part)| part.encoded_labels(&task).map(drop))?;
+        // Trials must not be judged on a roll or a column that only the validation data has. A rare class may be.
+        let of_trials = self.task(split.1.train.iter())?;
+        let of_trials = if spec.task.kind == Kind::Classification { task.clone() } else { of_trials };
+        let trainer = self.trainer((spec, &of_trials), &split, Phase::Search)?;
+        let validation = trainer.layers.values().find_map(|(_, sets)| Some(sets.validation.first()?.features.clone()));
+        let has_roll =
+            [&split.1.train, &split.1.validation].iter().all(|parts| parts.iter().any(|part| part.has_roll()));
+        let search =
+            Arc::new(Search { spec: spec.clone(), fitness: self.fitness(spec, &of_trials)?, task: of_trials, trainer });
+        search.rehearse(has_roll)?;
         let searched = self.add(name, SearchStep(search.clone()));
         let (leaders, seeds) = (spec.rerank.leaders.unwrap_or_default(), spec.rerank.seeds);
         let ranking = self.add(name, Rank { search: search.clone(), searched, leaders, seeds });
 
-        let mut models = Vec::new();
+        let (mut models, mut outputs) = (Vec::new(), Vec::new());
         for rank in 1..=top {
             let name = if rank == 1 { name.clone() } else { format!("{name}, rank {rank}") };
-            let trainer = self.trainer(spec, &split, Phase::Final)?;
-            let layers: Vec<_> = trainer.layers.values().map(|(_, sets)| sets.training[0].layer.clone()).collect();
+            let trainer = self.trainer((spec, &task), &split, Phase::Final)?;
+            let layers: Vec<_> = trainer.layers.values().map(|(_, sets)| sets.features().layer.clone()).collect();
             let backbones = layers.iter().map(|layer| self.backbone(spec, layer)).collect::<Result<Vec<_>>>()?;
             let training =
                 FinalTraining { search: search.clone(), ranking, rank, settings: spec.final_training.clone(), trainer };
@@ -46,21 +56,27 @@ impl Builder<'_> {
             let smallest = backbones.iter().map(|backbone| backbone.stored_weights).min().unwrap_or_default();
             self.models.insert(training.facts().key(), smallest);
             let head = self.add(&name, training);
-            let model = self.model(spec, &name, head, &backbones[0].frozen, training_data(split.1.parts()));
+            let model =
+                self.model((spec, &task), &name, head, &backbones[0].frozen, &Vec::from_iter(split.1.parts().cloned()));
             models.push(model);
 
             for (node, part) in &tests {
                 let sets = layers.iter().map(|layer| self.features(spec, layer, (*node, part), "test", None));
                 let sets = sets.zip(&backbones).map(|(set, backbone)| Ok((set?, backbone.stored_weights)));
                 let test = Test { model, rank, part: part.clone(), layers: sets.collect::<Result<_>>()? };
-                self.add(&format!("{name} on {}", part.data.name()), test);
+                outputs.push(self.add(&format!("{name} on {}", part.data.name()), test));
             }
         }
         let tests = tests.into_iter().map(|(_, part)| part).collect();
-        Ok(PlannedRun { nodes: self.take_used(), split: split.1, tests, models, validation })
+        Ok(PlannedRun { nodes: self.take_used(), split: split.1, task, tests, outputs, models, validation })
     }
 
-    fn trainer(&mut self, spec: &Spec, (source, split): &(NodeIndex, Arc<Split>), phase: Phase) -> Result<Trainer> {
+    fn trainer(
+        &mut self,
+        (spec, task): (&Spec, &Task),
+        (source, split): &(NodeIndex, Arc<Split>),
+        phase: Phase,
+    ) -> Result<Trainer> {
         let tune_from = match phase {
             Phase::Search => &spec.backbone.tune_from,
             Phase::Final => &spec.final_training.tune_from,
@@ -72,7 +88,7 @@ impl Builder<'_> {
                 tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], &self.graph.context));
             let (tuning, cached) = (tuning.transpose()?, tune_from.as_ref().unwrap_or(&layer));
             let mut sets = |parts: &[Arc<Part>], role, augment| -> Result<Vec<_>> {
-                parts.iter().map(|part| self.features(spec, cached, (*source, part), role, augment)).collect()
+                parts.iter().map(|part| self.labelled((spec, task), cached, (*source, part), role, augment)).collect()
             };
             let (mut training, mut validation) = (sets(&split.train, "train", Some(spec.augment))?, Vec::new());
             match phase {
@@ -81,7 +97,13 @@ impl Builder<'_> {
                     training.extend(sets(&split.validation, "validation, to train on", Some(spec.augment))?)
                 }
             }
-            trainer.layers.insert(layer, (backbone.tap, TrainingSets { training, validation, tuning }));
+            trainer.layers.insert(
+                layer,
+                (
+                    Tap::of(&backbone.network, task.outputs()),
+                    TrainingSets { task: task.clone(), training, validation, tuning },
+                ),
+            );
         }
         Ok(trainer)
     }

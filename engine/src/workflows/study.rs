@@ -7,6 +7,7 @@ use std::sync::Arc;
 use engine_runtime::graph::{Handle, NodeIndex};
 use engine_runtime::job::Profile;
 use engine_runtime::key::Key;
+use engine_task::Task;
 
 use crate::data::{Data, Part, Split};
 use crate::spec::Experiment;
@@ -31,7 +32,11 @@ pub struct PlannedRun {
     /// Every step that it needs, each after those that it needs itself.
     pub nodes: Vec<NodeIndex>,
     pub split: Arc<Split>,
+    /// That of the final models.
+    pub task: Task,
     pub tests: Vec<Arc<Part>>,
+    /// The outputs of each model on each of `tests`, the winner's first.
+    pub outputs: Vec<Handle<Vec<f32>>>,
     /// The winner's first.
     pub models: Vec<Handle<Option<ModelParts>>>,
     /// The plain features of the first part of the validation data. A few-shot run has no such part.

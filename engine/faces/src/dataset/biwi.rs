@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::folder::{Layout, last_numbers};
 use super::source::find;
-use super::{DataFile, DatasetSpec, Label};
+use super::{Annotation, DataFile, DatasetSpec};
 use crate::render::FACE_MILLIMETRES;
 use crate::{BoxKind, FaceBox, Portrait, Pose, Region};
 
@@ -53,7 +53,7 @@ impl Camera {
     }
 }
 
-fn read_label(spec: &DatasetSpec, file: &DataFile, files: &[DataFile]) -> Result<Label> {
+fn read_label(spec: &DatasetSpec, file: &DataFile, files: &[DataFile]) -> Result<Annotation> {
     let sequence = file.name.split('/').next().unwrap_or_default();
     let calibration = format!("{sequence}/{CALIBRATION}");
     let camera = Camera::read(&find(files, &calibration).with_context(|| format!("{calibration} is missing"))?.path)
@@ -66,7 +66,7 @@ fn read_label(spec: &DatasetSpec, file: &DataFile, files: &[DataFile]) -> Result
         rotation = camera.rotation * rotation;
     }
     let person = person_of(sequence);
-    Ok(Label {
+    Ok(Annotation {
         head: None,
         pose: Pose::from_rotation(&Rotation3::from_matrix_unchecked(rotation)),
         region: Region::Face(camera.face_box(Vector3::from_row_slice(&numbers[9..])), BoxKind::Landmarks),

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::{DataFile, Dataset, DatasetSpec, ImageSource, Label, NO_IMAGE, NO_LABEL};
+use super::{Annotation, DataFile, Dataset, DatasetSpec, ImageSource, NO_IMAGE, NO_LABEL};
 use crate::is_clutter;
 
 /// How many folders unzipping may have put around the dataset's own.
@@ -25,7 +25,7 @@ pub(super) struct Layout {
     /// The ending of files that a whole folder of labels depends on.
     pub shared_ending: Option<&'static str>,
     pub ignored_folders: &'static [&'static str],
-    pub read_label: fn(&DatasetSpec, label: &DataFile, all: &[DataFile]) -> Result<Label>,
+    pub read_label: fn(&DatasetSpec, label: &DataFile, all: &[DataFile]) -> Result<Annotation>,
 }
 
 impl Layout {
@@ -109,7 +109,7 @@ impl Layout {
     }
 }
 
-fn checked(label: Label) -> Result<Label> {
+fn checked(label: Annotation) -> Result<Annotation> {
     let pose = label.pose;
     ensure!((pose.yaw + pose.pitch + pose.roll.unwrap_or(0.0)).is_finite(), "an angle is not a number");
     ensure!(label.region.face_box().is_none_or(|bounds| bounds.is_valid()), "its face box is empty");

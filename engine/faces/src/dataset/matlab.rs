@@ -5,7 +5,7 @@ use matfile::{MatFile, NumericData};
 use nalgebra::Vector3;
 
 use super::folder::{Layout, read_small, stem};
-use super::{DataFile, Label};
+use super::{Annotation, DataFile};
 use crate::{BoxKind, FaceBox, HeadPlace, Pose, Region};
 
 pub(super) const W300_LP: Layout = Layout {
@@ -39,7 +39,7 @@ fn photo_of(name: &str) -> &str {
     &file[..end]
 }
 
-fn read_label(file: &DataFile, group: &str) -> Result<Label> {
+fn read_label(file: &DataFile, group: &str) -> Result<Annotation> {
     let bytes = read_small(&file.path)?;
     let variables = MatFile::parse(bytes.as_slice()).ok().context("it is damaged, or not a MAT file of version 5")?;
     let parameters = numbers(&variables, "Pose_Para")?;
@@ -50,7 +50,7 @@ fn read_label(file: &DataFile, group: &str) -> Result<Label> {
     // AFLW2000 marks a hidden point by x = -1.
     let present = points.as_chunks::<2>().0.iter().filter(|&&[x, _]| x != -1.0);
     let pose = Pose::new(yaw.to_degrees() as f32, pitch.to_degrees() as f32, roll.to_degrees() as f32);
-    Ok(Label {
+    Ok(Annotation {
         pose,
         head: head_place(placement, pose),
         region: Region::Face(FaceBox::of_points(present.map(|point| point.map(|v| v as f32))), BoxKind::Landmarks),

@@ -21,7 +21,7 @@ pub use spec::{Boxes, DatasetSpec, Format, canonical};
 pub use split::{Overlap, Split, groups_of, split_by_group, subset};
 pub use table::{TABLE_COLUMNS, TableWriter};
 
-use crate::{HeadPlace, Portrait, Pose, Region};
+use crate::{HeadPlace, Label, Portrait, Pose, Region};
 
 /// The reason of a sample that is skipped because the detector missed its face.
 pub const NO_FACE: &str = "the detector found no face";
@@ -43,14 +43,14 @@ pub enum ImageSource {
     Rendered(Portrait),
 }
 
-/// One labelled face.
+/// One labelled face, or one whole image.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sample {
     /// Unique in its dataset: the image's name, with `#2` and so on for further faces in one image.
     pub name: String,
     pub image: ImageSource,
     pub region: Region,
-    pub pose: Pose,
+    pub label: Label,
     /// Where the label says more exactly than the box does where the head is.
     pub head: Option<HeadPlace>,
     /// The photo or person that a split keeps on one side. A table may not say.
@@ -60,6 +60,10 @@ pub struct Sample {
 }
 
 impl Sample {
+    pub fn pose(&self) -> Option<Pose> {
+        self.label.pose()
+    }
+
     /// The value in a column, whose name may be in any letter case. `image` and `group` count as columns.
     pub fn column(&self, name: &str) -> Option<&str> {
         match (name.to_lowercase().as_str(), &self.image) {
@@ -111,7 +115,7 @@ impl Dataset {
 }
 
 /// What a label says of its image.
-struct Label {
+struct Annotation {
     pose: Pose,
     region: Region,
     head: Option<HeadPlace>,
@@ -119,9 +123,17 @@ struct Label {
     extra: Vec<(&'static str, String)>,
 }
 
-impl Label {
+impl Annotation {
     fn into_sample(self, name: String, image: ImageSource) -> Sample {
         let extra = self.extra.into_iter().map(|(column, value)| (column.to_owned(), value)).collect();
-        Sample { name, image, region: self.region, pose: self.pose, head: self.head, group: Some(self.group), extra }
+        Sample {
+            name,
+            image,
+            region: self.region,
+            label: Label::Pose(self.pose),
+            head: self.head,
+            group: Some(self.group),
+            extra,
+        }
     }
 }

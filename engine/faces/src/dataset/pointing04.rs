@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::folder::{Layout, last_numbers, stem};
-use super::{DataFile, Label};
+use super::{Annotation, DataFile};
 use crate::{BoxKind, FaceBox, Pose, Region};
 
 pub(super) const LAYOUT: Layout = Layout {
@@ -18,10 +18,10 @@ pub(super) const LAYOUT: Layout = Layout {
     read_label: |_, file, _| read_label(file),
 };
 
-fn read_label(file: &DataFile) -> Result<Label> {
+fn read_label(file: &DataFile) -> Result<Annotation> {
     let (person, series, pose) = parse_name(&file.name).context("its name is not like person01101-60-90.txt")?;
     let [x, y, width, height] = last_numbers(&file.path)?.map(|value| value as f32);
-    Ok(Label {
+    Ok(Annotation {
         head: None,
         pose,
         region: Region::Face(FaceBox::around([x, y], width, height), BoxKind::Pointing04),

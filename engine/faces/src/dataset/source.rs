@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use engine_task::{Kind, Settings};
 use image::RgbImage;
 
 use super::folder::Layout;
 use super::spec::canonical;
 use super::table::Table;
 use super::{Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, matlab, pointing04, synthetic};
-use crate::pose::MAX_ANGLE;
-use crate::{Region, load_image};
+use crate::{Label, Pose, Region, load_image};
 
 enum Reader {
     Folder(&'static Layout),
@@ -22,21 +22,22 @@ enum Reader {
 /// A dataset whose files have been found. Opening lists them; [`Source::read`] parses them.
 pub struct Source {
     spec: DatasetSpec,
+    task: Settings,
     root: PathBuf,
     reader: Reader,
     files: Vec<DataFile>,
 }
 
 impl Source {
-    /// `root` is the resolved `spec.root`. Rendered heads ignore it.
-    pub fn open(spec: DatasetSpec, root: &Path) -> Result<Self> {
-        spec.check()?;
+    /// `root` is the resolved `spec.root`. Rendered heads ignore it. The samples get the labels that `task` asks for.
+    pub fn open(spec: DatasetSpec, root: &Path, task: Settings) -> Result<Self> {
+        spec.check(task.kind)?;
         let reader = match spec.format {
             Format::W300Lp => Reader::Folder(&matlab::W300_LP),
             Format::Aflw2000 => Reader::Folder(&matlab::AFLW2000),
             Format::Biwi => Reader::Folder(&biwi::LAYOUT),
             Format::Pointing04 => Reader::Folder(&pointing04::LAYOUT),
-            Format::Csv => Reader::Table(Box::new(Table::open(&spec, root)?)),
+            Format::Csv => Reader::Table(Box::new(Table::open(&spec, root, &task)?)),
             Format::Synthetic => Reader::Synthetic,
         };
         let files = match &reader {
@@ -44,7 +45,7 @@ impl Source {
             Reader::Table(table) => table.files(),
             Reader::Synthetic => Vec::new(),
         };
-        Ok(Self { spec, root: root.to_owned(), reader, files })
+        Ok(Self { spec, task, root: root.to_owned(), reader, files })
     }
 
     pub fn spec(&self) -> &DatasetSpec {
@@ -87,8 +88,14 @@ impl Source {
         };
         select(spec, &mut dataset.samples)?;
         regroup(spec, &mut dataset.samples)?;
-        let limit = spec.max_angle.unwrap_or(MAX_ANGLE);
-        dataset.keep(|sample| sample.pose.largest_angle() <= limit, &format!("an angle is beyond {limit} degrees"));
+        let limit = spec.max_angle.unwrap_or(Pose::MAX_ANGLE);
+        dataset.keep(
+            |sample| sample.pose().is_none_or(|pose| pose.largest_angle() <= limit),
+            &format!("an angle is beyond {limit} degrees"),
+        );
+        if self.task.kind != Kind::Pose && spec.format != Format::Csv {
+            relabel(&self.task, &mut dataset.samples)?;
+        }
         for sample in &mut dataset.samples {
             sample.region = match spec.boxes.unwrap_or_default() {
                 Boxes::Labels => sample.region,
@@ -139,6 +146,29 @@ fn regroup(spec: &DatasetSpec, samples: &mut [Sample]) -> Result<()> {
     require_column("group", column, samples)?;
     for sample in samples {
         sample.group = sample.column(column).filter(|cell| !cell.is_empty()).map(canonical);
+    }
+    Ok(())
+}
+
+/// Gives the samples of a pose dataset the labels in other columns, among which are the angles.
+fn relabel(task: &Settings, samples: &mut [Sample]) -> Result<()> {
+    for sample in samples.iter_mut() {
+        let angles = ["yaw", "pitch", "roll"].into_iter().zip(sample.label.numbers());
+        sample.extra.extend(angles.filter_map(|(name, angle)| Some((name.to_owned(), (angle? as f32).to_string()))));
+    }
+    task.columns.iter().try_for_each(|column| require_column("task.columns", column, samples))?;
+    for sample in samples {
+        let cells = task.columns.iter().map(|column| (column, sample.column(column)));
+        let number = |(column, cell): (_, Option<&str>)| {
+            let number = cell.map(str::parse).transpose();
+            number.ok().with_context(|| {
+                format!("the {column} of {} is `{}`, not a number", sample.name, cell.unwrap_or_default())
+            })
+        };
+        sample.label = match task.kind {
+            Kind::Classification => Label::Class(sample.column(&task.columns[0]).map(str::to_owned)),
+            _ => Label::Numbers(cells.map(number).collect::<Result<_>>()?),
+        };
     }
     Ok(())
 }

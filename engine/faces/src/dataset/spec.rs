@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
+use engine_task::Kind;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ pub enum Format {
     Biwi,
     /// The Pointing'04 Head Pose Image Database.
     Pointing04,
-    /// A table of images and angles.
+    /// A table of images and their labels.
     #[default]
     Csv,
     /// Rendered heads, which need no files.
@@ -47,7 +48,8 @@ impl Format {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Boxes {
-    /// From the dataset, and from the detector for a row of a table that has none.
+    /// From the dataset. A row of a table that has none takes the detector's. Outside pose, a table without
+    /// boxes gives whole images.
     #[default]
     Labels,
     /// From the detector. Faces that it misses are counted.
@@ -189,7 +191,20 @@ pub struct DatasetSpec {
 
 impl DatasetSpec {
     /// Refuses values out of range.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, task: Kind) -> Result<()> {
+        let Columns { yaw, pitch, roll, .. } = self.columns.clone().unwrap_or_default();
+        let of_poses = [
+            ("columns.yaw", yaw.is_some()),
+            ("columns.pitch", pitch.is_some()),
+            ("columns.roll", roll.is_some()),
+            ("unit", self.unit.is_some()),
+            ("signs", self.signs.is_some()),
+            ("order", self.order.is_some()),
+            ("max_angle", self.max_angle.is_some() && self.format == Format::Csv),
+        ];
+        if let Some((key, _)) = of_poses.iter().find(|(_, is_set)| *is_set && task != Kind::Pose) {
+            bail!("`{key}` has no effect, because `task.kind` is {task}\nhint: use a dataset file without it");
+        }
         ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");
         ensure!(self.max_angle.is_none_or(|angle| angle > 0.0), "`max_angle` must be above 0");
         Ok(())

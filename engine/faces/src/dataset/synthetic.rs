@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::{Dataset, DatasetSpec, ImageSource, Label, Sample};
+use super::{Annotation, Dataset, DatasetSpec, ImageSource, Sample};
 use crate::{BoxKind, Portrait, Region};
 
 const MAX_IMAGES: u64 = 1_000_000;
@@ -29,6 +29,6 @@ fn sample(portrait: Portrait) -> Sample {
     let person = format!("{:02}", portrait.person);
     let name = format!("{person}/{:03}.png", portrait.index);
     let region = Region::Face(face, BoxKind::Landmarks);
-    Label { pose, region, head: None, group: person.clone(), extra: vec![("person", person)] }
+    Annotation { pose, region, head: None, group: person.clone(), extra: vec![("person", person)] }
         .into_sample(name, ImageSource::Rendered(portrait))
 }

@@ -1,13 +1,13 @@
 //! Augmented views of a sample. A view depends only on the seed, the sample's name and its own index.
 
 use anyhow::{Context, Result, bail};
+use engine_task::Motion;
 use image::RgbImage;
 use nalgebra::{Matrix3, Rotation3, Unit, Vector3};
 
 use super::depth_mesh::DepthMesh;
 use super::patch::{Patch, Window};
 use super::pixels::Pixels;
-use crate::pose::MAX_ANGLE;
 use crate::random::{Draw, Stream, stream};
 use crate::{Augment, FaceBox, HeadPlace, Input, Pose, Region, Sample};
 
@@ -35,38 +35,73 @@ impl Augment {
         // The backdrop is foreshortened, so a tilted view sees more of it.
         let reach = if tilts { reach / self.tilt.to_radians().cos() } else { reach };
         let reach = FaceBox::around(frame.centre(), reach, reach);
-        let mesh = if tilts { Some(DepthMesh::new(head_place(sample)?, sample.pose, &reach)) } else { None };
+        let mesh = sample
+            .pose()
+            .filter(|_| tilts)
+            .map(|pose| anyhow::Ok(DepthMesh::new(head_place(sample, pose)?, pose, &reach)));
+        let mesh = mesh.transpose()?;
         Ok(Views { augment: self, input, sample, frame, patch: Patch::new(image, &reach, &frame, input.size), mesh })
+    }
+
+    /// What each view of a sample does that its label must follow.
+    pub fn motions(&self, sample: &Sample) -> Vec<Motion> {
+        (0..self.views).map(|index| self.geometry(sample, index).motion).collect()
+    }
+
+    /// A stream for each kind of transform, so that changing the settings of one leaves the others' draws alone.
+    fn draws(&self, kind: &str, sample: &Sample, index: u32) -> Stream {
+        stream(self.seed, &format!("augment/{kind}/{index}"), &sample.name)
+    }
+
+    fn geometry(&self, sample: &Sample, index: u32) -> Geometry {
+        let is_usable = |motion| sample.pose().is_none_or(|pose| pose.after(motion).largest_angle() <= Pose::MAX_ANGLE);
+        let mut motion = Motion::default();
+        if self.tilt_chance > 0.0 && self.tilt > 0.0 {
+            let mut random = self.draws("tilt", sample, index);
+            let tilt = random.chance(self.tilt_chance).then(|| random.within(self.tilt));
+            motion.tilt = tilt.filter(|_| is_usable(Motion { tilt, ..motion }));
+        }
+        let mut random = self.draws("geometry", sample, index);
+        let (shift, scale) =
+            ([random.within(self.shift), random.within(self.shift) - self.lift], random.factor(self.scale));
+        // A turn changes all three angles, which cannot be worked out without the roll.
+        if random.chance(self.turn_chance) && self.turn > 0.0 && sample.pose().is_none_or(|pose| pose.roll.is_some()) {
+            let mut turns = (0..TURN_ATTEMPTS).map(|_| random.within(self.turn));
+            motion.turn = turns.find(|&turn| is_usable(Motion { turn: Some(turn), ..motion }));
+        }
+        Geometry { shift, scale, motion: Motion { mirror: self.mirror && index % 2 == 1, ..motion } }
     }
 }
 
-fn head_place(sample: &Sample) -> Result<HeadPlace> {
+/// Where a view lies on its image.
+struct Geometry {
+    /// As shares of the crop's sides.
+    shift: [f32; 2],
+    scale: f32,
+    motion: Motion,
+}
+
+fn head_place(sample: &Sample, pose: Pose) -> Result<HeadPlace> {
     let Region::Face(bounds, kind) = sample.region else {
         bail!(
             "cannot tilt {}, which has no face box\nhint: give the dataset boxes, or set `augment.tilt = 0`",
             sample.name
         );
     };
-    Ok(sample.head.unwrap_or_else(|| HeadPlace::filling(&kind.to_landmarks(&bounds), sample.pose)))
+    Ok(sample.head.unwrap_or_else(|| HeadPlace::filling(&kind.to_landmarks(&bounds), pose)))
 }
 
 impl Views<'_> {
-    /// Writes a view to `out`, which holds [`Input::values`] numbers, and returns its label.
-    pub fn write(&self, index: u32, out: &mut [f32]) -> Pose {
-        let augment = self.augment;
-        // A stream for each kind of transform, so that changing the settings of one leaves the others' draws alone.
-        let draws = |kind: &str| stream(augment.seed, &format!("augment/{kind}/{index}"), &self.sample.name);
-
-        let (size, upright) = (self.input.size, self.sample.pose);
-        let mut random = draws("tilt");
-        let mesh = self.mesh.as_ref().filter(|_| random.chance(augment.tilt_chance));
-        let tilted = Pose { pitch: upright.pitch + random.within(augment.tilt), ..upright };
-        let mesh = mesh.filter(|_| tilted.largest_angle() <= MAX_ANGLE);
-        let (window, pose) = self.window(index, mesh.map_or(upright, |_| tilted), &mut draws("geometry"));
-        let mut pixels = match mesh {
-            Some(mesh) => {
-                let motion = (tilted.rotation() * upright.rotation().inverse()).cast::<f32>();
-                self.patch.gather(&mesh.sources(&motion, &window, size), size)
+    /// Writes a view to `out`, which holds [`Input::values`] numbers.
+    pub fn write(&self, index: u32, out: &mut [f32]) {
+        let (augment, size) = (self.augment, self.input.size);
+        let draws = |kind: &str| augment.draws(kind, self.sample, index);
+        let geometry = augment.geometry(self.sample, index);
+        let (window, tilt) = (self.window(&geometry), geometry.motion.tilt);
+        let mut pixels = match self.mesh.as_ref().zip(self.sample.pose()).filter(|_| tilt.is_some()) {
+            Some((mesh, upright)) => {
+                let nod = upright.after(Motion { tilt, ..Motion::default() }).rotation() * upright.rotation().inverse();
+                self.patch.gather(&mesh.sources(&nod.cast::<f32>(), &window, size), size)
             }
             None => self.patch.sample(&window, size),
         };
@@ -83,26 +118,14 @@ impl Views<'_> {
             pixels.fill(corner, extent, [(); 3].map(|()| erase.between(0.0, 256.0) as u8));
         }
         pixels.write(colour.factor(augment.gamma), self.input.normalize, out);
-        pose
     }
 
-    fn window(&self, index: u32, mut pose: Pose, random: &mut Stream) -> (Window, Pose) {
-        let Self { augment, frame, .. } = self;
-        let [x, y] = frame.centre();
-        let centre = [
-            x + random.within(augment.shift) * frame.width(),
-            y + (random.within(augment.shift) - augment.lift) * frame.height(),
-        ];
-        let scale = random.factor(augment.scale);
-        let mut window = Window::upright(&FaceBox::around(centre, frame.width() * scale, frame.height() * scale));
-
-        if random.chance(augment.turn_chance) && augment.turn > 0.0 && pose.roll.is_some() {
-            let mut turns = (0..TURN_ATTEMPTS).map(|_| random.within(augment.turn));
-            if let Some(turn) = turns.find(|&turn| pose.turned(turn).largest_angle() <= MAX_ANGLE) {
-                (window, pose) = (window.turned(turn), pose.turned(turn));
-            }
-        }
-        if augment.mirror && index % 2 == 1 { (window.mirrored(), pose.mirrored()) } else { (window, pose) }
+    fn window(&self, &Geometry { shift, scale, motion }: &Geometry) -> Window {
+        let ([x, y], width, height) = (self.frame.centre(), self.frame.width(), self.frame.height());
+        let centre = [x + shift[0] * width, y + shift[1] * height];
+        let window = Window::upright(&FaceBox::around(centre, width * scale, height * scale));
+        let window = if let Some(turn) = motion.turn { window.turned(turn) } else { window };
+        if motion.mirror { window.mirrored() } else { window }
     }
 
     /// Hue, saturation, contrast, brightness and gain are all affine, so they take one pass together.

@@ -25,9 +25,10 @@ pub enum Recipe {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AugmentSettings {
-    /// Default: `strong`.
+    /// Default: `strong` for pose, and else `none`.
     pub recipe: Option<Recipe>,
-    /// Augmented copies of each training image that are cached.
+    /// Augmented copies of each training image that are cached. Default: 8 for `strong`, 4 for `thesis`, and 1 for
+    /// `none`. Outside pose it is 8 as soon as a transform is asked for, or 2 for `mirror` alone.
     pub views: Option<u32>,
     /// Default: the experiment's seed.
     pub seed: Option<u64>,
@@ -151,6 +152,20 @@ impl Recipe {
 }
 
 impl AugmentSettings {
+    /// For labels other than a pose, which any transform may falsify. Only those that are asked for are on.
+    pub fn only_as_asked(self) -> Result<Self> {
+        ensure!(
+            self.tilt.is_none() && self.tilt_chance.is_none(),
+            "augment.tilt needs each head's pose, which only the pose task has\nhint: remove `tilt` and `tilt_chance`"
+        );
+        if self.recipe.is_some() {
+            return Ok(self);
+        }
+        let is_random = Self { views: None, seed: None, mirror: None, ..self.clone() } != Self::default();
+        let views = if is_random { Recipe::Strong.defaults().views } else { 1 + u32::from(self.mirror == Some(true)) };
+        Ok(Self { recipe: Some(Recipe::None), views: self.views.or(Some(views)), ..self })
+    }
+
     pub fn resolve(&self, default_seed: u64) -> Result<Augment> {
         let recipe = self.recipe.unwrap_or_default().defaults();
         let views = self.views.unwrap_or(recipe.views);

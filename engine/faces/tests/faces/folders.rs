@@ -58,7 +58,7 @@ fn mat_labels_give_angles_boxes_and_groups() {
     write(folder.path().join("AFW/AFW_4_1_0.mat"), mat_label(0.0));
     let dataset = read(W300_LP, folder.path()).unwrap();
     assert_eq!(dataset.samples.len(), 2);
-    assert_same_pose(dataset.samples[0].pose, Pose::new(20.0, 10.0, 30.0));
+    assert_same_pose(dataset.samples[0].pose().unwrap(), Pose::new(20.0, 10.0, 30.0));
     assert_eq!(face_box(&dataset.samples[0]), [10.0, 20.0, 50.0, 70.0]);
     assert_eq!(groups(&dataset.samples), ["AFW_1"].into());
     let reasons = ["an angle is beyond 99 degrees", "the image has no label", "the label has no image"];
@@ -137,7 +137,7 @@ proptest! {
         }
         write(folder.path().join(name), text);
         for sample in read(&file, folder.path()).unwrap_or_default().samples {
-            prop_assert!(sample.pose.largest_angle() <= 99.0 && sample.region.face_box().unwrap().is_valid());
+            prop_assert!(sample.pose().unwrap().largest_angle() <= 99.0 && sample.region.face_box().unwrap().is_valid());
         }
     }
 }
@@ -153,7 +153,7 @@ fn pointing04_takes_its_angles_from_the_names() {
     write(folder.path().join("README.txt"), "");
     let Dataset { samples, skipped } = read("format = 'pointing04'", folder.path()).unwrap();
     assert_eq!(skipped, []);
-    assert_eq!(samples[0].pose, Pose { yaw: 90.0, pitch: -60.0, roll: None });
+    assert_eq!(samples[0].pose().unwrap(), Pose { yaw: 90.0, pitch: -60.0, roll: None });
     assert_eq!(face_box(&samples[0]), [80.0, 50.0, 120.0, 110.0]);
     assert_eq!((samples[1].column("person"), samples[1].column("series")), (Some("02"), Some("2")));
     assert_eq!(read("format = 'pointing04'\nselect.series = 2", folder.path()).unwrap().samples, samples[1..]);
@@ -169,7 +169,7 @@ fn rendered_persons_come_back_from_biwi_s_layout_and_repeated_ones_count_once() 
 
     let (sample, portrait) = (&samples[41], Portrait { seed: 7, person: 2, index: 41 });
     assert_eq!((sample.column("sequence"), sample.column("person")), (Some("21"), Some("02")));
-    assert_same_pose(sample.pose, portrait.label().0);
+    assert_same_pose(sample.pose().unwrap(), portrait.label().0);
     assert_close(sample.region.face_box().unwrap().centre(), portrait.label().1.centre(), 1e-2);
     assert!(source.load(sample).unwrap() == portrait.render());
 
@@ -236,12 +236,12 @@ fn real(file: &str, folder: &str) -> Vec<Sample> {
 #[ignore = "needs ENGINE_DATA_DIR"]
 fn real_labels_have_their_known_values() {
     let face = real("format = 'aflw2000'", "AFLW2000").into_iter().find(|face| face.name == "image00002.jpg").unwrap();
-    assert_same_pose(face.pose, Pose::new(1.044, -22.874, 4.909));
+    assert_same_pose(face.pose().unwrap(), Pose::new(1.044, -22.874, 4.909));
     assert_close(face_box(&face), [129.1, 179.4, 319.7, 376.9], 0.05);
 
     let frame = |file| real(file, "hpdb").into_iter().find(|frame| frame.name == "01/frame_00003_rgb.png").unwrap();
-    assert_same_pose(frame("format = 'biwi'").pose, Pose::new(3.291, 7.6072, -1.5666));
-    assert_same_pose(frame("format = 'biwi'\ncalibrated = true").pose, Pose::new(3.8516, 8.4595, -1.7421));
+    assert_same_pose(frame("format = 'biwi'").pose().unwrap(), Pose::new(3.291, 7.6072, -1.5666));
+    assert_same_pose(frame("format = 'biwi'\ncalibrated = true").pose().unwrap(), Pose::new(3.8516, 8.4595, -1.7421));
     assert_close(frame("format = 'biwi'").region.face_box().unwrap().centre(), [341.65, 274.63], 0.01);
 
     let pointing = real("format = 'pointing04'", "HeadPoseImageDatabase");

@@ -29,7 +29,7 @@ fn read(file: &str, root: &Path) -> Result<Dataset> {
 }
 
 fn open(file: &str, root: &Path) -> Result<Source> {
-    Source::open(toml::from_str::<DatasetSpec>(file)?, root)
+    Source::open(toml::from_str::<DatasetSpec>(file)?, root, Default::default())
 }
 
 #[track_caller]

@@ -24,9 +24,9 @@ fn table(keys: &str, bytes: impl AsRef<[u8]>) -> Result<Dataset> {
 fn a_table_gives_poses_boxes_and_groups() {
     let dataset = table("", CLEAN).unwrap();
     let [first, second] = &dataset.samples[..] else { panic!("{dataset:?}") };
-    assert_eq!((first.pose, first.group.as_deref()), (Pose::new(10.5, -20.0, 3.0), Some("1")));
+    assert_eq!((first.pose().unwrap(), first.group.as_deref()), (Pose::new(10.5, -20.0, 3.0), Some("1")));
     assert_eq!(first.region, Region::Face([10.0, 20.0, 110.0, 140.25].into(), BoxKind::Landmarks));
-    assert_eq!((second.pose.roll, second.region), (None, Region::Undetected(None)));
+    assert_eq!((second.pose().unwrap().roll, second.region), (None, Region::Undetected(None)));
     assert!(dataset.needs_detector());
     assert!(!table("boxes = 'image'", CLEAN).unwrap().needs_detector());
 }
@@ -94,11 +94,12 @@ fn rows_without_a_label_or_an_image_are_counted() {
 #[test]
 fn keys_describe_another_convention() {
     let keys = "columns = { image = 'File', yaw = 'pan' }\nunit = 'radians'\nsigns.yaw = -1";
-    let pose = table(keys, "file,pan,pitch,roll\nb.PNG,0.5,0.25,6.0").unwrap().samples[0].pose;
+    let pose = table(keys, "file,pan,pitch,roll\nb.PNG,0.5,0.25,6.0").unwrap().samples[0].pose().unwrap();
     assert_same_pose(pose, Pose::new(-28.648, 14.324, -16.225));
 
     // With roll as the first factor, it is a turn of the image.
-    let pose = table("order = 'roll-pitch-yaw'", "image,yaw,pitch,roll\nb.PNG,40,20,30").unwrap().samples[0].pose;
+    let pose =
+        table("order = 'roll-pitch-yaw'", "image,yaw,pitch,roll\nb.PNG,40,20,30").unwrap().samples[0].pose().unwrap();
     assert_same_pose(pose, Pose::new(40.0, 20.0, 0.0).turned(30.0));
 }
 
@@ -106,7 +107,8 @@ const PEOPLE: &str = "image,yaw,pitch,Person\nb.PNG,10,0,01\nb.PNG,20,0,2\nmy ph
 
 #[test]
 fn rows_are_selected_by_their_columns() {
-    let yaws = |keys| Vec::from_iter(table(keys, PEOPLE).unwrap().samples.iter().map(|sample| sample.pose.yaw));
+    let yaws =
+        |keys| Vec::from_iter(table(keys, PEOPLE).unwrap().samples.iter().map(|sample| sample.pose().unwrap().yaw));
     assert_eq!(yaws("select.person = [1, 'X']"), [10.0, 30.0]);
     assert_eq!(yaws("exclude.Person = '02'"), [10.0, 30.0]);
     assert_fails(table("select.persona = 1", PEOPLE), "not among: image, person");
@@ -132,7 +134,7 @@ fn a_written_table_reads_back_and_holds_no_formula() {
     drop(writer);
     let samples = table("", bytes).unwrap().samples;
     assert_eq!(Vec::from_iter(samples.iter().map(|sample| sample.region)), regions);
-    assert_eq!((samples[0].pose, samples[0].column("note")), (pose, Some("'=1+1")));
+    assert_eq!((samples[0].pose().unwrap(), samples[0].column("note")), (pose, Some("'=1+1")));
 }
 
 proptest! {
@@ -147,7 +149,7 @@ proptest! {
             text.insert_str(text.floor_char_boundary(at), &insertion);
         }
         for sample in table("", text).unwrap_or_default().samples {
-            prop_assert!(sample.pose.largest_angle() <= 99.0);
+            prop_assert!(sample.pose().unwrap().largest_angle() <= 99.0);
             prop_assert!(sample.region.face_box().is_none_or(|bounds| bounds.is_valid()));
         }
     }

@@ -18,7 +18,7 @@ fn face(corners: [f32; 4]) -> Region {
 
 fn sample(region: Region, pose: Pose) -> Sample {
     let dataset = read("format = 'synthetic'\npersons = 1\nimages_per_person = 1", Path::new("")).unwrap();
-    Sample { region, pose, ..dataset.samples[0].clone() }
+    Sample { region, label: engine_faces::Label::Pose(pose), ..dataset.samples[0].clone() }
 }
 
 fn augment(table: &str) -> Augment {
@@ -37,7 +37,8 @@ fn crop(input: &Input, image: &RgbImage, region: &Region) -> Vec<f32> {
 
 fn view(augment: &Augment, image: &RgbImage, sample: &Sample, index: u32) -> (Vec<f32>, Pose) {
     let mut out = vec![0.0; RAW.values()];
-    let pose = augment.views_of(&RAW, image, sample).unwrap().write(index, &mut out);
+    augment.views_of(&RAW, image, sample).unwrap().write(index, &mut out);
+    let pose = sample.pose().unwrap().after(Augment { views: index + 1, ..*augment }.motions(sample)[index as usize]);
     (out, pose)
 }
 

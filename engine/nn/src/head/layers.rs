@@ -8,7 +8,7 @@ const NORM_EPSILON: f32 = 1e-5;
 
 impl Genome {
     /// The head on features of shape `input`, with its nominal kernels. It puts out yaw, pitch and roll.
-    pub fn network(&self, input: Shape) -> Network {
+    pub fn network(&self, input: Shape, outputs: usize) -> Network {
         let mut head = Layers::new(input);
         if self.input_prelu {
             head.prelu();
@@ -25,7 +25,7 @@ impl Genome {
             Layout::Thesis => head.pool().enter("output".to_owned()).dense(HIDDEN_UNITS),
             Layout::Compact => head.enter("output".to_owned()).dense(HIDDEN_UNITS).prelu(),
         };
-        head.dense(3);
+        head.dense(outputs);
         head.builder.finish(&[head.last])
     }
 }

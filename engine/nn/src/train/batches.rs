@@ -1,5 +1,7 @@
 //! Which examples each step sees.
 
+use std::collections::HashMap;
+
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
@@ -7,10 +9,6 @@ use super::Settings;
 use super::adam::Update;
 use crate::features::{Example, Examples};
 use engine_task::random;
-
-/// Rebalancing counts the images in ranges of absolute yaw this wide, the last of which is open.
-const YAW_RANGE_DEGREES: f32 = 15.0;
-const YAW_RANGES: usize = 6;
 
 pub(super) struct Step {
     pub batch: Vec<Example>,
@@ -80,15 +78,15 @@ impl<'a> Batches<'a> {
 }
 
 fn cumulative_weights(examples: &Examples, rebalance: f64) -> Vec<f64> {
-    let range = |first_view: &Example| ((first_view.angles[0].abs() / YAW_RANGE_DEGREES) as usize).min(YAW_RANGES - 1);
-    let ranges = || examples.rows.iter().step_by(examples.views).map(range);
-    let mut counts = [0.0f64; YAW_RANGES];
-    ranges().for_each(|range| counts[range] += 1.0);
-    let add = |total: &mut f64, range: usize| {
-        *total += counts[range].powf(-rebalance);
+    let strata =
+        || examples.rows.iter().step_by(examples.views).map(|view| examples.task.stratum(examples.label(view)));
+    let mut counts = HashMap::<_, f64>::new();
+    strata().for_each(|stratum| *counts.entry(stratum).or_default() += 1.0);
+    let add = |total: &mut f64, stratum| {
+        *total += counts[&stratum].powf(-rebalance);
         Some(*total)
     };
-    ranges().scan(0.0, add).collect()
+    strata().scan(0.0, add).collect()
 }
 
 #[cfg(test)]

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use candle_core::backprop::GradStore;
 use candle_core::{DType, Tensor, Var};
-use candle_nn::{AdamW, Optimizer, ParamsAdamW, loss};
+use candle_nn::{AdamW, Optimizer, ParamsAdamW, loss, ops};
+use engine_task::{Criterion, SMOOTHING, Targets};
 
 use super::adam::{BETA1, BETA2, EPSILON};
 use super::batches::Step;
 use super::dropout::Dropout;
-use super::loss::Criterion;
 use super::trainee::{Trainee, after};
 use super::{Learner, Loss, NORM_MOMENTUM};
 use crate::Device;
@@ -92,7 +92,7 @@ impl CandleLearner {
         }
     }
 
-    /// The outputs as `[sample, angle]`. With a `seed` for dropout, it is the pass of a training step.
+    /// The outputs as `[sample, output]`. With a `seed` for dropout, it is the pass of a training step.
     fn forward(
         &mut self,
         examples: &Examples,
@@ -126,7 +126,7 @@ impl Learner for CandleLearner {
         let (resident, mut losses) = (self.resident(examples)?, Vec::new());
         for step in steps {
             let predictions = self.forward(examples, &resident, &step.batch, Some(step.seed))?;
-            let loss = mean_loss(self.criterion, &predictions, &step.batch)?;
+            let loss = mean_loss(self.criterion, &predictions, &examples.labels_of(&step.batch))?;
             let mut gradients = loss.backward()?;
             for (name, trainable) in &mut self.trainable {
                 trainable.update(&mut gradients, step).with_context(|| format!("cannot update `{name}`"))?;
@@ -137,11 +137,10 @@ impl Learner for CandleLearner {
         losses.iter().map(|loss| Ok(loss.to_scalar()?)).collect()
     }
 
-    fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
+    fn predict(&mut self, examples: &Examples) -> Result<Vec<f32>> {
         let (resident, mut predictions) = (self.resident(examples)?, Vec::new());
         for batch in examples.rows.chunks(PREDICTION_BATCH) {
-            let angles = self.forward(examples, &resident, batch, None)?.flatten_all()?.to_vec1()?;
-            predictions.extend(angles.as_chunks().0);
+            predictions.extend(self.forward(examples, &resident, batch, None)?.flatten_all()?.to_vec1::<f32>()?);
         }
         Ok(predictions)
     }
@@ -160,36 +159,47 @@ impl Learner for CandleLearner {
     }
 }
 
-/// The mean loss over the batch's labelled angles.
-fn mean_loss(criterion: Criterion, predictions: &Tensor, batch: &[Example]) -> Result<Tensor> {
-    let labels: Vec<f32> = batch.iter().flat_map(|example| example.angles).collect();
+/// The mean loss over the batch's labels, without their gaps.
+fn mean_loss(criterion: Criterion, predictions: &Tensor, labels: &[f32]) -> Result<Tensor> {
     let (labelled, wanted): (Vec<u32>, Vec<f32>) = (0..).zip(labels).filter(|(_, label)| !label.is_nan()).unzip();
     if labelled.is_empty() {
         // Zero, by a way that still gives each weight a gradient.
         return Ok(predictions.mul(&predictions.zeros_like()?)?.sum_all()?);
     }
     let (device, count) = (predictions.device(), labelled.len() as f64);
-    let predicted = predictions.flatten_all()?.index_select(&Tensor::new(labelled, device)?, 0)?;
-    let wanted = Tensor::new(wanted, device)?;
+    let (labelled, wanted) = (Tensor::new(labelled, device)?, Tensor::new(wanted, device)?);
+    if criterion.targets == Targets::Classes {
+        let logarithms = ops::log_softmax(&predictions.index_select(&labelled, 0)?, 1)?;
+        let (own, of_all) = (loss::nll(&logarithms, &wanted.to_dtype(DType::U32)?)?, logarithms.mean_all()?);
+        return Ok(((own * f64::from(1.0 - SMOOTHING))? - (of_all * f64::from(SMOOTHING))?)?);
+    }
+    let mut predictions = predictions.clone();
+    if criterion.targets == Targets::Angles {
+        // A gap compares as false both ways, and so is not turned.
+        let errors = (predictions.detach() - Tensor::from_slice(labels, predictions.shape(), device)?)?;
+        let turns = (errors.gt(180.0)?.to_dtype(DType::F32)? - errors.lt(-180.0)?.to_dtype(DType::F32)?)?;
+        predictions = (predictions - (turns * 360.0)?)?;
+    }
+    let predicted = predictions.flatten_all()?.index_select(&labelled, 0)?;
     let mean = match criterion.loss {
         Loss::Mae => (predicted - wanted)?.abs()?.mean_all()?,
         Loss::Mse => loss::mse(&predicted, &wanted)?,
-        Loss::Huber => loss::huber(&predicted, &wanted, criterion.delta.into())?,
+        Loss::Huber => loss::huber(&predicted, &wanted, criterion.huber_delta.into())?,
     };
-    if criterion.geodesic == 0.0 {
+    if criterion.targets != Targets::Angles || criterion.geodesic == 0.0 {
         return Ok(mean);
     }
     // A sample's three angles share its weight in the mean.
-    Ok((mean + (geodesic_sum(predictions, batch)? * (3.0 * f64::from(criterion.geodesic) / count))?)?)
+    Ok((mean + (geodesic_sum(&predictions, labels.as_chunks().0)? * (3.0 * f64::from(criterion.geodesic) / count))?)?)
 }
 
-/// The sum of `geodesic` in loss.rs over the samples that have all three labels.
-fn geodesic_sum(predictions: &Tensor, batch: &[Example]) -> Result<Tensor> {
+/// The sum of the criterion's geodesic term over the samples that have all three labels.
+fn geodesic_sum(predictions: &Tensor, labels: &[[f32; 3]]) -> Result<Tensor> {
     let column = |of: &dyn Fn([f32; 3]) -> f32| {
-        let value = |&Example { angles, .. }: &Example| {
+        let value = |&angles: &[f32; 3]| {
             if angles.iter().any(|angle| angle.is_nan()) { 0.0 } else { of(angles) }
         };
-        Tensor::from_iter(batch.iter().map(value), predictions.device())
+        Tensor::from_iter(labels.iter().map(value), predictions.device())
     };
     let error = |angle: usize| predictions.get_on_dim(1, angle)? - column(&|label| label[angle])?;
     let (yaw, pitch, roll) = (error(0)?, error(1)?, error(2)?);

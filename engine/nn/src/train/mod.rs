@@ -9,7 +9,6 @@ mod dropout;
 mod ensemble;
 mod init;
 mod layout;
-mod loss;
 mod lowering;
 mod program;
 mod settings;
@@ -20,11 +19,13 @@ use std::ops::ControlFlow;
 use anyhow::{Result, ensure};
 
 pub use dropout::Dropout;
+pub use engine_task::Loss;
+use engine_task::Score;
+use engine_task::statistics::mean;
 pub use ensemble::ensemble;
 pub use init::initial_model;
-pub use loss::Errors;
 use serde::{Deserialize, Serialize};
-pub use settings::{Loss, Schedule, Settings};
+pub use settings::{Schedule, Settings};
 pub use trainee::Trunk;
 
 use self::adam::{BETA1, Update};
@@ -37,21 +38,23 @@ use crate::weights::{Model, Weights};
 
 /// The share of a batch's statistics that goes into batch norm's running ones.
 const NORM_MOMENTUM: f32 = 0.1;
+/// Without validation data, this many of the training images show whether a training has diverged.
+const IMAGES_TO_CHECK: usize = 128;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Epoch {
     /// Counted from one.
     pub number: usize,
     pub train_loss: f64,
-    pub validation: Option<Errors>,
+    pub validation: Option<Score>,
 }
 
 pub struct Trained {
-    /// The head after its last epoch, without dead taps. It puts out degrees.
+    /// The head after its last epoch, without dead taps.
     pub model: Model,
     /// The epochs that ended with finite numbers.
     pub epochs: Vec<Epoch>,
-    /// Training stopped on a loss or an error that was not finite, and the model is of no use.
+    /// A loss was not finite, or the model ended far worse than a constant answer. It is of no use.
     pub diverged: bool,
 }
 
@@ -59,8 +62,8 @@ pub struct Trained {
 trait Learner {
     /// Takes the steps in order and gives each one's loss.
     fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>>;
-    /// The angles for each row, with batch norm's running statistics.
-    fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>>;
+    /// The outputs for each row, back to back, with batch norm's running statistics.
+    fn predict(&mut self, examples: &Examples) -> Result<Vec<f32>>;
     fn weights(&self) -> Result<Weights>;
     /// Adam's running mean of each trainable tensor's gradient.
     fn first_moments(&self) -> Result<Weights>;
@@ -92,7 +95,7 @@ pub fn fine_tune(
 ) -> Result<Trained> {
     fit(
         device,
-        Trainee::new(Some(trunk), fresh(head, settings), settings)?,
+        Trainee::new(Some(trunk), fresh(head, settings), settings, &training.task)?,
         settings,
         training,
         validation,
@@ -109,7 +112,7 @@ pub fn resume(
     validation: Option<&Examples>,
     after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
-    fit(device, Trainee::new(None, head, settings)?, settings, training, validation, after_epoch)
+    fit(device, Trainee::new(None, head, settings, &training.task)?, settings, training, validation, after_epoch)
 }
 
 fn fit(
@@ -129,23 +132,30 @@ fn fit(
     // The learner has its own copy, and a large head's weights are tens of megabytes.
     model.weights.clear();
 
+    let score = |learner: &mut dyn Learner, examples: &Examples| {
+        let labels = examples.labels_of(&examples.rows);
+        let score = examples.task.score(&learner.predict(examples)?, &labels);
+        anyhow::Ok((examples.task.has_diverged(score.error, &labels), score))
+    };
     let (mut epochs, mut diverged) = (Vec::new(), false);
     for number in 1..=settings.epochs {
         let losses = learner.learn(training, &batches.epoch(number - 1))?;
-        let train_loss = losses.iter().copied().map(f64::from).sum::<f64>() / losses.len() as f64;
-        let validation = match validation {
-            Some(examples) => Some(Errors::new(&learner.predict(examples)?, &examples.rows)),
-            None => None,
-        };
-        diverged = !train_loss.is_finite() || validation.is_some_and(|errors| !errors.mae.is_finite());
-        if diverged {
+        let train_loss = mean(losses.into_iter().map(f64::from)).unwrap_or(f64::NAN);
+        let (is_far_off, validation) = validation.map(|examples| score(&mut *learner, examples)).transpose()?.unzip();
+        // An early epoch may be far off and the training still recover, so the last one decides.
+        diverged = is_far_off == Some(true);
+        if !train_loss.is_finite() || validation.as_ref().is_some_and(|score| !score.error.is_finite()) {
+            diverged = true;
             break;
         }
-        let epoch = Epoch { number, train_loss, validation };
-        epochs.push(epoch);
-        if after_epoch(&epoch).is_break() {
+        epochs.push(Epoch { number, train_loss, validation });
+        if after_epoch(&epochs[number - 1]).is_break() {
             break;
         }
+    }
+    if validation.is_none() && !diverged {
+        let rows = training.rows.iter().step_by(training.views * training.images().div_ceil(IMAGES_TO_CHECK));
+        diverged = score(&mut *learner, &Examples { rows: rows.copied().collect(), views: 1, ..training.clone() })?.0;
     }
     model.weights = learner.weights()?;
     diverged |= model.weights.values().any(|tensor| tensor.data.iter().any(|value| !value.is_finite()));
@@ -154,12 +164,16 @@ fn fit(
 
 /// The loss of `model` on all of `batch` at once, and its gradients, exactly as training on `device` computes them.
 pub fn gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
-    gradients_of(device, &Trainee::new(None, model.clone(), settings)?, batch)
+    gradients_of(device, &Trainee::new(None, model.clone(), settings, &batch.task)?, batch)
 }
 
 /// [`gradients`], in the arithmetic of a fine-tuning that may use bfloat16.
 pub fn bf16_gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
-    gradients_of(device, &Trainee { allows_bf16: true, ..Trainee::new(None, model.clone(), settings)? }, batch)
+    gradients_of(
+        device,
+        &Trainee { allows_bf16: true, ..Trainee::new(None, model.clone(), settings, &batch.task)? },
+        batch,
+    )
 }
 
 fn gradients_of(device: &Device, trainee: &Trainee, batch: &Examples) -> Result<(f32, Weights)> {
@@ -177,8 +191,8 @@ fn learner(device: &Device, trainee: &Trainee, capacity: usize) -> Result<Box<dy
     let network = &trainee.model.network;
     let last = Value(network.nodes.len());
     ensure!(
-        network.outputs == [last] && network.shape(last) == Shape::new(1, 1, 3),
-        "a head must end in its three angles"
+        network.outputs == [last] && network.shape(last) == Shape::new(1, 1, trainee.criterion.outputs),
+        "a head must end in its task's outputs"
     );
     match device {
         Device::Cpu(isa) => cpu::learner(*isa, trainee, capacity),

@@ -5,7 +5,7 @@ use super::layout::{ParameterLayout, Slot};
 use crate::network::{Shape, Window};
 
 /// Layers in the order of the forward pass. They read and write numbered maps, of which the first is the input and the
-/// last holds the angles. A layer's target has a higher number than any map that it reads.
+/// last holds the outputs. A layer's target has a higher number than any map that it reads.
 pub(super) struct Program {
     pub maps: Vec<Shape>,
     pub layers: Vec<Layer>,
@@ -144,5 +144,11 @@ impl Links {
     /// Whether each position leads to itself alone, as in a 1 x 1 convolution.
     pub fn is_pointwise(&self) -> bool {
         self.by_tap.len() == 1 && self.count == self.by_input.len() && self.count == self.by_output.len()
+    }
+}
+
+impl Program {
+    pub fn outputs(&self) -> usize {
+        self.maps[self.maps.len() - 1].channels
     }
 }

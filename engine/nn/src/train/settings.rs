@@ -3,19 +3,12 @@
 use std::f64::consts::PI;
 
 use anyhow::{Result, ensure};
+use engine_task::Loss;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_EPOCHS: usize = 10_000;
 const MAX_BATCH_SIZE: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Loss {
-    Mae,
-    Mse,
-    Huber,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -39,14 +32,16 @@ pub struct Settings {
     pub epochs: usize,
     /// Images in a step, from 2 to 4096. Some batches are smaller, so that the last one is not tiny.
     pub batch_size: usize,
-    /// The loss of each angle, in degrees.
+    /// The loss of each angle or number. Classification always takes the cross-entropy.
     pub loss: Loss,
-    /// Where the Huber loss turns from quadratic to linear, in degrees.
+    /// Where the Huber loss turns from quadratic to linear, in degrees. In regression it is a share of the
+    /// column's spread, and its default is 0.05.
     pub huber_delta: f64,
     /// Adds this much of the angle between the predicted and the true rotation to the loss, where all three angles
     /// have labels.
     pub geodesic: f64,
-    /// Draws each epoch's images so that rare ranges of yaw are seen more often: 0 not at all, and 1 as often as
+    /// Draws each epoch's images so that rare classes, or ranges of yaw or of the first column, are seen
+    /// more often: 0 not at all, and 1 as often as
     /// the others.
     pub rebalance: f64,
     /// The highest learning rate of the schedule.
@@ -61,7 +56,8 @@ pub struct Settings {
     pub l2: f64,
     /// Shrinks each parameter by this much times the learning rate in each step, as AdamW does.
     pub weight_decay: f64,
-    /// Multiplies the head's outputs, so that it need not grow large weights to reach large angles.
+    /// Multiplies the head's outputs, so that it need not grow large weights to reach large angles. Outside pose
+    /// its default is 1.
     pub output_scale: f64,
     /// The share of the features' channels that the head does not see, drawn anew for each sample.
     pub dropout: f64,

@@ -1,10 +1,10 @@
 //! What is trained: a head, alone or on the last layers of its backbone.
 
 use anyhow::{Result, bail, ensure};
+use engine_task::{Criterion, Task};
 
 use super::Settings;
 use super::dropout::Dropout;
-use super::loss::Criterion;
 use crate::infer::Precision;
 use crate::network::{Network, Node, Op, Value};
 use crate::weights::Model;
@@ -72,7 +72,7 @@ pub(super) struct Trainee {
 }
 
 impl Trainee {
-    pub fn new(trunk: Option<&Trunk>, head: Model, settings: &Settings) -> Result<Self> {
+    pub fn new(trunk: Option<&Trunk>, head: Model, settings: &Settings, task: &Task) -> Result<Self> {
         let mut rates = Vec::new();
         let model = match trunk {
             Some(Trunk { model: trunk, .. }) => {
@@ -90,7 +90,7 @@ impl Trainee {
             head_input,
             rates,
             dropout: Dropout::new(settings.dropout),
-            criterion: Criterion::new(settings),
+            criterion: task.criterion(settings.loss, settings.huber_delta as f32, settings.geodesic as f32),
             weight_decay: settings.weight_decay,
             allows_bf16: trunk.is_some_and(|trunk| trunk.precision != Precision::F32),
         })

@@ -136,7 +136,7 @@ fn a_mistyped_genome_is_refused_or_names_a_head() {
     assert!(genomes.len() > 100, "{}", genomes.len());
     for genome in genomes {
         assert_eq!(genome.to_string().parse::<Genome>().unwrap(), genome);
-        let network = genome.network(Shape::new(8, 8, 32));
+        let network = genome.network(Shape::new(8, 8, 32), 3);
         assert_eq!(network.shape(network.outputs[0]).elements(), 3);
     }
 }

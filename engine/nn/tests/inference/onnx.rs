@@ -57,7 +57,7 @@ fn onnx_runtime_runs_exports_as_the_engine_does() {
     let posers = Backbone::ALL.iter().zip(["0123012012010", "1230120120120", "2301230201200", "3012301210211"]);
     let posers = posers.map(|(backbone, genome)| {
         let features = backbone.network(backbone.default_size(), &[backbone.default_layer()]).unwrap();
-        let head = Space::default().parse(genome).unwrap().network(features.shape(features.outputs[0]));
+        let head = Space::default().parse(genome).unwrap().network(features.shape(features.outputs[0]), 3);
         random_weights(features, 0).then(&random_weights(head.without_dead_taps(), 1)).unwrap()
     });
     let mut expected = Vec::new();

@@ -5,12 +5,13 @@ use std::ops::{ControlFlow, Range};
 
 use engine_nn::Device;
 use engine_nn::features::Examples;
+use engine_nn::head::Space;
 use engine_nn::infer::Precision;
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Parameter, Shape, Value, Window};
 use engine_nn::simd::Isa;
 use engine_nn::train::{Loss, Schedule, Settings, Trunk, bf16_gradients, fine_tune, gradients};
 use engine_nn::weights::{Model, Tensor, Weights};
-use engine_task::random;
+use engine_task::{Column, Task, random};
 use rand::RngExt;
 
 use crate::reference::{self, model_without_kinks, random_model};
@@ -73,7 +74,7 @@ fn gradients_match_candle_for_odd_sizes_and_every_loss() {
     for (genome, shape, count, loss) in cases {
         let batch = |seed| {
             let mut batch = examples(shape, count, seed);
-            batch.rows.iter_mut().step_by(3).for_each(|row| row.angles[2] = f32::NAN);
+            batch.labels.iter_mut().skip(2).step_by(9).for_each(|roll| *roll = f32::NAN);
             batch
         };
         assert_gradients_match_candle(
@@ -82,6 +83,27 @@ fn gradients_match_candle_for_odd_sizes_and_every_loss() {
             batch,
             &Settings { loss, huber_delta: 20.0, geodesic: 0.5, ..Settings::default() },
         );
+    }
+}
+
+#[test]
+fn gradients_match_candle_for_every_task() {
+    let column = Column { name: String::new(), centre: 0.0, spread: 1.0 };
+    let classes = |count| Task::Classification { column: String::new(), classes: vec![String::new(); count] };
+    let tasks: [(Task, fn(usize) -> f32); 5] = [
+        // Half of these are nearer the other way round.
+        (Task::default(), |place| [260.0, -250.0, 40.0, -30.0][place % 4]),
+        (Task::Regression { columns: vec![column.clone()] }, |place| place as f32 - 9.0),
+        (Task::Regression { columns: vec![column; 19] }, |place| (place % 11) as f32 - 5.0),
+        (classes(2), |place| (place % 2) as f32),
+        (classes(37), |place| (place * 5 % 37) as f32),
+    ];
+    for (task, label) in tasks {
+        let network = Space::default().parse("1111110000000,layout=compact").unwrap().network(SMALL, task.outputs());
+        let labels = (0..70 * task.label_width()).map(|place| if place % 7 == 0 { f32::NAN } else { label(place) });
+        let batch =
+            |seed| Examples { task: task.clone(), labels: labels.clone().collect(), ..examples(SMALL, 70, seed) };
+        assert_gradients_match_candle(&format!("{} outputs", task.outputs()), &network, batch, &Settings::default());
     }
 }
 
@@ -214,7 +236,7 @@ fn gradients_match_finite_differences() {
         let (batch, mut rng) = (examples(SMALL, 8, seed), random::stream(seed, "directions"));
         let model = model_without_kinks(&head(genome, SMALL).without_dead_taps(), &batch, 0.0, seed);
         let loss = |model: &Model| {
-            let (outputs, labels) = (reference::outputs(model, &batch), batch.rows.iter().flat_map(|row| row.angles));
+            let (outputs, labels) = (reference::outputs(model, &batch), batch.labels_of(&batch.rows).into_iter());
             let squares = outputs.iter().zip(labels).map(|(output, label)| (output - f64::from(label)).powi(2));
             squares.sum::<f64>() / outputs.len() as f64
         };
@@ -273,7 +295,7 @@ fn trainable(network: &Network) -> impl Iterator<Item = (usize, Parameter)> {
 fn to_torch(model: &Model, batch: &Examples) -> HashMap<String, candle_core::Tensor> {
     let mut values = vec![
         ("features".to_owned(), batch.shards[0].values().iter().map(|value| value.to_f32()).collect::<Vec<_>>()),
-        ("angles".to_owned(), batch.rows.iter().flat_map(|row| row.angles).collect()),
+        ("angles".to_owned(), batch.labels_of(&batch.rows).into_iter().collect()),
     ];
     for (index, parameter) in trainable(&model.network) {
         let tensor = &model.weights[&parameter.name];

@@ -36,7 +36,7 @@ fn fastest_device() -> Device {
 }
 
 fn head(genome: &str, shape: Shape) -> Network {
-    Space::default().parse(genome).unwrap().network(shape)
+    Space::default().parse(genome).unwrap().network(shape, 3)
 }
 
 /// Features whose first three channels hold the angles, in noise.
@@ -108,7 +108,10 @@ fn a_few_steps_of_adam_match_candle() {
         assert!(error < 1e-3, "{}: {name} is off by {error}", device.numerics());
         for (actual, expected) in actual.epochs.iter().zip(&expected.epochs) {
             assert!((actual.train_loss / expected.train_loss - 1.0).abs() < 1e-3, "{actual:?}, not {expected:?}");
-            assert!((actual.validation.unwrap().mae / expected.validation.unwrap().mae - 1.0).abs() < 1e-3);
+            assert!(
+                (actual.validation.as_ref().unwrap().error / expected.validation.as_ref().unwrap().error - 1.0).abs()
+                    < 1e-3
+            );
         }
     }
 }
@@ -118,13 +121,13 @@ fn a_head_learns_and_its_saved_model_gives_the_reported_error() {
     let (training, validation) = (examples(SMALL, 2000, 5), examples(SMALL, 100, 6));
     for device in tuned_devices() {
         let trained = fit(&device, "1111001121000", &Settings::default(), &training, &validation);
-        let reported = trained.epochs.last().unwrap().validation.unwrap().mae;
+        let reported = trained.epochs.last().unwrap().validation.as_ref().unwrap().error;
         assert!(!trained.diverged && reported < 4.0, "always zero scores 20, and this {reported}");
 
         let features: Vec<f32> = validation.shards[0].values().iter().map(|value| value.to_f32()).collect();
         let angles = Runner::new(&trained.model, &device, Precision::F32).unwrap().run(&features).unwrap().remove(0);
         let errors =
-            angles.iter().zip(validation.rows.iter().flat_map(|row| row.angles)).map(|(a, b)| f64::from(a - b).abs());
+            angles.iter().zip(validation.labels_of(&validation.rows).into_iter()).map(|(a, b)| f64::from(a - b).abs());
         let measured = errors.sum::<f64>() / angles.len() as f64;
         assert!((measured - reported).abs() < 1e-3, "{measured}, but training reported {reported}");
     }

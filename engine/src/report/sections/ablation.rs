@@ -82,7 +82,7 @@ fn rerank<'a>(run: &'a Run<'a>, factor: &Factor) -> Option<Record<'a>> {
     let judged = order.into_iter().map(|index| over_all_trainings(run, trials[index]));
     let scored = judged.filter_map(|trial| Some((trial, trial.fitness / factor(&trial)?)));
     let (first, _) = scored.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| trials.len() > 1)?;
-    let record = Record::of_trial(run, first).with(&validation_error().name, first.val_mae);
+    let record = Record::of_trial(run, first).with(&validation_error().name, first.val_error);
     Some(record.with(CORRELATION, rank_correlation(&with, &without)).with(CHANGED, !run.is_winner(&first)))
 }
 
@@ -90,14 +90,14 @@ fn rerank<'a>(run: &'a Run<'a>, factor: &Factor) -> Option<Record<'a>> {
 fn over_all_trainings<'a>(run: &Run, trial: Finished<'a>) -> Finished<'a> {
     let Some(winner) = run.winner else { return trial };
     if run.is_winner(&trial) {
-        return Finished { val_mae: winner.val_mae, fitness: winner.fitness, ..trial };
+        return Finished { val_error: winner.val_error, fitness: winner.fitness, ..trial };
     }
     let epochs = run.epochs.iter().filter(|row| row.phase == "rerank" && row.genome == trial.row.genome);
     let trainings = group(epochs, |row| row.train_seed);
-    let errors = trainings.iter().filter_map(|(_, rows)| rows.iter().filter_map(|row| row.val_mae).reduce(f64::min));
-    let Some(val_mae) = mean(errors.chain([trial.val_mae])).filter(|_| !trainings.is_empty()) else { return trial };
+    let errors = trainings.iter().filter_map(|(_, rows)| rows.iter().filter_map(|row| row.val_error).reduce(f64::min));
+    let Some(val_error) = mean(errors.chain([trial.val_error])).filter(|_| !trainings.is_empty()) else { return trial };
     // The components of those trainings are not kept, but they are known to have lost to the winner.
-    Finished { val_mae, fitness: (trial.fitness * val_mae / trial.val_mae).max(winner.fitness), ..trial }
+    Finished { val_error, fitness: (trial.fitness * val_error / trial.val_error).max(winner.fitness), ..trial }
 }
 
 fn chart(study: &Study, cells: &[&Cell], factors: &[String], records: &[Record]) -> Chart {

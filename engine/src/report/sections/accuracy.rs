@@ -61,9 +61,9 @@ pub(in crate::report) fn errors_by(study: &Study, by: &By, section: &mut Section
     let mut records = Vec::new();
     for (run, test) in tests() {
         let parts = breakdown.errors(&test.predictions).into_iter();
-        records.extend(
-            parts.map(|(place, errors)| Record::new(run, &errors).with(PLACE, place).with(TEST_SET, test.set.as_str())),
-        );
+        records.extend(parts.map(|(place, errors)| {
+            Record::of_values(run, errors).with(PLACE, place).with(TEST_SET, test.set.as_str())
+        }));
     }
     let is_label = scoring::TARGETS.contains(&by.column.to_lowercase().as_str());
     let label = if is_label { format!("True {} ({})", by.column, scoring::UNIT) } else { capitalised(&by.column) };

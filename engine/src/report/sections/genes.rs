@@ -93,11 +93,11 @@ fn trains_alike(a: &Cell, b: &Cell) -> bool {
 /// The logarithm of each trial's final error. Leaving out the pruned would hide the very choices that hurt, so each
 /// is moved by what the finished trainings gained after the epoch at which it stopped.
 fn log_errors<'a>(run: &Run<'a>) -> Vec<(&'a TrialRow, f64)> {
-    let finished: HashMap<&str, f64> = run.finished().map(|trial| (&*trial.row.genome, trial.val_mae)).collect();
+    let finished: HashMap<&str, f64> = run.finished().map(|trial| (&*trial.row.genome, trial.val_error)).collect();
     let gain_after = |epoch: usize| {
         let so_far = run.epochs.iter().filter(|row| row.phase == "search" && row.epoch <= epoch);
         let gains = group(so_far, |row| row.genome.as_str()).into_iter().filter_map(|(genome, rows)| {
-            Some((rows.iter().filter_map(|row| row.val_mae).reduce(f64::min)? / finished.get(genome)?).ln())
+            Some((rows.iter().filter_map(|row| row.val_error).reduce(f64::min)? / finished.get(genome)?).ln())
         });
         mean(gains)
     };
@@ -108,7 +108,7 @@ fn log_errors<'a>(run: &Run<'a>) -> Vec<(&'a TrialRow, f64)> {
             "pruned" => (*gains.entry(row.epochs).or_insert_with(|| gain_after(row.epochs)))?,
             _ => return None,
         };
-        Some((row, row.val_mae?.ln() - gain))
+        Some((row, row.val_error?.ln() - gain))
     };
     run.trials.iter().filter_map(log_error).collect()
 }

@@ -77,7 +77,7 @@ fn draw_progress(plot: &mut Plot, series: usize, cell: &Cell) {
 }
 
 fn point(trial: &Finished) -> [f64; 2] {
-    [trial.row.mflops, trial.val_mae]
+    [trial.row.mflops, trial.val_error]
 }
 
 /// The candidates for which no other has both fewer FLOPs and a lower error, each with its run.
@@ -91,7 +91,7 @@ fn trade_off(study: &Study, section: &mut Section) {
     let has_choice = |cell: &Cell| cell.runs.iter().any(|run| run.finished().nth(2).is_some());
     let (cells, left_out) = study.for_figure(has_choice);
     let all = || cells.iter().flat_map(|cell| cell.finished());
-    let (errors, costs) = (|| all().map(|trial| trial.val_mae), || all().map(|trial| trial.row.mflops));
+    let (errors, costs) = (|| all().map(|trial| trial.val_error), || all().map(|trial| trial.row.mflops));
     let [Some(lowest), Some(most), Some(highest)] = [0.0, 0.9, 1.0].map(|share| quantile(errors(), share)) else {
         return;
     };

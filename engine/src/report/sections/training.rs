@@ -23,7 +23,7 @@ pub(super) fn section(study: &Study) -> Section {
 
     let (winners, others) = trainings("search");
     let shown: Vec<_> = others.iter().step_by(others.len().div_ceil(MAX_CURVES).max(1)).collect();
-    let error = |row: &EpochRow| row.val_mae.unwrap_or(f64::NAN);
+    let error = |row: &EpochRow| row.val_error.unwrap_or(f64::NAN);
     let highest = |rows: &Vec<&EpochRow>| rows.iter().map(|row| error(row)).fold(0.0, f64::max);
     if let Some(usual) = quantile(others.iter().chain(&winners).map(highest), 0.9) {
         let top = winners.iter().map(highest).fold(usual, f64::max);

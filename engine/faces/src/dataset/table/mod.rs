@@ -1,4 +1,4 @@
-//! Datasets that are a CSV table of images and angles.
+//! Datasets that are a CSV table of images and their labels.
 
 mod boxes;
 mod write;
@@ -7,12 +7,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use engine_task::{Kind, Settings, angle_between};
 
 pub use self::write::{TABLE_COLUMNS, TableWriter};
 use super::source::find;
 use super::spec::{Boxes, Order, Unit, canonical};
 use super::{DataFile, Dataset, DatasetSpec, ImageSource, NO_LABEL, Sample};
-use crate::{BoxKind, CsvFile, CsvRow, FaceBox, Pose, Region, is_image, is_image_name};
+use crate::{BoxKind, CsvFile, CsvRow, FaceBox, Label, Pose, Region, is_image, is_image_name};
 
 /// The table's own name among the dataset's files, which stays when the file is renamed.
 const TABLE_NAME: &str = "(table)";
@@ -21,9 +22,9 @@ const BOX_KIND: &str = "box_kind";
 /// The positions of the columns that have a meaning.
 struct Positions {
     image: usize,
-    yaw: usize,
-    pitch: usize,
-    roll: Option<usize>,
+    /// Yaw, pitch and roll if there is one, or the task's columns.
+    labels: Vec<usize>,
+    kind: Kind,
     group: Option<usize>,
     corners: Option<[usize; 4]>,
     box_kind: Option<usize>,
@@ -31,13 +32,15 @@ struct Positions {
 
 impl Positions {
     fn is_numeric(&self, column: usize) -> bool {
-        [Some(self.yaw), Some(self.pitch), self.roll].contains(&Some(column))
+        self.kind != Kind::Classification && self.labels.contains(&column)
             || self.corners.is_some_and(|corners| corners.contains(&column))
     }
 
     /// Whether a sample keeps the column as text. A renamed group column can still be selected by its own name.
     fn is_extra(&self, column: usize) -> bool {
-        !self.is_numeric(column) && column != self.image && Some(column) != self.box_kind
+        (!self.is_numeric(column) || self.kind == Kind::Regression && self.labels.contains(&column))
+            && column != self.image
+            && Some(column) != self.box_kind
     }
 }
 
@@ -48,27 +51,34 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub fn open(spec: &DatasetSpec, path: &Path) -> Result<Self> {
+    pub fn open(spec: &DatasetSpec, path: &Path, task: &Settings) -> Result<Self> {
         ensure!(
             path.is_file(),
             "there is no table {}\nhint: `root` names a CSV file, under --data-dir or else beside the dataset file",
             std::path::absolute(path).unwrap_or_default().display()
         );
-        Self::parse(spec, path).with_context(|| format!("in {}", path.display()))
+        Self::parse(spec, path, task).with_context(|| format!("in {}", path.display()))
     }
 
-    fn parse(spec: &DatasetSpec, path: &Path) -> Result<Self> {
+    fn parse(spec: &DatasetSpec, path: &Path, task: &Settings) -> Result<Self> {
         let names = spec.columns.clone().unwrap_or_default();
-        let required = [("image", names.image), ("yaw", names.yaw), ("pitch", names.pitch)];
-        let required = required.map(|(default, renamed)| renamed.unwrap_or(default.to_owned()));
+        let named = |default: &str, renamed: Option<String>| renamed.unwrap_or(default.to_owned());
+        let is_pose = task.kind == Kind::Pose;
+        let labels =
+            if is_pose { vec![named("yaw", names.yaw), named("pitch", names.pitch)] } else { task.columns.clone() };
+        let required = [vec![named("image", names.image)], labels].concat();
         let csv = CsvFile::read(path, &required)?;
         let require = |name: &str| {
             csv.position(name).with_context(|| {
-                format!(
-                    "it has no column `{name}`, only: {:.200}\n\
-                     hint: in the dataset file, name the table's own columns, as in columns = {{ image = \"file\" }}",
-                    csv.header.join(", ")
-                )
+                let hint = match required[1..].iter().any(|label| label == name) {
+                    true if is_pose => {
+                        "for labels other than a pose, set `[task]` in the experiment; for a pose, name the \
+                                        table's own columns in the dataset file, as in columns = { yaw = \"pan\" }"
+                    }
+                    true => "`task.columns` names the columns that hold the labels",
+                    false => "in the dataset file, name the table's own columns, as in columns = { image = \"file\" }",
+                };
+                format!("it has no column `{name}`, only: {:.200}\nhint: {hint}", csv.header.join(", "))
             })
         };
         let optional = |default: &str, renamed: Option<String>| match renamed {
@@ -81,11 +91,14 @@ impl Table {
             optional("x1", names.x1)?,
             optional("y1", names.y1)?,
         ];
+        let image = require(&required[0])?;
+        let mut labels = required[1..].iter().map(|name| require(name)).collect::<Result<Vec<_>>>()?;
+        let roll = optional("roll", names.roll)?.filter(|_| is_pose);
+        labels.extend(roll);
         let positions = Positions {
-            image: require(&required[0])?,
-            yaw: require(&required[1])?,
-            pitch: require(&required[2])?,
-            roll: optional("roll", names.roll)?,
+            image,
+            labels,
+            kind: task.kind,
             group: optional("group", names.group)?,
             corners: match corners {
                 [Some(x0), Some(y0), Some(x1), Some(y1)] => Some([x0, y0, x1, y1]),
@@ -95,7 +108,7 @@ impl Table {
             box_kind: csv.position(BOX_KIND).or_else(|| csv.position("box kind")),
         };
         let has_roll_sign = spec.signs.is_some_and(|signs| signs.roll == Some(-1.0));
-        ensure!(!has_roll_sign || positions.roll.is_some(), without_column("signs.roll", "roll"));
+        ensure!(!has_roll_sign || roll.is_some(), without_column("signs.roll", "roll"));
         for (key, is_set) in [("box_kind", spec.box_kind.is_some()), ("box_unit", spec.box_unit.is_some())] {
             ensure!(!is_set || positions.corners.is_some(), without_column(key, "x0"));
         }
@@ -121,13 +134,16 @@ impl Table {
         for row in &self.csv.rows {
             let image = self.image_name(row);
             let at_line = || format!("line {}", row.line);
-            let angles = self.angles(row).with_context(at_line)?;
-            match angles {
+            let label = self.label(row).with_context(at_line)?;
+            match label {
                 _ if image.is_empty() => dataset.skip(&at_line(), "the row names no image"),
                 None => dataset.skip(&image, NO_LABEL),
                 _ if find(files, &image).is_none() => dataset.skip(&image, why_missing(&image)),
-                Some(angles) => {
-                    largest_angle = largest_angle.max(angles.largest_angle());
+                Some(mut label) => {
+                    if let Label::Pose(angles) = &mut label {
+                        largest_angle = largest_angle.max(angles.largest_angle());
+                        *angles = convert(spec, *angles);
+                    }
                     let faces = faces_in_image.entry(image.clone()).and_modify(|faces| *faces += 1).or_insert(1);
                     lines.push(row.line);
                     dataset.samples.push(Sample {
@@ -135,7 +151,7 @@ impl Table {
                         name: if *faces == 1 { image.clone() } else { format!("{image}#{faces}") },
                         image: ImageSource::File(image),
                         region: self.region(spec, row).with_context(at_line)?,
-                        pose: convert(spec, angles),
+                        label,
                         group: self.positions.group.map(|at| row.cell(at)).filter(|c| !c.is_empty()).map(canonical),
                         extra: self.extra(row),
                     });
@@ -158,12 +174,22 @@ impl Table {
         Ok(self.csv.number(row, column)?.map(|number| number as f32))
     }
 
-    /// The angles as the table has them, if it has both yaw and pitch.
-    fn angles(&self, row: &CsvRow) -> Result<Option<Pose>> {
-        let Positions { yaw, pitch, roll, .. } = self.positions;
-        let roll = roll.map_or(Ok(None), |roll| self.number(row, roll))?;
-        let yaw_and_pitch = self.number(row, yaw)?.zip(self.number(row, pitch)?);
-        Ok(yaw_and_pitch.map(|(yaw, pitch)| Pose { yaw, pitch, roll }))
+    /// As the table has it. A row without a pose has no use. One without another label stays, so that each column of
+    /// a table has the same images and shares their features.
+    fn label(&self, row: &CsvRow) -> Result<Option<Label>> {
+        let Positions { labels, kind, .. } = &self.positions;
+        let numbers = || labels.iter().map(|&column| self.csv.number(row, column)).collect::<Result<Vec<_>>>();
+        Ok(match kind {
+            Kind::Classification => {
+                Some(Label::Class(Some(row.cell(labels[0]).to_owned()).filter(|cell| !cell.is_empty())))
+            }
+            Kind::Regression => Some(Label::Numbers(numbers()?)),
+            Kind::Pose => {
+                let numbers = numbers()?;
+                let [yaw, pitch, roll] = [0, 1, 2].map(|angle| Some((*numbers.get(angle)?)? as f32));
+                yaw.zip(pitch).map(|(yaw, pitch)| Label::Pose(Pose { yaw, pitch, roll }))
+            }
+        })
     }
 
     fn region(&self, spec: &DatasetSpec, row: &CsvRow) -> Result<Region> {
@@ -174,7 +200,10 @@ impl Table {
         let corners = self.positions.corners.iter().flatten().map(|&column| self.number(row, column));
         let corners: Vec<f32> = corners.filter_map(Result::transpose).collect::<Result<_>>()?;
         let bounds = match corners[..] {
-            [] => return Ok(Region::Undetected(None)),
+            [] if self.positions.kind == Kind::Pose || self.positions.corners.is_some() => {
+                return Ok(Region::Undetected(None));
+            }
+            [] => return Ok(Region::WholeImage),
             [x0, y0, x1, y1] => FaceBox { x0, y0, x1, y1 },
             _ => bail!("some of x0, y0, x1 and y1 are empty, and a box needs all four"),
         };
@@ -212,9 +241,7 @@ fn convert(spec: &DatasetSpec, angles: Pose) -> Pose {
     let (values, signs) = (angles.to_array(), spec.signs());
     let degrees = [0, 1, 2].map(|angle| values[angle] * signs[angle] * unit);
     // Some tools count from 0 to 360.
-    let pose = Pose::from_array(
-        degrees.map(|angle| if angle.abs() > 180.0 { angle - 360.0_f32.copysign(angle) } else { angle }),
-    );
+    let pose = Pose::from_array(degrees.map(|angle| angle_between(angle, 0.0)));
     let [yaw, pitch, roll] = pose.turns();
     let rotation = match spec.order.unwrap_or_default() {
         Order::PitchYawRoll => return pose,

@@ -98,7 +98,7 @@ impl Head {
         })
     }
 
-    pub fn forward<L: Lanes>(&mut self, pass: &Pass<L>) -> Vec<[f32; 3]> {
+    pub fn forward<L: Lanes>(&mut self, pass: &Pass<L>) -> Vec<f32> {
         match &mut self.stem {
             Some(stem) => stem.forward(pass, &self.parameters, &mut self.maps[self.first_layer]),
             None => stem::copy_features(pass, &mut self.maps[0]),
@@ -106,10 +106,10 @@ impl Head {
         for index in self.first_layer..self.program.layers.len() {
             self.forward_layer(pass, index);
         }
-        let (angles, scale) = (&self.maps[self.maps.len() - 1], self.program.output_scale);
-        let angles_of =
-            |sample: usize| std::array::from_fn(|angle| scale * angles[sample / LANES * 3 + angle].0[sample % LANES]);
-        (0..pass.samples).map(angles_of).collect()
+        let (last, outputs, scale) =
+            (&self.maps[self.maps.len() - 1], self.program.outputs(), self.program.output_scale);
+        let value = |sample: usize, output: usize| scale * last[sample / LANES * outputs + output].0[sample % LANES];
+        (0..pass.samples * outputs).map(|at| value(at / outputs, at % outputs)).collect()
     }
 
     fn forward_layer<L: Lanes>(&mut self, pass: &Pass<L>, index: usize) {
@@ -152,11 +152,12 @@ impl Head {
         }
     }
 
-    /// `slopes` is the loss' gradient with respect to each sample's angles.
-    pub fn backward<L: Lanes>(&mut self, pass: &Pass<L>, slopes: &[[f32; 3]], update: Update) {
-        let last = self.gradients.len() - 1;
-        for (line, gradient) in self.gradients[last][..3 * self.groups].iter_mut().enumerate() {
-            let slope = |lane: usize| slopes.get(line / 3 * LANES + lane).map_or(0.0, |slopes| slopes[line % 3]);
+    /// `slopes` is the loss' gradient with respect to each sample's outputs.
+    pub fn backward<L: Lanes>(&mut self, pass: &Pass<L>, slopes: &[f32], update: Update) {
+        let (last, outputs) = (self.gradients.len() - 1, self.program.outputs());
+        for (line, gradient) in self.gradients[last][..outputs * self.groups].iter_mut().enumerate() {
+            let slope =
+                |lane: usize| slopes.get((line / outputs * LANES + lane) * outputs + line % outputs).unwrap_or(&0.0);
             gradient.0 = std::array::from_fn(|lane| self.program.output_scale * slope(lane));
         }
         for index in (self.first_layer..self.program.layers.len()).rev() {

@@ -19,13 +19,13 @@ mod pool;
 mod stem;
 
 use anyhow::Result;
+use engine_task::Criterion;
 
 use self::cores::Reservation;
 use self::head::Head;
 use self::pass::Pass;
 use super::Learner;
 use super::batches::Step;
-use super::loss::Criterion;
 use super::trainee::Trainee;
 use crate::features::Examples;
 use crate::simd::Isa;
@@ -58,16 +58,16 @@ impl<L: Lanes> Learner for CpuLearner<L> {
             }
             let mut pass = Pass::new(pool.workers(self.lanes), self.head.groups, examples, &step.batch);
             pass.step = Some(step);
-            let (loss, slopes) = self.criterion.evaluate(&self.head.forward(&pass), &step.batch);
+            let (loss, slopes) = self.criterion.evaluate(&self.head.forward(&pass), &examples.labels_of(&step.batch));
             self.head.backward(&pass, &slopes, step.update);
             losses.push(loss);
         });
         Ok(losses)
     }
 
-    fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
+    fn predict(&mut self, examples: &Examples) -> Result<Vec<f32>> {
         let batches: Vec<_> = examples.rows.chunks(self.head.groups * LANES).collect();
-        let mut predictions = Vec::with_capacity(examples.rows.len());
+        let mut predictions = Vec::new();
         cores::for_each(batches.len(), |pool, index| {
             let pass = Pass::new(pool.workers(self.lanes), self.head.groups, examples, batches[index]);
             predictions.extend(self.head.forward(&pass));

@@ -18,24 +18,18 @@ pub struct Step {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Sample {
-    pub features: Address,
-    pub angles: [f32; 3],
-    pub unused: i32,
-}
-
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
 pub struct Head {
     pub weights: Address,
     pub first_moments: Address,
     pub second_moments: Address,
     pub steps: Address,
-    pub samples: Address,
+    pub features: Address,
+    pub labels: Address,
     pub next_step: Address,
     pub results: Address,
     pub groups: i32,
     pub training: i32,
+    pub targets: i32,
     pub loss: i32,
     pub huber_delta: f32,
     pub geodesic: f32,
@@ -43,6 +37,7 @@ pub struct Head {
     pub beta1: f32,
     pub beta2: f32,
     pub norm_momentum: f32,
+    pub smoothing: f32,
     pub unused: i32,
 }
 

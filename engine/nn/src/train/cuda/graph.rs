@@ -100,7 +100,8 @@ impl Layers {
         let load = [program.maps[0].elements().div_ceil(LOAD_SPAN), groups, 1];
         let mut launches = vec![on_layer(Launch::new("load_features", load, CHANNEL_WARPS), 0)];
         launches.extend(layers().map(|(index, layer)| on_layer(launch_of(layer, groups, false), index)));
-        launches.push(on_layer(Launch::new("finish_forward", [1; 3], 3), program.layers.len() - 1));
+        launches
+            .push(on_layer(Launch::new("finish_forward", [1; 3], groups.min(CHANNEL_WARPS)), program.layers.len() - 1));
         if head.training != 0 {
             let backward = layers().rev().filter(|(_, layer)| has_backward_pass(layer));
             launches.extend(backward.map(|(index, layer)| on_layer(launch_of(layer, groups, true), index)));

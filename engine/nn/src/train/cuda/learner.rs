@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
+use engine_task::{Criterion, SMOOTHING};
 use half::f16;
 
-use super::arguments::{self as on_gpu, Sample};
+use super::arguments as on_gpu;
 use super::graph::Layers;
 use super::{BLOCK, LANES};
 use crate::cuda::{Address, Buffer, Gpu, Graph, Stream, address_of};
 use crate::features::{Example, Examples};
 use crate::train::adam::{BETA1, BETA2};
 use crate::train::batches::Step;
-use crate::train::loss::Criterion;
 use crate::train::lowering::{Target, lower};
 use crate::train::program::Program;
 use crate::train::trainee::Trainee;
@@ -44,9 +44,10 @@ pub(in crate::train) fn learner(gpu: &Gpu, trainee: &Trainee, capacity: usize) -
         first_moments: zeros(size_of_val(packed.as_slice()))?,
         second_moments: zeros(size_of_val(packed.as_slice()))?,
         steps: zeros(ROUND * size_of::<on_gpu::Step>())?,
-        samples: zeros(round_samples * size_of::<Sample>())?,
+        features: zeros(round_samples * size_of::<Address>())?,
+        labels: zeros(round_samples * trainee.criterion.label_width * size_of::<f32>())?,
         next_step: zeros(size_of::<i32>())?,
-        results: zeros(round_samples * size_of::<[f32; 3]>())?,
+        results: zeros(round_samples * program.outputs() * size_of::<f32>())?,
         staging: None,
     };
     let record = |groups: usize, training: bool| -> Result<Pass> {
@@ -86,11 +87,13 @@ impl Learner for GpuLearner {
         self.feeder.run(&self.training, examples, &batches, 1)
     }
 
-    fn predict(&mut self, examples: &Examples) -> Result<Vec<[f32; 3]>> {
+    fn predict(&mut self, examples: &Examples) -> Result<Vec<f32>> {
         let batches: Vec<_> =
             examples.rows.chunks(self.prediction.lanes).map(|batch| (batch, on_gpu::Step::zeroed())).collect();
-        let angles = self.feeder.run(&self.prediction, examples, &batches, 3 * self.prediction.lanes)?;
-        Ok(angles.as_chunks().0[..examples.rows.len()].to_vec())
+        let outputs = self.program.outputs();
+        let mut results = self.feeder.run(&self.prediction, examples, &batches, outputs * self.prediction.lanes)?;
+        results.truncate(outputs * examples.rows.len());
+        Ok(results)
     }
 
     fn weights(&self) -> Result<Weights> {
@@ -107,7 +110,8 @@ struct Buffers {
     first_moments: Buffer,
     second_moments: Buffer,
     steps: Buffer,
-    samples: Buffer,
+    features: Buffer,
+    labels: Buffer,
     next_step: Buffer,
     results: Buffer,
     staging: Option<Buffer>,
@@ -120,18 +124,21 @@ impl Buffers {
             first_moments: self.first_moments.address,
             second_moments: self.second_moments.address,
             steps: self.steps.address,
-            samples: self.samples.address,
+            features: self.features.address,
+            labels: self.labels.address,
             next_step: self.next_step.address,
             results: self.results.address,
             groups: groups as i32,
             training: training.into(),
+            targets: criterion.targets as i32,
             loss: criterion.loss as i32,
-            huber_delta: criterion.delta,
+            huber_delta: criterion.huber_delta,
             geodesic: criterion.geodesic,
             output_scale: program.output_scale,
             beta1: BETA1,
             beta2: BETA2,
             norm_momentum: NORM_MOMENTUM,
+            smoothing: SMOOTHING,
             unused: 0,
         }
     }
@@ -160,7 +167,7 @@ impl Feeder {
         let round_len = if resident.contains(&None) { (STAGING_BYTES / batch_bytes).clamp(1, ROUND) } else { ROUND };
         let mut results = Vec::new();
         for round in batches.chunks(round_len) {
-            let (mut samples, mut staged) = (Vec::with_capacity(round.len() * pass.lanes), Vec::new());
+            let (mut samples, mut labels, mut staged) = (Vec::new(), Vec::new(), Vec::new());
             for (batch, _) in round {
                 for example in *batch {
                     let features = match resident[example.shard as usize] {
@@ -171,17 +178,20 @@ impl Feeder {
                             self.staging(round_len * batch_bytes)?.address + offset as Address
                         }
                     };
-                    samples.push(Sample { features, angles: example.angles, unused: 0 });
+                    samples.push(features);
+                    labels.extend_from_slice(examples.label(example));
                 }
                 // Spare lanes repeat a sample, so that they stay finite.
                 samples.resize(samples.len().next_multiple_of(pass.lanes), samples[samples.len() - 1]);
+                labels.resize(samples.len() * examples.task.label_width(), f32::NAN);
             }
             if !staged.is_empty() {
                 self.staging(round_len * batch_bytes)?.write(&staged)?;
             }
             let steps: Vec<_> =
                 round.iter().map(|&(batch, step)| on_gpu::Step { samples: batch.len() as i32, ..step }).collect();
-            self.buffers.samples.write(&samples)?;
+            self.buffers.features.write(&samples)?;
+            self.buffers.labels.write(&labels)?;
             self.buffers.steps.write(&steps)?;
             self.buffers.next_step.write(&[0i32])?;
             round.iter().try_for_each(|_| (pass.graph)())?;

@@ -1,6 +1,7 @@
-// The two ends of a pass: features in, and the loss or the angles out.
+// The two ends of a pass: features in, and the loss or the outputs out.
 #pragma once
 
+enum Targets { ANGLES, NUMBERS, CLASSES };
 enum Loss { MAE, MSE, HUBER };
 
 constexpr int LOAD_SPAN = 128;
@@ -9,10 +10,10 @@ constexpr int LOAD_SPAN = 128;
 extern "C" __global__ void load_features(const Head head, const Layer layer) {
     __shared__ float turned[LANES][LOAD_SPAN + 1];
     const int elements = layer.input_positions * layer.inputs, first = blockIdx.x * LOAD_SPAN, group = blockIdx.y;
-    const Sample* samples = head.samples + (*head.next_step * head.groups + group) * LANES;
+    const __half* const* samples = head.features + (*head.next_step * head.groups + group) * LANES;
 #pragma unroll 4
     for (int sample = threadIdx.y; sample < LANES; sample += blockDim.y) {
-        const __half* features = samples[sample].features + first;
+        const __half* features = samples[sample] + first;
 #pragma unroll
         for (int i = threadIdx.x; i < LOAD_SPAN; i += LANES) {
             if (first + i < elements) turned[sample][i] = __half2float(__ldg(features + i));
@@ -31,43 +32,81 @@ __device__ inline float2 loss_and_slope(const Head& head, float error) {
     return {slope * (error - 0.5f * slope), slope};
 }
 
-// As `geodesic` in loss.rs: a third of the sample's term, and its slope along `angle`. Zeros if a label is missing.
-__device__ inline float2 geodesic_share(const Head& head, const Layer& layer, const Sample& sample, int group, int angle) {
-    const auto error = [&](int of) { return head.output_scale * layer.y[layer.output(group, 0, of)] - sample.angles[of]; };
-    if (isnan(sample.angles[0] + sample.angles[1] + sample.angles[2])) return {};
-    const float yaw = error(0), pitch = error(1), roll = error(2), coupling = sinpif(sample.angles[0] / 180.f);
-    const float of_pitch = pitch - coupling * roll, of_roll = roll - coupling * pitch;
-    const float distance = sqrtf(1.f + fmaxf(yaw * yaw + pitch * of_pitch + roll * of_roll, 0.f));
-    const float half = angle == 0 ? yaw : angle == 1 ? of_pitch : of_roll;
-    return {head.geodesic * (distance - 1.f), 3.f * head.geodesic * half / distance};
+// One sample's outputs, and the loss' slopes along them. The losses below follow `Criterion` in engine/task.
+struct Outputs {
+    const float* y;
+    float* dy;
+    int count;
+    float scale, weight;
+
+    __device__ float operator[](int output) const { return scale * y[output * LANES]; }
+    __device__ void set_slope(int output, float slope) const { dy[output * LANES] = scale * weight * slope; }
+};
+
+__device__ inline float of_numbers(const Head& head, const Outputs& outputs, const float* label) {
+    float total = 0.f;
+    for (int i = 0; i < outputs.count; i++) {
+        const float2 own = isnan(label[i]) ? float2{} : loss_and_slope(head, outputs[i] - label[i]);
+        outputs.set_slope(i, own.y);
+        total += own.x;
+    }
+    return total;
 }
 
-// One block, with a warp for each angle. Writes the mean loss over the labelled angles and its gradient, or the angles.
+__device__ inline float of_angles(const Head& head, const Outputs& outputs, const float* label) {
+    float errors[3];
+    for (int i = 0; i < 3; i++) {
+        const float error = outputs[i] - label[i];
+        errors[i] = fabsf(error) > 180.f ? error - copysignf(360.f, error) : error;
+    }
+    const float coupling = sinpif(label[0] / 180.f), share = 3.f * head.geodesic;
+    const float halves[3] = {errors[0], errors[1] - coupling * errors[2], errors[2] - coupling * errors[1]};
+    const float distance = sqrtf(1.f + fmaxf(errors[0] * halves[0] + errors[1] * halves[1] + errors[2] * halves[2], 0.f));
+    const bool is_whole = !isnan(label[0] + label[1] + label[2]);
+    float total = is_whole ? share * (distance - 1.f) : 0.f;
+    for (int i = 0; i < 3; i++) {
+        const float2 own = isnan(label[i]) ? float2{} : loss_and_slope(head, errors[i]);
+        outputs.set_slope(i, own.y + (is_whole ? share * halves[i] / distance : 0.f));
+        total += own.x;
+    }
+    return total;
+}
+
+__device__ inline float of_classes(const Head& head, const Outputs& outputs, float label) {
+    float largest = outputs[0], sum = 0.f, total = 0.f;
+    for (int i = 1; i < outputs.count; i++) largest = fmaxf(largest, outputs[i]);
+    for (int i = 0; i < outputs.count; i++) sum += expf(outputs[i] - largest);
+    for (int i = 0; i < outputs.count; i++) {
+        const float logarithm = outputs[i] - largest - logf(sum);
+        const float wanted = head.smoothing / outputs.count + (i == label ? 1.f - head.smoothing : 0.f);
+        outputs.set_slope(i, isnan(label) ? 0.f : expf(logarithm) - wanted);
+        total -= wanted * logarithm;
+    }
+    return isnan(label) ? 0.f : total;
+}
+
+// One block, with a thread for each sample. Writes the mean loss over the labels and its gradient, or the outputs.
 extern "C" __global__ void finish_forward(const Head head, const Layer layer) {
-    const int step = *head.next_step, count = head.steps[step].samples, angle = threadIdx.y;
-    const int lanes = head.groups * LANES;
-    const Sample* samples = head.samples + step * lanes;
-    const auto label = [&](int sample) { return sample < count ? samples[sample].angles[angle] : nanf(""); };
+    const int step = *head.next_step, lanes = head.groups * LANES, width = head.targets == CLASSES ? 1 : layer.outputs;
+    const float* labels = head.labels + size_t(step) * lanes * width;
     float labelled = 0.f, total = 0.f;
-    for (int sample = threadIdx.x; sample < lanes; sample += LANES) labelled += !isnan(label(sample));
+    for (int i = threadIdx.y * LANES + threadIdx.x; i < lanes * width; i += blockDim.y * LANES) labelled += !isnan(labels[i]);
     const float weight = 1.f / fmaxf(block_sum(labelled), 1.f);
-    for (int sample = threadIdx.x; sample < lanes; sample += LANES) {
-        const size_t at = layer.output(sample / LANES, 0, angle);
-        const float predicted = head.output_scale * layer.y[at], wanted = label(sample);
-        if (head.training) {
-            float2 own = {}, shared = {};
-            if (!isnan(wanted)) {
-                own = loss_and_slope(head, predicted - wanted);
-                shared = geodesic_share(head, layer, samples[sample], sample / LANES, angle);
-            }
-            total += own.x + shared.x;
-            layer.dy[at] = head.output_scale * weight * (own.y + shared.y);
+    for (int group = threadIdx.y; group < head.groups; group += blockDim.y) {
+        const int sample = group * LANES + threadIdx.x;
+        const size_t first = layer.output(group, 0, 0);
+        const Outputs outputs = {layer.y + first, head.training ? layer.dy + first : nullptr, layer.outputs, head.output_scale, weight};
+        const float* label = labels + sample * width;
+        if (!head.training) {
+            for (int i = 0; i < outputs.count; i++) head.results[(size_t(step) * lanes + sample) * outputs.count + i] = outputs[i];
+        } else if (head.targets == CLASSES) {
+            total += of_classes(head, outputs, *label);
         } else {
-            head.results[(step * lanes + sample) * 3 + angle] = predicted;
+            total += head.targets == ANGLES ? of_angles(head, outputs, label) : of_numbers(head, outputs, label);
         }
     }
     total = block_sum(total);
-    if (threadIdx.x == 0 && angle == 0) {
+    if (threadIdx.x == 0 && threadIdx.y == 0) {
         if (head.training) head.results[step] = weight * total;
         *head.next_step = step + 1;
     }

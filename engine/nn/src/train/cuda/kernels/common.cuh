@@ -20,21 +20,16 @@ struct Step {
     unsigned seed;
 };
 
-struct Sample {
-    const __half* features;
-    float angles[3];
-    int unused;
-};
-
 // What all the launches of one graph have in common.
 struct Head {
     float *weights, *first_moments, *second_moments;
     const Step* steps;
-    const Sample* samples;  // [step, lane of all groups]
+    const __half* const* features;  // [step, lane of all groups]
+    const float* labels;  // [step, lane of all groups, place in the label]; NaN in a gap or a spare lane
     int* next_step;         // the forward pass ends by raising it, so a replayed graph moves on by itself
-    float* results;         // a loss for each step, or the angles for each sample
-    int groups, training, loss;
-    float huber_delta, geodesic, output_scale, beta1, beta2, norm_momentum;
+    float* results;         // a loss for each step, or the outputs for each sample
+    int groups, training, targets, loss;
+    float huber_delta, geodesic, output_scale, beta1, beta2, norm_momentum, smoothing;
     int unused;
 };
 

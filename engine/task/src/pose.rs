@@ -3,13 +3,27 @@
 use nalgebra::{Rotation3, Vector3};
 use serde::{Deserialize, Serialize};
 
-/// The largest angle of a usable label, in degrees. It is the filter of the standard AFLW2000 protocol.
-pub(crate) const MAX_ANGLE: f32 = 99.0;
+/// How far angle `a` is past `b`, the short way round. Only one turn is taken off, so that an output which has run away
+/// keeps its large error.
+pub fn angle_between(a: f32, b: f32) -> f32 {
+    let difference = a - b;
+    if difference.abs() > 180.0 { difference - 360.0_f32.copysign(difference) } else { difference }
+}
+
+/// What an augmented view does to its image that changes a pose, in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Motion {
+    /// The change of pitch, in degrees.
+    pub tilt: Option<f32>,
+    /// The clockwise turn of the image, in degrees.
+    pub turn: Option<f32>,
+    pub mirror: bool,
+}
 
 /// A head's orientation, in degrees.
 ///
 /// In the image's frame (x right, y down, z away from the camera) it is the rotation `Rx(-pitch) Ry(yaw) Rz(roll)`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Pose {
     /// Positive turns the nose to the image's left.
     pub yaw: f32,
@@ -20,6 +34,9 @@ pub struct Pose {
 }
 
 impl Pose {
+    /// The largest angle of a usable label, in degrees. It is the filter of the standard AFLW2000 protocol.
+    pub const MAX_ANGLE: f32 = 99.0;
+
     pub fn new(yaw: f32, pitch: f32, roll: f32) -> Self {
         Self { yaw, pitch, roll: Some(roll) }
     }
@@ -51,7 +68,7 @@ impl Pose {
     }
 
     /// The rotations by yaw, by pitch and by roll alone.
-    pub(crate) fn turns(self) -> [Rotation3<f64>; 3] {
+    pub fn turns(self) -> [Rotation3<f64>; 3] {
         [(Vector3::y_axis(), self.yaw), (Vector3::x_axis(), -self.pitch), (Vector3::z_axis(), self.roll.unwrap_or(0.0))]
             .map(|(axis, degrees)| Rotation3::from_axis_angle(&axis, f64::from(degrees).to_radians()))
     }
@@ -64,6 +81,12 @@ impl Pose {
     /// The pose in the image turned clockwise. All three angles change.
     pub fn turned(self, degrees: f32) -> Self {
         Self::from_rotation(&(Self::new(0.0, 0.0, degrees).rotation() * self.rotation()))
+    }
+
+    pub fn after(self, Motion { tilt, turn, mirror }: Motion) -> Self {
+        let tilted = Self { pitch: self.pitch + tilt.unwrap_or(0.0), ..self };
+        let turned = turn.map_or(tilted, |turn| tilted.turned(turn));
+        if mirror { turned.mirrored() } else { turned }
     }
 
     /// The pose that lies `share` of the way to `other`, along the shortest turn.

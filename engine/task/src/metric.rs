@@ -1,0 +1,119 @@
+//! The errors that are reported, and the one that a search minimises.
+
+use serde::{Deserialize, Serialize};
+
+use crate::pose::angle_between;
+use crate::statistics::{mean, quantile};
+use crate::task::{Task, likeliest, log_softmax};
+
+/// A training whose error is this many times a constant answer's has diverged.
+const DIVERGED: f64 = 3.0;
+
+/// The error that a search minimises.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Metric {
+    /// As in the tables' columns.
+    pub name: &'static str,
+    /// As in a sentence.
+    pub title: &'static str,
+    /// What follows a figure.
+    pub unit: &'static str,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Score {
+    /// By the task's [`Metric`].
+    pub error: f64,
+    /// By [`Task::part_names`]. `None` where no image has a label.
+    pub parts: Vec<Option<f64>>,
+}
+
+impl Score {
+    pub fn mean<'a>(scores: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let count = scores.clone().next().map_or(0, |score| score.parts.len());
+        let parts = (0..count).map(|part| mean(scores.clone().filter_map(|score| score.parts[part]))).collect();
+        Self { error: mean(scores.map(|score| score.error)).unwrap_or(f64::NAN), parts }
+    }
+}
+
+impl Task {
+    pub fn metric(&self) -> Metric {
+        match self {
+            Self::Pose { .. } => Metric { name: "mae", title: "MAE", unit: "°" },
+            // Columns of different scales count alike.
+            Self::Regression { columns } if columns.len() > 1 => {
+                Metric { name: "relative_mae", title: "relative MAE", unit: "" }
+            }
+            Self::Regression { .. } => Metric { name: "mae", title: "MAE", unit: "" },
+            // Unlike the share of wrong answers, it still tells two classifiers apart on a small validation set.
+            Self::Classification { .. } => Metric { name: "log_loss", title: "log loss", unit: "" },
+        }
+    }
+
+    /// The figures that a [`Score`] has beside its error: each angle's or column's MAE, their mean, or the accuracy.
+    pub fn part_names(&self) -> Vec<String> {
+        match self {
+            Self::Classification { .. } => vec!["accuracy".to_owned()],
+            Self::Regression { columns } if columns.len() > 1 => [self.names(), vec!["mae".to_owned()]].concat(),
+            _ => self.names(),
+        }
+    }
+
+    /// Judges a network's outputs by encoded labels. Both lie back to back, image after image.
+    pub fn score(&self, outputs: &[f32], labels: &[f32]) -> Score {
+        let images = || outputs.chunks(self.outputs()).zip(labels.chunks(self.label_width()));
+        let labelled = |place: usize| images().filter(move |(_, label)| !label[place].is_nan());
+        let mae = |place: usize, difference: fn(f32, f32) -> f32| {
+            mean(labelled(place).map(|(outputs, label)| difference(outputs[place], label[place]).abs().into()))
+        };
+        let overall = |parts: &[Option<f64>]| mean(parts.iter().flatten().copied());
+        let (error, parts) = match self {
+            Self::Pose { .. } => {
+                let parts = Vec::from_iter((0..self.outputs()).map(|angle| mae(angle, angle_between)));
+                (overall(&parts), parts)
+            }
+            Self::Regression { columns } => {
+                let relative =
+                    Vec::from_iter((0..columns.len()).map(|place| mae(place, |output, label| output - label)));
+                let mut parts =
+                    Vec::from_iter(relative.iter().zip(columns).map(|(error, one)| Some((*error)? * one.spread)));
+                if columns.len() > 1 {
+                    parts.push(overall(&parts));
+                }
+                (overall(if columns.len() > 1 { &relative } else { &parts }), parts)
+            }
+            Self::Classification { .. } => {
+                let classes = || labelled(0).map(|(logits, label)| (logits, label[0] as usize));
+                let losses = classes().filter_map(|(logits, class)| log_softmax(logits).nth(class));
+                let hits = classes().map(|(logits, class)| f64::from(u8::from(likeliest(logits) == class)));
+                (mean(losses.map(|logarithm| -f64::from(logarithm))), vec![mean(hits)])
+            }
+        };
+        Score { error: error.unwrap_or(f64::NAN), parts }
+    }
+
+    /// The score of giving every image the same answer: zero for a pose, and else the best one for these very labels.
+    pub fn constant_score(&self, labels: &[f32]) -> Score {
+        let width = self.label_width();
+        let column = |place: usize| labels.iter().skip(place).step_by(width).filter(|label| !label.is_nan());
+        let output = |place: usize| match self {
+            Self::Pose { .. } => 0.0,
+            Self::Regression { .. } => {
+                quantile(column(place).map(|&label| label.into()), 0.5).unwrap_or_default() as f32
+            }
+            Self::Classification { .. } => (column(0).filter(|&&class| class as usize == place).count() as f32).ln(),
+        };
+        self.score(&Vec::from_iter((0..self.outputs()).map(output)).repeat(labels.len() / width), labels)
+    }
+
+    /// Whether `error` on these labels is far worse than a constant answer's.
+    pub fn has_diverged(&self, error: f64, labels: &[f32]) -> bool {
+        // A few labels may be so alike that a constant is nearly perfect, which no training would match.
+        let least = match self {
+            Self::Pose { .. } => 10.0,
+            Self::Regression { columns } if columns.len() == 1 => columns[0].spread,
+            Self::Regression { .. } | Self::Classification { .. } => 1.0,
+        };
+        !error.is_finite() || error > DIVERGED * self.constant_score(labels).error.max(least)
+    }
+}
