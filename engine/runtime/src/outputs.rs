@@ -162,11 +162,14 @@ impl Folder {
 
     fn add_to_record(&self, entries: &[(PathBuf, Key)]) -> Result<()> {
         let new = entries.iter().filter(|entry| !self.record.contains(entry)).map(serde_json::to_string);
-        // The line break comes first, so that a line which a full disk cut off spoils no other.
-        let lines: String = new.map(|line| Ok(format!("\n{}", line?))).collect::<Result<_>>()?;
+        let lines: String = new.map(|line| Ok(line? + "\n")).collect::<Result<_>>()?;
+        if lines.is_empty() {
+            return Ok(());
+        }
         let append = || {
             let mut file = self.record_file()?;
-            let header = if file.metadata()?.len() == 0 { RECORD_HEADER } else { "" };
+            // The line break keeps a line that a full disk has cut off from spoiling the next.
+            let header = if file.metadata()?.len() == 0 { RECORD_HEADER } else { "\n" };
             file.write_all(format!("{header}{lines}").as_bytes())?;
             file.sync_data()
         };

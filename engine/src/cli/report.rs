@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::{Global, output};
 use crate::report::{self, By, Format, PAGE};
-use crate::results::MANIFEST;
+use crate::results::{self, MANIFEST};
 use crate::spec::report::{Rows, Table};
 
 const COMPARISON_FOLDER: &str = "results/comparison";
@@ -117,7 +117,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         "{} is a result folder with a report of its own\nhint: give `--out` another folder",
         out.display()
     );
-    report.write(&out)?;
+    results::publish_report(&out, |staging| report.write(staging))?;
     let page = out.join(PAGE).display().to_string();
     if global.json {
         return output::json(&json!({ "report": page, "tables": names }));

@@ -11,12 +11,11 @@ use engine_runtime::files;
 use engine_runtime::key::Key;
 use engine_runtime::outputs::Folder;
 
-use super::{MANIFEST, Manifest, Tables};
+use super::{EXPERIMENT, MANIFEST, Manifest, Tables};
 
 /// Holds the results of other experiments that were once in this folder.
 const PREVIOUS: &str = "previous";
 const PAGE: &str = "report.html";
-const EXPERIMENT: &str = "inputs/experiment.toml";
 
 /// The files whose names are known before a run.
 fn fixed_names() -> impl Iterator<Item = PathBuf> {
@@ -46,8 +45,10 @@ pub fn check_destination(path: &Path) -> Result<()> {
 pub fn publish(path: &Path, key: Key, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Option<PathBuf>> {
     let folder = lock(path)?;
     let staged = folder.stage(fill)?;
-    let earlier = Manifest::read(path).ok().filter(|earlier| earlier.key != key);
-    let kept = earlier.map(|earlier| keep(&folder, &folder.recorded(), earlier.key)).transpose()?;
+    // Results in a format that this build cannot read are kept too.
+    let earlier = Manifest::read(path).map(|earlier| earlier.key).or_else(|_| Key::of_file(&path.join(MANIFEST)));
+    let other = earlier.ok().filter(|earlier| *earlier != key);
+    let kept = other.map(|other| keep(&folder, &folder.recorded(), other)).transpose()?;
     staged.replace(is_of_results, MANIFEST)?;
     Ok(kept)
 }

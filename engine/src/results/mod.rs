@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::Result;
 pub use choice::{ValidationSet, best_run, lowest_error};
 pub use engine_runtime::facts::text_of;
-pub use folder::{check_destination, publish};
+pub use folder::{check_destination, publish, publish_report};
 pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, Run};
 pub use rows::*;
 pub use score::{label_cells, part_cells, test_rows};

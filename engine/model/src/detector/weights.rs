@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, ensure};
 use engine_nn::checkpoint;
 use engine_nn::weights::Weights;
+use engine_runtime::files;
 use engine_runtime::store::Store;
 use flate2::CrcReader;
 use flate2::read::DeflateDecoder;
@@ -80,7 +81,7 @@ fn download(folder: &Path) -> Result<()> {
         Ok(())
     };
     run(&["python3", "-m", "pip"]).or_else(|error| run(&["pip"]).map_err(|_| error))?;
-    Ok(fs::rename(scratch.path().join(WHEEL), folder.join(WHEEL))?)
+    files::write(&folder.join(WHEEL), fs::read(scratch.path().join(WHEEL))?)
 }
 
 fn unpack(wheel: &Path, name: &str) -> Result<Vec<u8>> {

@@ -8,6 +8,7 @@ mod client;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use address::{Address, SCHEME};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -15,6 +16,7 @@ use client::is_sha256;
 
 use crate::files;
 use crate::key::Key;
+use crate::memo::Memo;
 use crate::store::{Kind, Store};
 
 /// What an address stands for, wherever the model's branches have moved since.
@@ -72,7 +74,13 @@ impl<'a> Request<'a> {
         Self { address, sha256, store, folder }
     }
 
+    /// Checking a large file takes a while, so a process does it once.
     fn locate(&self) -> Result<Located> {
+        static LOCATED: LazyLock<Memo<String, Located>> = LazyLock::new(Memo::default);
+        LOCATED.get(self.address.url_path(), || self.find_or_download())
+    }
+
+    fn find_or_download(&self) -> Result<Located> {
         let revision = &self.address.revision;
         let known = fs::read_to_string(self.folder.join("refs").join(revision));
         let commit = known.as_deref().map_or(&**revision, str::trim);

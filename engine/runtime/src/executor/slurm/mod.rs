@@ -92,8 +92,8 @@ fn probe(settings: &Settings, device: &str, store: &Store, code: &str) -> Result
     Pack::new(code, store, device, None, Vec::new()).write(&folder, 0)?;
     let array = Client::new(settings).submit(&folder, 1, &[]).inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
     let mut outage = Outage::default();
-    let mut may_be_live = || outage.tolerate(client::live_tasks([&array])).is_none_or(|tasks| !tasks.is_empty());
-    while worker::Node::read(&folder, 0).is_none() && may_be_live() {
+    let has_answered = || worker::Node::read(&folder, 0).is_some();
+    while !outage.tolerate(client::live_tasks([&array])).map_or_else(has_answered, |tasks| tasks.is_empty()) {
         thread::sleep(settings.poll_interval());
     }
     let node = worker::Node::read(&folder, 0);
