@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::Layout;
+use super::BackboneBuilder;
 use crate::network::{Activation, Network, Op, Value};
 use crate::weights::{Tensor, Weights};
 
@@ -15,28 +15,28 @@ const TOKENS: &str = "embeddings.weight";
 const CLASS_TOKEN: &str = "embeddings.cls_token";
 const POSITIONS: &str = "embeddings.position_embeddings";
 
-pub(super) fn build(layout: &mut Layout) {
-    let window = layout.window(Value::INPUT, [PATCH; 2], PATCH, [0, 0]);
-    let patches = layout.conv("embeddings.patch_embeddings.projection", Value::INPUT, WIDTH, window, true);
-    let grid = Op::Patches { width: layout.builder.shape(patches).width.max(1) };
-    let mut x = layout.builder.map("embeddings", patches, Op::Tokens);
+pub(super) fn build(net: &mut BackboneBuilder) {
+    let window = net.window(Value::INPUT, [PATCH; 2], PATCH, [0, 0]);
+    let patches = net.conv("embeddings.patch_embeddings.projection", Value::INPUT, WIDTH, window, true);
+    let grid = Op::Patches { width: net.builder.shape(patches).width.max(1) };
+    let mut x = net.builder.map("embeddings", patches, Op::Tokens);
     for block in 0..BLOCKS {
         let name = |layer: &str| format!("encoder.layer.{block}.{layer}");
-        let y = layout.builder.map(&name("norm1"), x, NORM);
+        let y = net.builder.map(&name("norm1"), x, NORM);
         let parts = ["query", "key", "value"].map(|part| name(&format!("attention.attention.{part}")));
-        let parts = parts.map(|part| layout.linear(&part, y, WIDTH));
-        let y = layout.builder.concat(&name("attention.parts"), &parts);
-        let y = layout.builder.map(&name("attention"), y, Op::Attention { heads: HEADS });
-        let y = layout.linear(&name("attention.output.dense"), y, WIDTH);
-        x = layout.builder.add(&name("add1"), y, x);
+        let parts = parts.map(|part| net.linear(&part, y, WIDTH));
+        let y = net.builder.concat(&name("attention.parts"), &parts);
+        let y = net.builder.map(&name("attention"), y, Op::Attention { heads: HEADS });
+        let y = net.linear(&name("attention.output.dense"), y, WIDTH);
+        x = net.builder.add(&name("add1"), y, x);
 
-        let y = layout.builder.map(&name("norm2"), x, NORM);
-        let y = layout.linear(&name("mlp.fc1"), y, 4 * WIDTH);
-        let y = layout.builder.map(&name("mlp.gelu"), y, Op::Activation(Activation::Gelu));
-        let y = layout.linear(&name("mlp.fc2"), y, WIDTH);
-        x = layout.builder.add(&name("add2"), y, x);
-        let map = layout.builder.map(&name("patches"), x, grid);
-        layout.taps.push((format!("block{}", block + 1), map));
+        let y = net.builder.map(&name("norm2"), x, NORM);
+        let y = net.linear(&name("mlp.fc1"), y, 4 * WIDTH);
+        let y = net.builder.map(&name("mlp.gelu"), y, Op::Activation(Activation::Gelu));
+        let y = net.linear(&name("mlp.fc2"), y, WIDTH);
+        x = net.builder.add(&name("add2"), y, x);
+        let map = net.builder.map(&name("patches"), x, grid);
+        net.taps.push((format!("block{}", block + 1), map));
     }
 }
 

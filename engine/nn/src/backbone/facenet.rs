@@ -1,6 +1,6 @@
 //! Inception-ResNet-v1, as facenet-pytorch lays it out.
 
-use super::Layout;
+use super::BackboneBuilder;
 use crate::network::{Op, Value};
 
 const NORM_EPSILON: f32 = 1e-3;
@@ -39,60 +39,67 @@ const REDUCTION_B: Branches = &[
     &[pointwise(256), same(256, [3, 3]), unpadded(256, 2)],
 ];
 
-pub(super) fn build(layout: &mut Layout) {
-    let mut x = unit(layout, "conv2d_1a", Value::INPUT, unpadded(32, 2));
-    x = unit(layout, "conv2d_2a", x, unpadded(32, 1));
-    x = unit(layout, "conv2d_2b", x, same(64, [3, 3]));
-    x = pool(layout, "maxpool_3a", x);
-    x = unit(layout, "conv2d_3b", x, pointwise(80));
-    x = unit(layout, "conv2d_4a", x, unpadded(192, 1));
-    x = unit(layout, "conv2d_4b", x, unpadded(256, 2));
-    x = stage(layout, ("repeat_1", 'A'), x, 5, BLOCK_A, 0.17);
-    x = reduction(layout, "mixed_6a", x, REDUCTION_A);
-    x = stage(layout, ("repeat_2", 'B'), x, 10, BLOCK_B, 0.1);
-    x = reduction(layout, "mixed_7a", x, REDUCTION_B);
-    stage(layout, ("repeat_3", 'C'), x, 5, BLOCK_C, 0.2);
+pub(super) fn build(net: &mut BackboneBuilder) {
+    let mut x = unit(net, "conv2d_1a", Value::INPUT, unpadded(32, 2));
+    x = unit(net, "conv2d_2a", x, unpadded(32, 1));
+    x = unit(net, "conv2d_2b", x, same(64, [3, 3]));
+    x = pool(net, "maxpool_3a", x);
+    x = unit(net, "conv2d_3b", x, pointwise(80));
+    x = unit(net, "conv2d_4a", x, unpadded(192, 1));
+    x = unit(net, "conv2d_4b", x, unpadded(256, 2));
+    x = stage(net, ("repeat_1", 'A'), x, 5, BLOCK_A, 0.17);
+    x = reduction(net, "mixed_6a", x, REDUCTION_A);
+    x = stage(net, ("repeat_2", 'B'), x, 10, BLOCK_B, 0.1);
+    x = reduction(net, "mixed_7a", x, REDUCTION_B);
+    stage(net, ("repeat_3", 'C'), x, 5, BLOCK_C, 0.2);
 }
 
 /// Residual blocks, each of which can be tapped by the stage's letter and its number.
-fn stage(layout: &mut Layout, names: (&str, char), mut x: Value, blocks: usize, units: Branches, scale: f32) -> Value {
+fn stage(
+    net: &mut BackboneBuilder,
+    names: (&str, char),
+    mut x: Value,
+    blocks: usize,
+    units: Branches,
+    scale: f32,
+) -> Value {
     let (stage, letter) = names;
     for block in 0..blocks {
         let scope = format!("{stage}.{block}");
-        let parts = branches(layout, &scope, x, units);
-        let joined = layout.builder.concat(&format!("{scope}.concat"), &parts);
-        let widened = layout.linear(&format!("{scope}.conv2d"), joined, layout.builder.shape(x).channels);
-        let scaled = layout.builder.map(&format!("{scope}.scale"), widened, Op::Scale(scale));
-        let sum = layout.builder.add(&format!("{scope}.add"), scaled, x);
-        x = layout.relu(&scope, sum);
-        layout.taps.push((format!("{letter}{}", block + 1), x));
+        let parts = branches(net, &scope, x, units);
+        let joined = net.builder.concat(&format!("{scope}.concat"), &parts);
+        let widened = net.linear(&format!("{scope}.conv2d"), joined, net.builder.shape(x).channels);
+        let scaled = net.builder.map(&format!("{scope}.scale"), widened, Op::Scale(scale));
+        let sum = net.builder.add(&format!("{scope}.add"), scaled, x);
+        x = net.relu(&scope, sum);
+        net.taps.push((format!("{letter}{}", block + 1), x));
     }
     x
 }
 
-fn reduction(layout: &mut Layout, scope: &str, x: Value, units: Branches) -> Value {
-    let mut parts = branches(layout, scope, x, units);
-    parts.push(pool(layout, &format!("{scope}.pool"), x));
-    layout.builder.concat(&format!("{scope}.concat"), &parts)
+fn reduction(net: &mut BackboneBuilder, scope: &str, x: Value, units: Branches) -> Value {
+    let mut parts = branches(net, scope, x, units);
+    parts.push(pool(net, &format!("{scope}.pool"), x));
+    net.builder.concat(&format!("{scope}.concat"), &parts)
 }
 
-fn branches(layout: &mut Layout, scope: &str, x: Value, branches: Branches) -> Vec<Value> {
+fn branches(net: &mut BackboneBuilder, scope: &str, x: Value, branches: Branches) -> Vec<Value> {
     let branch = |(index, units): (usize, &&[Unit])| match units {
-        [only] => unit(layout, &format!("{scope}.branch{index}"), x, *only),
-        _ => (0..).zip(*units).fold(x, |x, (at, &next)| unit(layout, &format!("{scope}.branch{index}.{at}"), x, next)),
+        [only] => unit(net, &format!("{scope}.branch{index}"), x, *only),
+        _ => (0..).zip(*units).fold(x, |x, (at, &next)| unit(net, &format!("{scope}.branch{index}.{at}"), x, next)),
     };
     branches.iter().enumerate().map(branch).collect()
 }
 
-fn unit(layout: &mut Layout, scope: &str, x: Value, unit: Unit) -> Value {
+fn unit(net: &mut BackboneBuilder, scope: &str, x: Value, unit: Unit) -> Value {
     let padding = unit.kernel.map(|side| if unit.is_padded { side / 2 } else { 0 });
-    let window = layout.window(x, unit.kernel, unit.stride, padding);
-    let x = layout.conv(&format!("{scope}.conv"), x, unit.channels, window, false);
-    let x = layout.builder.map(&format!("{scope}.bn"), x, Op::BatchNorm { epsilon: NORM_EPSILON });
-    layout.relu(scope, x)
+    let window = net.window(x, unit.kernel, unit.stride, padding);
+    let x = net.conv(&format!("{scope}.conv"), x, unit.channels, window, false);
+    let x = net.builder.map(&format!("{scope}.bn"), x, Op::BatchNorm { epsilon: NORM_EPSILON });
+    net.relu(scope, x)
 }
 
-fn pool(layout: &mut Layout, name: &str, x: Value) -> Value {
-    let window = layout.window(x, [3, 3], 2, [0, 0]);
-    layout.builder.max_pool(name, x, window)
+fn pool(net: &mut BackboneBuilder, name: &str, x: Value) -> Value {
+    let window = net.window(x, [3, 3], 2, [0, 0]);
+    net.builder.max_pool(name, x, window)
 }

@@ -74,7 +74,7 @@ impl Backbone {
 
     /// The layers that can be tapped, from the first to the last.
     pub fn layers(self) -> Vec<String> {
-        self.layout(self.default_size()).taps.into_iter().map(|(name, _)| name).collect()
+        self.build(self.default_size()).taps.into_iter().map(|(name, _)| name).collect()
     }
 
     /// The proper spelling of `layer`, in whatever letter case it was written.
@@ -87,7 +87,7 @@ impl Backbone {
     /// The network on RGB images of `size` x `size`, with one output for each of `layers`, in their order.
     pub fn network(self, size: usize, layers: &[impl AsRef<str>]) -> Result<Network> {
         ensure!((1..=MAX_INPUT_SIZE).contains(&size), "the input size must be 1 to {MAX_INPUT_SIZE}, not {size}");
-        let Layout { builder, taps } = self.layout(size);
+        let BackboneBuilder { builder, taps } = self.build(size);
         let taps = HashMap::<_, _>::from_iter(taps);
         let outputs =
             layers.iter().map(|layer| Ok(taps[&self.layer_named(layer.as_ref())?])).collect::<Result<Vec<_>>>()?;
@@ -119,14 +119,14 @@ impl Backbone {
         checkpoint::write(file, &tensors)
     }
 
-    fn layout(self, size: usize) -> Layout {
-        let mut layout = Layout { builder: Builder::new(Shape::new(size, size, 3)), taps: Vec::new() };
+    fn build(self, size: usize) -> BackboneBuilder {
+        let mut net = BackboneBuilder { builder: Builder::new(Shape::new(size, size, 3)), taps: Vec::new() };
         match self {
-            Self::FaceNet => facenet::build(&mut layout),
-            Self::ResNet18 | Self::ResNet50 => resnet::build(&mut layout, self),
-            Self::DinoV2Small => dinov2::build(&mut layout),
+            Self::FaceNet => facenet::build(&mut net),
+            Self::ResNet18 | Self::ResNet50 => resnet::build(&mut net, self),
+            Self::DinoV2Small => dinov2::build(&mut net),
         }
-        layout
+        net
     }
 }
 
@@ -147,12 +147,12 @@ impl std::str::FromStr for Backbone {
 }
 
 /// A whole backbone as it is being built, and the values that users may tap.
-struct Layout {
+struct BackboneBuilder {
     builder: Builder,
     taps: Vec<(String, Value)>,
 }
 
-impl Layout {
+impl BackboneBuilder {
     fn window(&self, x: Value, kernel: [usize; 2], stride: usize, padding: [usize; 2]) -> Window {
         Window::new(self.builder.shape(x), kernel, stride, Padding::Around(padding))
     }

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail};
 
-use super::{Backbone, Layout};
+use super::{Backbone, BackboneBuilder};
 use crate::network::{Op, Value};
 use crate::weights::Weights;
 
@@ -12,11 +12,11 @@ fn stage_depths(backbone: Backbone) -> [usize; 4] {
     if backbone == Backbone::ResNet50 { [3, 4, 6, 3] } else { [2; 4] }
 }
 
-pub(super) fn build(layout: &mut Layout, backbone: Backbone) {
-    let mut x = normalized_conv(layout, ["conv1", "bn1"], Value::INPUT, (64, 7, 2));
-    x = layout.relu("bn1", x);
-    let window = layout.window(x, [3, 3], 2, [1, 1]);
-    x = layout.builder.max_pool("maxpool", x, window);
+pub(super) fn build(net: &mut BackboneBuilder, backbone: Backbone) {
+    let mut x = normalized_conv(net, ["conv1", "bn1"], Value::INPUT, (64, 7, 2));
+    x = net.relu("bn1", x);
+    let window = net.window(x, [3, 3], 2, [1, 1]);
+    x = net.builder.max_pool("maxpool", x, window);
     for (stage, depth) in stage_depths(backbone).into_iter().enumerate() {
         let (name, width) = (format!("layer{}", stage + 1), 64 << stage);
         for index in 0..depth {
@@ -24,12 +24,12 @@ pub(super) fn build(layout: &mut Layout, backbone: Backbone) {
             let bottleneck = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)];
             let basic = [(width, 3, stride), (width, 3, 1)];
             let convs: &[_] = if backbone == Backbone::ResNet50 { &bottleneck } else { &basic };
-            x = block(layout, &format!("{name}.{index}"), x, convs, stride);
+            x = block(net, &format!("{name}.{index}"), x, convs, stride);
         }
-        layout.taps.push((name, x));
+        net.taps.push((name, x));
     }
-    let pooled = layout.builder.global_average_pool("global_pool", x);
-    layout.taps.push(("pooled".to_owned(), pooled));
+    let pooled = net.builder.global_average_pool("global_pool", x);
+    net.taps.push(("pooled".to_owned(), pooled));
 }
 
 /// A deeper ResNet has every tensor of a shallower one, so its file would load and give the wrong features.
@@ -44,28 +44,28 @@ pub(super) fn refuse_deeper(backbone: Backbone, tensors: &Weights) -> Result<()>
 /// Output channels, kernel side and stride.
 type Geometry = (usize, usize, usize);
 
-fn block(layout: &mut Layout, scope: &str, input: Value, convs: &[Geometry], stride: usize) -> Value {
+fn block(net: &mut BackboneBuilder, scope: &str, input: Value, convs: &[Geometry], stride: usize) -> Value {
     let channels = convs[convs.len() - 1].0;
     let mut skip = input;
-    if stride > 1 || layout.builder.shape(input).channels != channels {
+    if stride > 1 || net.builder.shape(input).channels != channels {
         let names = [0, 1].map(|index| format!("{scope}.downsample.{index}"));
-        skip = normalized_conv(layout, [&names[0], &names[1]], input, (channels, 1, stride));
+        skip = normalized_conv(net, [&names[0], &names[1]], input, (channels, 1, stride));
     }
     let mut x = input;
     for (number, &geometry) in (1..).zip(convs) {
         let norm = format!("{scope}.bn{number}");
-        x = normalized_conv(layout, [&format!("{scope}.conv{number}"), &norm], x, geometry);
+        x = normalized_conv(net, [&format!("{scope}.conv{number}"), &norm], x, geometry);
         if number < convs.len() {
-            x = layout.relu(&norm, x);
+            x = net.relu(&norm, x);
         }
     }
-    let sum = layout.builder.add(&format!("{scope}.add"), x, skip);
-    layout.relu(scope, sum)
+    let sum = net.builder.add(&format!("{scope}.add"), x, skip);
+    net.relu(scope, sum)
 }
 
-fn normalized_conv(layout: &mut Layout, [conv, norm]: [&str; 2], x: Value, geometry: Geometry) -> Value {
+fn normalized_conv(net: &mut BackboneBuilder, [conv, norm]: [&str; 2], x: Value, geometry: Geometry) -> Value {
     let (channels, kernel, stride) = geometry;
-    let window = layout.window(x, [kernel; 2], stride, [kernel / 2; 2]);
-    let x = layout.conv(conv, x, channels, window, false);
-    layout.builder.map(norm, x, Op::BatchNorm { epsilon: NORM_EPSILON })
+    let window = net.window(x, [kernel; 2], stride, [kernel / 2; 2]);
+    let x = net.conv(conv, x, channels, window, false);
+    net.builder.map(norm, x, Op::BatchNorm { epsilon: NORM_EPSILON })
 }

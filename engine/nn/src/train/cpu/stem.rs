@@ -8,7 +8,7 @@ use half::f16;
 use super::parameters::{Parameters, lines};
 use super::pass::Pass;
 use crate::network::Shape;
-use crate::simd::lanes::Lanes;
+use crate::simd::lanes::{Lanes, vectorized};
 use crate::simd::line::{LANES, Line, floats_mut, prefetch, splat, sums, transpose, widen};
 use crate::simd::tile::{BLOCK, add_outer, array, for_each_tile};
 use crate::train::adam::Update;
@@ -87,14 +87,10 @@ impl Stem {
         let (lanes, vectors, positions, outputs) =
             (pass.workers.lanes, self.vectors(), self.input.positions(), self.outputs);
         let kernel = parameters.lines(self.kernel).as_chunks::<LANES>().0;
-        let transposed = Disjoint::new(&mut self.transposed);
-        split!(pass.workers.units(kernel.len(), 0), |blocks| {
-            for index in blocks {
-                let rows = transpose(array(splat(lanes, 0.0), |input| kernel[index][input].load(lanes)));
-                for (output, row) in (index / vectors * LANES..outputs).zip(rows) {
-                    // SAFETY: a unit owns its panel's rows at its vector of input channels.
-                    unsafe { transposed.at(output * vectors + index % vectors) }.store(row);
-                }
+        vectorized!(lanes, || for (index, block) in kernel.iter().enumerate() {
+            let rows = transpose(array(splat(lanes, 0.0), |input| block[input].load(lanes)));
+            for (output, row) in (index / vectors * LANES..outputs).zip(rows) {
+                self.transposed[output * vectors + index % vectors].store(row);
             }
         });
         self.draw_masks(pass);
