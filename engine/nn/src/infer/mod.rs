@@ -24,7 +24,8 @@ pub enum Precision {
     F32,
     /// Weights and maps in bfloat16, and sums in f32, on processors with AVX-512 BF16. Elsewhere it means f32.
     Bf16,
-    /// As bf16, but most convolutions that follow a ReLU run on bytes, on processors with AVX-512. Elsewhere it means f32.
+    /// As bf16, but most convolutions that follow a ReLU run on bytes, on processors with AVX2 or Arm's dot product.
+    /// Elsewhere it means f32.
     Int8,
 }
 

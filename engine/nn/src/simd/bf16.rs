@@ -16,7 +16,7 @@ pub struct Bf16(Avx512);
 
 impl Bf16 {
     pub fn new(isa: Isa) -> Option<Self> {
-        isa.level.as_avx512().filter(|_| isa.has_bf16() && is_x86_feature_detected!("avx512bf16")).map(Self)
+        isa.level().as_avx512().filter(|_| isa.has_bf16()).map(Self)
     }
 }
 

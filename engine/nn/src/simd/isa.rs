@@ -3,13 +3,13 @@
 use anyhow::{Result, ensure};
 use fearless_simd::Level;
 
-const AVX512_BF16: &str = "avx512-bf16";
-
-/// An instruction set that this processor has.
+/// An instruction set that this processor has. Kernels rely on that, so only this module can make one.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
     pub name: &'static str,
-    pub level: Level,
+    level: Level,
+    /// With the dot product that is optional at its level: BF16 for AVX-512, VNNI for AVX2, and that of bytes for NEON.
+    is_extended: bool,
 }
 
 impl Isa {
@@ -27,30 +27,53 @@ impl Isa {
         std::env::var("ENGINE_SIMD").is_ok_and(|wanted| wanted.eq_ignore_ascii_case(self.name))
     }
 
-    pub fn has_bf16(&self) -> bool {
-        self.name == AVX512_BF16
+    pub(crate) fn level(&self) -> Level {
+        self.level
     }
 
-    /// AVX-512, as it is detected here, includes the dot product of bytes.
+    /// The floats in a register.
+    fn width(&self) -> usize {
+        match self.level {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(_) => 16,
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(_) => 8,
+            _ => 4,
+        }
+    }
+
+    pub fn has_bf16(&self) -> bool {
+        self.width() == 16 && self.is_extended
+    }
+
     pub fn has_int8(&self) -> bool {
-        self.name.starts_with("avx512")
+        self.width() >= 8 || self.is_extended
+    }
+
+    /// AVX-512, as it is detected here, includes VNNI.
+    pub(super) fn has_fused_byte_dot(&self) -> bool {
+        self.width() == 16 || self.is_extended
     }
 
     /// Every choice on this processor, the best first. `ENGINE_SIMD` hides those above the one that it names.
     pub fn available() -> Vec<Self> {
         let mut available = Vec::new();
+        let mut offer = |[name, extended_name]: [&'static str; 2], level: Option<Level>, has_extension: bool| {
+            let plain = level.map(|level| Self { name, level, is_extended: false });
+            let extended =
+                plain.filter(|_| has_extension).map(|isa| Self { name: extended_name, is_extended: true, ..isa });
+            available.extend(extended.into_iter().chain(plain));
+        };
         #[cfg(target_arch = "x86_64")]
         {
-            let best = Level::new();
-            let avx512 = best.as_avx512().map(|simd| Self { name: "avx512", level: Level::Avx512(simd) });
-            if is_x86_feature_detected!("avx512bf16") {
-                available.extend(avx512.map(|isa| Self { name: AVX512_BF16, ..isa }));
-            }
-            available.extend(avx512);
-            available.extend(best.as_avx2().map(|simd| Self { name: "avx2", level: Level::Avx2(simd) }));
+            let (avx512, avx2) = (Level::new().as_avx512(), Level::new().as_avx2());
+            offer(["avx512", "avx512-bf16"], avx512.map(Level::Avx512), is_x86_feature_detected!("avx512bf16"));
+            offer(["avx2", "avx2-vnni"], avx2.map(Level::Avx2), is_x86_feature_detected!("avxvnni"));
         }
-        let baseline = if cfg!(target_arch = "aarch64") { "neon" } else { "baseline" };
-        available.push(Self { name: baseline, level: Level::baseline() });
+        #[cfg(target_arch = "aarch64")]
+        offer(["neon", "neon-dotprod"], Some(Level::baseline()), std::arch::is_aarch64_feature_detected!("dotprod"));
+        #[cfg(not(target_arch = "aarch64"))]
+        offer(["baseline"; 2], Some(Level::baseline()), false);
         available.split_off(available.iter().position(Self::is_requested).unwrap_or(0))
     }
 }

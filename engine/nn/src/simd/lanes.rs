@@ -86,7 +86,7 @@ macro_rules! with_lanes {
                 $body
             }};
         }
-        match $isa.level {
+        match $isa.level() {
             #[cfg(target_arch = "x86_64")]
             fearless_simd::Level::Avx512(simd) => on!(simd),
             #[cfg(target_arch = "x86_64")]

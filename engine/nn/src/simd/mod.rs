@@ -2,6 +2,7 @@
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod bf16;
+pub(crate) mod bytes;
 mod isa;
 pub(crate) mod lanes;
 pub(crate) mod line;

@@ -126,6 +126,24 @@ fn tuned_kernels_match_candle_on_deep_networks() {
 }
 
 #[test]
+fn the_largest_inputs_times_the_largest_weights_do_not_saturate() {
+    for (channels, kernel, sign) in [(32, [1, 1], 1.0), (17, [1, 3], -1.0)] {
+        let mut builder = Builder::new(Shape::new(2, 5, channels));
+        let positive = builder.map("relu", Value::INPUT, Op::Relu);
+        let window = Window::new(builder.shape(positive), kernel, 1, Padding::Same);
+        let sums = builder.conv("conv", positive, 40, Conv { window, groups: 1, bias: false });
+        let mut model = random_weights(builder.finish(&[sums]), 0);
+        model.weights.get_mut("conv.weight").unwrap().data.fill(sign);
+        let samples = vec![1.0; model.network.input.elements()];
+        let expected = run(&model, &Device::Candle, Precision::F32, &samples).remove(0);
+        for (device, precision, _) in arithmetics() {
+            let error = relative_error(&run(&model, &device, precision, &samples)[0], &expected);
+            assert!(error < 1e-5, "{precision:?} on {} is off by {error}", device.numerics());
+        }
+    }
+}
+
+#[test]
 fn a_result_depends_on_neither_batch_nor_threads_nor_other_taps() {
     let model = |layers: &[&str]| random_weights(Backbone::FaceNet.network(80, layers).unwrap(), 1);
     let (one_tap, three_taps) = (model(&["B2"]), model(&["B2", "A3", "B3"]));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::epilogue::Epilogue;
-use super::int8;
+use super::int8::Quantization;
 use super::memory::Map;
 use super::product::{Panel, Prefetcher, Product, Row, Run, Target, panels_and_rows};
 use crate::network::{Conv, Shape, Window};
@@ -24,8 +24,7 @@ pub struct Direct {
     depth: usize,
     /// Bytes in an element of the input and of the weights.
     element: usize,
-    /// If those are int8, the quantisation scale of each output channel's weights.
-    weight_scales: Option<Vec<f32>>,
+    quantization: Option<Quantization>,
 }
 
 /// A convolution's input: a map, or its quantised copy.
@@ -63,9 +62,9 @@ struct Band {
 }
 
 impl Direct {
-    /// With `weight_scales`, it runs on bytes.
-    pub fn new<L: Lanes>(conv: Conv, [inputs, outputs]: [usize; 2], weight_scales: Option<Vec<f32>>) -> Self {
-        let element = if weight_scales.is_some() { 1 } else { size_of::<L::Element>() };
+    /// With `quantization`, it runs on bytes.
+    pub fn new<L: Lanes>(conv: Conv, [inputs, outputs]: [usize; 2], quantization: Option<Quantization>) -> Self {
+        let element = if quantization.is_some() { 1 } else { size_of::<L::Element>() };
         let (group_inputs, group_outputs) = (inputs / conv.groups, outputs / conv.groups);
         let panels = Panel::cover::<L>(outputs, (group_outputs.div_ceil(L::WIDTH)).min(L::TILE_VECTORS));
         let reads = |panel: &Panel| {
@@ -75,11 +74,11 @@ impl Direct {
         let depth = panels.iter().map(|panel| reads(panel).len()).max().unwrap_or(0).next_multiple_of(WORD / element);
         let last_start = inputs.next_multiple_of(WORD / element) - depth;
         let panels = panels.iter().map(|panel| (*panel, reads(panel).start.min(last_start))).collect();
-        Self { conv, channels: [inputs, outputs], panels, depth, element, weight_scales }
+        Self { conv, channels: [inputs, outputs], panels, depth, element, quantization }
     }
 
     pub fn is_quantized(&self) -> bool {
-        self.weight_scales.is_some()
+        self.quantization.is_some()
     }
 
     /// Words of packed weights before output `channel`.
@@ -93,10 +92,8 @@ impl Direct {
 
     /// Fills `packed`, which holds zeros. Weights between different groups stay zero.
     pub fn pack<L: Lanes>(&self, weight: &[f32], packed: &mut [u32]) {
-        match &self.weight_scales {
-            Some(scales) => {
-                self.pack_as::<L, i8>(&int8::round_weights(weight, self.channels, scales), packed, |steps| steps as i8)
-            }
+        match &self.quantization {
+            Some(int8) => self.pack_as::<L, i8>(&int8.round(weight, self.channels), packed, |whole| whole as i8),
             None => self.pack_as::<L, L::Element>(weight, packed, L::round),
         }
     }
@@ -144,7 +141,7 @@ impl Direct {
                                 runs: &runs,
                                 panel,
                                 weights: weights[self.offset(panel.channel)..].as_ptr(),
-                                weight_scales: self.weight_scales.as_deref(),
+                                quantization: self.quantization.as_ref(),
                                 target: Target::Epilogue(epilogue),
                             };
                             // SAFETY: rows and runs name live taps only, in maps and weights of the sizes asserted.

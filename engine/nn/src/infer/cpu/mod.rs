@@ -28,6 +28,7 @@ use super::{Backend, Precision};
 use crate::network::{Network, Value};
 use crate::pages::Pages;
 use crate::simd::Isa;
+use crate::simd::bytes::ByteDot;
 use crate::simd::lanes::{Lanes, WORD, with_lanes};
 use crate::weights::Model;
 use crate::workers::Pool;
@@ -47,11 +48,12 @@ const MAX_GROUP_BYTES: usize = 32 << 20;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 pub(super) fn compile(model: &Model, isa: Isa, precision: Precision) -> Result<Box<dyn Backend>> {
+    let bytes = ByteDot::new(isa).filter(|_| precision == Precision::Int8);
     #[cfg(target_arch = "x86_64")]
     if let Some(lanes) = crate::simd::bf16::Bf16::new(isa).filter(|_| precision != Precision::F32) {
-        return Compiled::compile(lanes, model, precision);
+        return Compiled::compile(lanes, model, bytes);
     }
-    with_lanes!(isa, |lanes| Compiled::compile(lanes, model, precision))
+    with_lanes!(isa, |lanes| Compiled::compile(lanes, model, bytes))
 }
 
 struct Compiled<L> {
@@ -72,12 +74,12 @@ struct MemoryPlan {
 }
 
 impl<L: Lanes> Compiled<L> {
-    fn compile(lanes: L, model: &Model, precision: Precision) -> Result<Box<dyn Backend>> {
+    fn compile(lanes: L, model: &Model, bytes: Option<ByteDot>) -> Result<Box<dyn Backend>> {
         let (network, fused) = (&model.network, fuse::fuse(&model.network));
-        let is_eligible = int8::eligible_nodes::<L>(network);
+        let is_eligible = int8::eligible_nodes(network);
         let (mut steps, mut words) = (Vec::new(), 0);
         for &fused in &fused {
-            let step = Step::new::<L>(model, fused, precision == Precision::Int8 && is_eligible[fused.node])?;
+            let step = Step::new::<L>(model, fused, bytes.filter(|_| is_eligible[fused.node]))?;
             let range = words..words + step.packed_words::<L>();
             words = range.end;
             steps.push((step, range));

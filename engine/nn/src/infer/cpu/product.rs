@@ -8,9 +8,10 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::epilogue::Epilogue;
-use super::int8;
+use super::int8::Quantization;
 use super::memory::CACHE_LINE;
-use crate::simd::lanes::{Lanes, WORD, vectorized};
+use crate::simd::bytes::{self, ByteDot};
+use crate::simd::lanes::{Lanes, Vector, WORD, vectorized};
 use crate::simd::line::prefetch;
 use crate::workers::Share;
 
@@ -117,10 +118,15 @@ pub struct Product<'a, L: Lanes> {
     pub runs: &'a [Run],
     pub panel: Panel,
     pub weights: *const u32,
-    /// For an int8 product, the quantisation scale of each output channel's weights.
-    pub weight_scales: Option<&'a [f32]>,
+    /// Present in a product of bytes.
+    pub quantization: Option<&'a Quantization>,
     pub target: Target<'a, L>,
 }
+
+/// The dot products that a kernel is compiled for.
+const FLOATS: u8 = 0;
+const FUSED_BYTES: u8 = 1;
+const PAIRED_BYTES: u8 = 2;
 
 type Kernel<'a, L> = unsafe fn(&Product<'a, L>, L, &[Row], &mut Prefetcher);
 
@@ -134,16 +140,16 @@ impl<'a, L: Lanes> Product<'a, L> {
     pub fn of_sums<W>(input: &[L::Element], runs: &'a [Run], panel: Panel, weights: &[W], sums: &mut [f32]) -> Self {
         let (input, weights, target) =
             (input.as_ptr().cast(), weights.as_ptr().cast(), Target::Sums(sums.as_mut_ptr()));
-        Self { input, runs, panel, weights, weight_scales: None, target }
+        Self { input, runs, panel, weights, quantization: None, target }
     }
 
     /// # Safety
     /// Each run must be readable in each row and in the weights, and each row's output must be writable.
     pub unsafe fn compute(&self, lanes: L, rows: &[Row], prefetcher: &mut Prefetcher) {
-        let kernels = if const { int8::is_available::<L>() } && self.weight_scales.is_some() {
-            self.kernels::<true>()
-        } else {
-            self.kernels::<false>()
+        let kernels = match self.quantization.map(|int8| int8.dot.is_fused()) {
+            Some(true) if const { ByteDot::exists::<L>(true) } => self.kernels::<FUSED_BYTES>(),
+            Some(false) if const { ByteDot::exists::<L>(false) } => self.kernels::<PAIRED_BYTES>(),
+            _ => self.kernels::<FLOATS>(),
         };
         // Tiles of two heights that differ by one, since a last tile of a row or two would run at a third of the speed.
         let tiles = rows.len().div_ceil(tile_rows::<L>(self.panel.vectors)).max(1);
@@ -158,13 +164,13 @@ impl<'a, L: Lanes> Product<'a, L> {
     }
 
     /// The kernels for the panel's width, by the height of their tile, from one.
-    fn kernels<const INT8: bool>(&self) -> [Kernel<'a, L>; 8] {
+    fn kernels<const DOT: u8>(&self) -> [Kernel<'a, L>; 8] {
         macro_rules! by_height {
             ($vectors:literal) => { by_height!($vectors, 1 2 3 4 5 6 7 8) };
             ($vectors:literal, $($rows:literal)*) => {
                 // Shapes that cannot occur are not compiled.
                 [$(if const { $vectors <= L::TILE_VECTORS && $rows <= tile_rows::<L>($vectors) } {
-                    Self::tiles::<$rows, $vectors, INT8>
+                    Self::tiles::<$rows, $vectors, DOT>
                 } else {
                     |_, _, _, _| unreachable!("panels and rows are cut to fit a tile")
                 }),*]
@@ -178,7 +184,7 @@ impl<'a, L: Lanes> Product<'a, L> {
         }
     }
 
-    unsafe fn tiles<const R: usize, const V: usize, const INT8: bool>(
+    unsafe fn tiles<const R: usize, const V: usize, const DOT: u8>(
         &self,
         lanes: L,
         rows: &[Row],
@@ -188,7 +194,7 @@ impl<'a, L: Lanes> Product<'a, L> {
             let mut in_registers = *prefetcher;
             for tile in rows.as_chunks::<R>().0 {
                 // SAFETY: passed on from the caller of `compute`.
-                unsafe { self.tile::<R, V, INT8>(lanes, tile, &mut in_registers) }
+                unsafe { self.tile::<R, V, DOT>(lanes, tile, &mut in_registers) }
             }
             *prefetcher = in_registers;
         });
@@ -196,7 +202,7 @@ impl<'a, L: Lanes> Product<'a, L> {
 
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "plain loops over constants are sure to be unrolled")]
-    unsafe fn tile<const R: usize, const V: usize, const INT8: bool>(
+    unsafe fn tile<const R: usize, const V: usize, const DOT: u8>(
         &self,
         lanes: L,
         rows: &[Row; R],
@@ -208,7 +214,7 @@ impl<'a, L: Lanes> Product<'a, L> {
                 bias[vector] = lanes.read(epilogue.bias, self.panel.channel + vector * L::WIDTH);
             }
         }
-        let mut sums = [if INT8 { [lanes.splat(0.0); V] } else { bias }; R];
+        let mut sums = [if DOT == FLOATS { bias } else { [lanes.splat(0.0); V] }; R];
         for run in self.runs {
             let inputs = rows.map(|row| self.input.wrapping_add(row.input).wrapping_add(run.input).cast::<f32>());
             let mut weights = self.weights.cast::<f32>().wrapping_add(run.depth * V * L::WIDTH);
@@ -223,20 +229,24 @@ impl<'a, L: Lanes> Product<'a, L> {
                     let input = lanes.splat(unsafe { inputs[row].add(word).read_unaligned() });
                     for vector in 0..V {
                         let (sum, column) = (&mut sums[row][vector], columns[vector]);
-                        *sum =
-                            if INT8 { int8::dot(lanes, *sum, input, column) } else { lanes.dot(*sum, input, column) };
+                        *sum = match DOT {
+                            FLOATS => lanes.dot(*sum, input, column),
+                            // SAFETY: `compute` chose this kernel by the `ByteDot` of these lanes.
+                            _ => unsafe { bytes::dot::<L>(DOT == FUSED_BYTES, *sum, input, column) },
+                        };
                     }
                 }
                 weights = weights.wrapping_add(V * L::WIDTH);
                 prefetcher.advance();
             }
         }
-        if INT8 {
+        if DOT != FLOATS {
+            let scales = self.quantization.map_or(&[][..], |int8| &int8.scales);
             for vector in 0..V {
-                let scales = lanes.read(self.weight_scales.unwrap_or_default(), self.panel.channel + vector * L::WIDTH);
+                let scales = lanes.read(scales, self.panel.channel + vector * L::WIDTH);
                 for row in 0..R {
-                    sums[row][vector] =
-                        int8::to_floats::<L>(sums[row][vector]).mul_add(scales * rows[row].scale, bias[vector]);
+                    let whole = Vector::<L>::float_from(sums[row][vector].bitcast::<<L::Simd as Simd>::i32s>());
+                    sums[row][vector] = whole.mul_add(scales * rows[row].scale, bias[vector]);
                 }
             }
         }

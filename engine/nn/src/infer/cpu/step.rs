@@ -5,14 +5,15 @@ use anyhow::Result;
 use super::direct::{Direct, Operand};
 use super::epilogue::{Epilogue, Rectifier};
 use super::fuse::{Fused, is_weighted_sum};
-use super::int8::{self, Quantized};
+use super::int8::{Quantization, Quantized};
 use super::memory::Map;
 use super::windows::{self, Reduction};
 use super::winograd::Winograd;
 use super::{attention, pixels};
 use crate::fold::Affine;
 use crate::network::{Activation, Network, Op, Shape, Value, Window};
-use crate::simd::lanes::{Lanes, WORD, flush_to_zero};
+use crate::simd::bytes::ByteDot;
+use crate::simd::lanes::{Lanes, flush_to_zero};
 use crate::weights::Model;
 use crate::workers::Workers;
 
@@ -33,7 +34,7 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new<L: Lanes>(model: &Model, fused: Fused, may_quantize: bool) -> Result<Self> {
+    pub fn new<L: Lanes>(model: &Model, fused: Fused, bytes: Option<ByteDot>) -> Result<Self> {
         let (network, node) = (&model.network, &model.network.nodes[fused.node]);
         let (input, channels, own) = (network.input_shape(node), node.shape.channels, model.node_values(node)?);
         let padded = |rows: &[f32]| -> Vec<f32> {
@@ -49,13 +50,11 @@ impl Step {
             }
             if conv.groups == input.channels && conv.groups == channels {
                 Kernel::Sliding(conv.window, Reduction::WeightedSum(padded(own[0])))
-            } else if let Some(winograd) =
-                Winograd::if_faster::<L>(conv, input, node.shape, if may_quantize { WORD } else { L::PER_WORD })
-            {
+            } else if let Some(winograd) = Winograd::if_faster::<L>(conv, input, node.shape, bytes) {
                 Kernel::Winograd(winograd)
             } else {
-                let scales = may_quantize.then(|| int8::weight_scales::<L>(own[0], channels));
-                Kernel::Direct(Direct::new::<L>(conv, [input.channels, channels], scales))
+                let quantization = bytes.map(|dot| Quantization::new::<L>(dot, own[0], [input.channels, channels]));
+                Kernel::Direct(Direct::new::<L>(conv, [input.channels, channels], quantization))
             }
         } else if is_weighted_sum(node) {
             let affine = Affine::of(node, &own).unwrap_or(Affine { factors: vec![1.0; channels], offsets: bias });

@@ -7,6 +7,7 @@ use super::memory::{CACHE_LINE, Map, with_scratch};
 use super::product::{Panel, Prefetcher, Product, Row, Run, even_pieces, panels_and_rows};
 use super::transform::{self, Corner, Lavin, Transform};
 use crate::network::{Conv, Shape, Window};
+use crate::simd::bytes::ByteDot;
 use crate::simd::lanes::Lanes;
 use crate::workers::Workers;
 
@@ -25,8 +26,8 @@ pub struct Winograd {
 }
 
 impl Winograd {
-    /// The form that beats direct convolution, with `direct_per_word` values in a word, on maps of these shapes.
-    pub fn if_faster<L: Lanes>(conv: Conv, input: Shape, output: Shape, direct_per_word: usize) -> Option<Self> {
+    /// The form that beats direct convolution, which may run on `bytes`, on maps of these shapes.
+    pub fn if_faster<L: Lanes>(conv: Conv, input: Shape, output: Shape, bytes: Option<ByteDot>) -> Option<Self> {
         let window = conv.window;
         if window.kernel != [3, 3] || window.stride != [1, 1] || conv.groups != 1 || input.channels < L::WIDTH {
             return None;
@@ -39,10 +40,11 @@ impl Winograd {
             side * side * (tiles * (tap_cost + 5 * (input_vectors + output_vectors)) + 5 * tap_cost)
         };
         let live = |axis, outputs| (0..outputs).map(|at| window.live_taps(input, axis, at).len()).sum::<usize>();
+        let products_per_operation = bytes.map_or(L::PER_WORD, |dot| if dot.is_fused() { 4 } else { 2 });
         let direct_cost =
-            (live(0, output.height) * live(1, output.width) + 5 * 9) * tap_cost * L::PER_WORD / direct_per_word;
+            (live(0, output.height) * live(1, output.width) + 5 * 9) * tap_cost * L::PER_WORD / products_per_operation;
         // Against a convolution on bytes a tie is enough, since that rounds more.
-        let limit = if direct_per_word > L::PER_WORD { direct_cost * 11 / 10 } else { direct_cost * 4 / 5 };
+        let limit = if bytes.is_some() { direct_cost * 11 / 10 } else { direct_cost * 4 / 5 };
         // The larger tile magnifies rounding errors too much for bfloat16.
         let sides: &[usize] = if L::PER_WORD == 1 { &[4, 6] } else { &[4] };
         let side = sides.iter().copied().filter(|&side| cost(side) < limit).min_by_key(|&side| cost(side))?;

@@ -24,8 +24,8 @@ impl Reservation {
 
     fn spare(cores: usize) -> Self {
         let spare = |occupied: usize| cores.saturating_sub(occupied).min(MAX_WORKERS);
-        let before = OCCUPIED.update(Ordering::Relaxed, Ordering::Relaxed, |occupied| occupied + spare(occupied));
-        Self(spare(before))
+        let before = OCCUPIED.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |now| Some(now + spare(now)));
+        Self(before.map_or(0, spare))
     }
 
     fn should_change(&self, cores: usize) -> bool {
