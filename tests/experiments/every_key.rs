@@ -76,8 +76,8 @@ const SEARCH: &str = "
     optimizer.inertia=1 optimizer.kind='pso' optimizer.budget=12
     optimizer.particle_pull=4 optimizer.kind='pso' optimizer.budget=12
     optimizer.global_pull=4 optimizer.kind='pso' optimizer.budget=12
-    optimizer.starts=1 optimizer.kind='bobyqa' optimizer.budget=8 optimizer.evaluations=2
-    optimizer.evaluations=2 optimizer.kind='bobyqa' optimizer.budget=8
+    optimizer.starts=1 optimizer.kind='bobyqa' optimizer.budget=8
+    optimizer.evaluations=1 optimizer.kind='bobyqa' optimizer.budget=8
     optimizer.radius=0.1 optimizer.kind='bobyqa' optimizer.budget=8
     optimizer.warmup=2 optimizer.kind='bayes' rerank.leaders=0
     optimizer.batch=1 optimizer.kind='bayes' rerank.leaders=0 optimizer.warmup=2

@@ -111,6 +111,21 @@ fn options_and_dataset_files_follow_the_same_rule() {
 }
 
 #[test]
+fn a_key_can_lose_its_effect_through_the_data() {
+    let project = extended("train.geodesic = 0.5");
+    project.ok("dataset train.toml --images heads");
+    let rows = ["01", "02", "03"].map(|person| format!("heads/{person}/000.png,10,5,{person},20,20,100,100\n"));
+    project.write("flat.csv", format!("image,yaw,pitch,group,x0,y0,x1,y1\n{}", rows.concat()));
+    project.ok("plan own.toml --set data.train=flat.csv");
+    for (set, key) in [("sweep.train.geodesic=[0,1]", "`train.geodesic`"), ("augment.turn=10", "`augment.turn`")] {
+        let error = project.fails(&format!("plan own.toml --set data.train=flat.csv --set {set}"));
+        assert_mentions(&error, &[key, "`data.train` has no roll labels"]);
+    }
+    project.ok("plan own.toml --set sweep.data.limit=[12,100]");
+    assert_mentions(&project.fails("plan own.toml --set sweep.data.limit=[50,100]"), &["limit=50", "limit=100"]);
+}
+
+#[test]
 fn an_inherited_key_that_lost_its_effect_is_not_on_record() {
     let project = extended("train = { learning_rate = 0.01, loss = 'huber', huber_delta = 3 }");
     let sets = "--set space.learning_rates=[0.001,0.002] --set space.layers=['layer1'] --set train.loss=mae";

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use crate::methods::{self, Method, Proposal};
-use crate::{Candidate, Kind, Objective, Outcome, Preview, Request, Settings, Space};
+use crate::{Candidate, Kind, Objective, Outcome, Request, Settings, Space, Trial};
 
 /// Iterations without any new candidate after which an optimiser starts afresh.
 const RESTART_AFTER: usize = 10;
@@ -43,16 +43,6 @@ impl fmt::Display for Stop {
             Self::Stalled => write!(f, "{STALL_AFTER} proposals in a row were repeats or infeasible"),
         }
     }
-}
-
-/// A distinct candidate and how it fared.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Trial {
-    /// The iteration that first proposed it, from 0.
-    pub iteration: usize,
-    pub candidate: Candidate,
-    pub preview: Preview,
-    pub outcome: Outcome,
 }
 
 /// A finished search.

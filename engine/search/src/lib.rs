@@ -11,9 +11,9 @@ mod pareto;
 mod settings;
 mod space;
 
-pub use driver::{Search, Stop, Trial, run};
+pub use driver::{Search, Stop, run};
 pub use importance::{Importance, gene_importance};
-pub use objective::{Candidate, Objective, Outcome, Preview, Request};
+pub use objective::{Candidate, Objective, Outcome, Preview, Request, Trial};
 pub use pareto::pareto_front;
 pub use settings::{InvalidSetting, Kind, Settings};
 pub use space::Space;

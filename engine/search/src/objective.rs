@@ -20,6 +20,16 @@ pub struct Preview {
     pub cost_factor: f64,
 }
 
+/// A distinct candidate and how it fared.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Trial {
+    /// The iteration that first proposed it, from 0.
+    pub iteration: usize,
+    pub candidate: Candidate,
+    pub preview: Preview,
+    pub outcome: Outcome,
+}
+
 /// A feasible candidate to train, which the search has not asked for before.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {

@@ -21,7 +21,7 @@ pub struct Args {
     /// The experiment file
     file: PathBuf,
     /// Print the graph in Graphviz's language
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["json", "out"])]
     dot: bool,
     #[command(flatten)]
     options: Options,

@@ -16,7 +16,7 @@ pub struct Args {
     #[arg(long)]
     dataset: bool,
     /// A reference of all keys, in Markdown
-    #[arg(long, conflicts_with = "dataset")]
+    #[arg(long, conflicts_with_all = ["dataset", "json"])]
     markdown: bool,
 }
 

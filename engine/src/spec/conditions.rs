@@ -13,8 +13,14 @@ use super::tree::Node;
 use super::unread::Unread;
 use crate::fitness;
 
+/// What the conditions know of the images that a run trains on.
+pub struct TrainingData {
+    pub images: usize,
+    pub has_roll: bool,
+}
+
 /// Each condition asks for a value that would do something, so that two keys which both say "off" may stand together.
-pub fn of_experiment(spec: &Spec, tree: &Node) -> Unread {
+pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&TrainingData>) -> Unread {
     let mut unread = Unread::default();
     match &spec.few_shot {
         Some(settings) => of_few_shot(settings, &mut unread),
@@ -26,10 +32,23 @@ pub fn of_experiment(spec: &Spec, tree: &Node) -> Unread {
     }
     of_task(spec.task.kind, &mut unread);
     of_trainings(spec, tree, &mut unread);
-    let pretraining = spec.few_shot.iter().filter(|settings| settings.pretrain.data().is_some());
-    let most_views = pretraining.map(|settings| settings.pretrain.views).fold(spec.augment.views, u32::max);
+    let pretraining =
+        spec.few_shot.as_ref().map(|settings| &settings.pretrain).filter(|pretrain| pretrain.data().is_some());
+    let most_views = pretraining.map_or(0, |pretrain| pretrain.views).max(spec.augment.views);
     of_augment(&spec.augment, most_views, &mut unread);
 
+    // The pretraining's data may have roll labels of its own.
+    let is_pose_alone = spec.task.kind == engine_task::Kind::Pose && pretraining.is_none();
+    if is_pose_alone && data.is_some_and(|data| !data.has_roll) {
+        let amounts = [
+            ("train.geodesic", spec.train.geodesic),
+            ("final.geodesic", spec.final_training.train.geodesic),
+            ("augment.turn", spec.augment.turn.into()),
+            ("augment.turn_chance", spec.augment.turn_chance.into()),
+        ];
+        let keys: Vec<_> = amounts.into_iter().filter(|(_, amount)| *amount > 0.0).map(|(key, _)| key).collect();
+        unread.add(&keys, &["data.train"], "has no roll labels");
+    }
     if matches!(spec.data.validation, Validation::Dataset(_)) && spec.data.limit.is_none() && spec.few_shot.is_none() {
         unread.add(&["data.seed"], &["data.validation"], "is a dataset, and there is no `data.limit`");
     }

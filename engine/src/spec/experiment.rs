@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::conditions::{self, TrainingData};
 use super::resolve::{self, Spec};
-use super::settings::Settings;
 use super::sweep::{self, Cell};
 use super::tree::Node;
 use super::unread::{UnreadKey, resolve_without_unread};
-use super::{conditions, document, report, typed};
+use super::{document, report};
 
 /// An experiment file, with its sweep and repeats spelled out.
 pub struct Experiment {
@@ -21,6 +21,8 @@ pub struct Experiment {
     pub report: report::Settings,
     /// The file merged with those that it extends and with `--set`, without the keys that no run reads.
     tree: Node,
+    /// Whether the file is the copy in a result folder.
+    is_record: bool,
 }
 
 /// One cell of a sweep, in one repeat.
@@ -46,50 +48,17 @@ pub struct RunInfo {
 impl Experiment {
     /// Reads and checks a file. `sets` are the `KEY=VALUE` of `--set`.
     pub fn load(path: &Path, sets: &[String]) -> Result<Self> {
-        Self::read(path, sets, |_| true)
+        Self::read(path, sets, false)
     }
 
     /// Reads the copy in a result folder. Only `sets` must have an effect: the rest is on record, and not to be edited.
     pub fn recorded(path: &Path, sets: &[String]) -> Result<Self> {
-        Self::read(path, sets, |key| key.origin.is_option())
+        Self::read(path, sets, true)
     }
 
-    fn read(path: &Path, sets: &[String], must_act: fn(&UnreadKey) -> bool) -> Result<Self> {
+    fn read(path: &Path, sets: &[String], is_record: bool) -> Result<Self> {
         let mut tree = document::load(path, sets)?;
-        let mut cells = sweep::cells(&tree)?;
-        let report_varies = cells[0].swept_values(&Value::Null).iter().any(|(key, _)| key.starts_with("report."));
-        ensure!(!report_varies, "{}: `[report]` holds for the whole experiment and cannot be swept", path.display());
-        let count = cells.len();
-        let (mut runs, mut twins) = (Vec::new(), HashMap::new());
-        // For each key outside the sweep, why each cell that does not read it does not.
-        let mut unread_in: BTreeMap<Vec<String>, Vec<UnreadKey>> = BTreeMap::new();
-        for cell in &mut cells {
-            let resolved = resolve_without_unread(&mut cell.tree, |tree| {
-                let specs = resolve::repeats(tree, sweep::MAX_RUNS / count)?;
-                let unread = conditions::of_experiment(&specs[0], tree);
-                Ok((specs, unread))
-            });
-            let (specs, mut unread) =
-                if count > 1 { resolved.with_context(|| format!("in {}", cell.name)) } else { resolved }?;
-            unread.append(&mut cell.replaced);
-            for key in unread {
-                if tree.get(&key.path).is_some_and(|own| own.origin == key.origin) {
-                    unread_in.entry(key.path.clone()).or_default().push(key);
-                } else if must_act(&key) {
-                    return Err(key.error_in_sweep(&cell.name));
-                }
-            }
-            if let Some(twin) = twins.insert((cell.case, specs.len(), specs[0].fingerprint()), cell.name.clone()) {
-                return Err(sweep::same_cells(&tree, &twin, &cell.name));
-            }
-            runs.extend(runs_of(cell, specs));
-        }
-        for (path, reasons) in unread_in.into_iter().filter(|(_, reasons)| reasons.len() == count) {
-            if must_act(&reasons[0]) && !reasons.iter().any(|reason| reason.is_superseded) {
-                return Err(reasons[0].error());
-            }
-            tree.remove(&path);
-        }
+        let runs = runs_of(&mut tree, is_record, &[])?;
         let slurm_varies = runs.iter().any(|run| run.spec.slurm != runs[0].spec.slurm);
         ensure!(!slurm_varies, "{}: `[slurm]` holds for the whole experiment and cannot be swept", path.display());
         ensure!(
@@ -98,8 +67,12 @@ impl Experiment {
              hint: run each with --set task.columns=... and its own --out; they share their features",
             path.display()
         );
-        let report = typed::deserialize::<Settings>(&cells[0].tree)?.report;
-        Ok(Self { name: super::stem(path), runs, report, tree })
+        Ok(Self { name: super::stem(path), report: runs[0].spec.report.clone(), runs, tree, is_record })
+    }
+
+    /// Refuses the keys that have no effect on the data, which is given for each run.
+    pub fn check_against(&self, data: &[TrainingData]) -> Result<()> {
+        runs_of(&mut self.tree.clone(), self.is_record, data).map(drop)
     }
 
     /// One file that runs the same experiment. `relocate` is given each path with its key, and returns the new one.
@@ -111,7 +84,48 @@ impl Experiment {
     }
 }
 
-fn runs_of(cell: &Cell, specs: Vec<Spec>) -> impl Iterator<Item = Run> {
+/// Resolves each cell, and takes the keys that none reads out of `tree`. `data` is empty until it has been read.
+fn runs_of(tree: &mut Node, is_record: bool, data: &[TrainingData]) -> Result<Vec<Run>> {
+    let must_act = |key: &UnreadKey| !is_record || key.origin.is_option();
+    let mut cells = sweep::cells(tree)?;
+    let report_varies = cells[0].swept_values(&Value::Null).iter().any(|(key, _)| key.starts_with("report."));
+    let sweep = &tree.at("sweep").unwrap_or(tree).origin;
+    ensure!(!report_varies, sweep.error("`[report]` holds for the whole experiment and cannot be swept"));
+    let count = cells.len();
+    let (mut runs, mut twins) = (Vec::new(), HashMap::new());
+    // For each key outside the sweep, the reason of each cell that does not read it.
+    let mut unread_in: BTreeMap<Vec<String>, Vec<UnreadKey>> = BTreeMap::new();
+    for cell in &mut cells {
+        let data = data.get(runs.len());
+        let resolved = resolve_without_unread(&mut cell.tree, |tree| {
+            let specs = resolve::repeats(tree, sweep::MAX_RUNS / count)?;
+            let unread = conditions::of_experiment(&specs[0], tree, data);
+            Ok((specs, unread))
+        });
+        let (specs, unread) = if count > 1 { resolved.with_context(|| format!("in {}", cell.name)) } else { resolved }?;
+        for key in unread.into_iter().chain(cell.replaced.drain(..)) {
+            if tree.get(&key.path).is_some_and(|own| own.origin == key.origin) {
+                unread_in.entry(key.path.clone()).or_default().push(key);
+            } else if must_act(&key) {
+                return Err(key.error_in_sweep(&cell.name));
+            }
+        }
+        let identity = (cell.case, specs.len(), specs[0].fingerprint(data.map(|data| data.images)));
+        if let Some(twin) = twins.insert(identity, cell.name.clone()).filter(|_| !is_record) {
+            return Err(sweep::same_cells(tree, &twin, &cell.name));
+        }
+        runs.extend(repeats_of(cell, specs));
+    }
+    for (path, reasons) in unread_in.into_iter().filter(|(_, reasons)| reasons.len() == count) {
+        if must_act(&reasons[0]) && !reasons.iter().any(|reason| reason.is_superseded) {
+            return Err(reasons[0].error());
+        }
+        tree.remove(&path);
+    }
+    Ok(runs)
+}
+
+fn repeats_of(cell: &Cell, specs: Vec<Spec>) -> impl Iterator<Item = Run> {
     let is_repeated = specs.len() > 1;
     specs.into_iter().enumerate().map(move |(repeat, spec)| {
         let settings = spec.record();

@@ -27,7 +27,7 @@ struct Settings {
 }
 
 impl Head {
-    /// `sets` are the `KEY=VALUE` of `--set`. Each must bear on the head's shape.
+    /// `sets` are the `KEY=VALUE` of `--set`. None may be shadowed by the genome.
     pub fn from_options(genome: &str, sets: &[String]) -> Result<Self> {
         let tree = document::of_options(sets)?;
         let Settings { backbone, input, space } = typed::deserialize(&tree)?;
@@ -42,9 +42,6 @@ impl Head {
             backbone.layer = layer.to_string();
             unread.add(&["backbone.layer"], &["GENOME"], "or `space.layers` names a layer");
         }
-        let mut shapeless = vec!["input.crop", "input.margin", "input.normalize", "backbone.tune_from"];
-        shapeless.extend((backbone.model != backbone::Kind::Onnx).then_some("backbone.weights"));
-        unread.add(&shapeless, &["engine describe"], "gives only shapes and sizes");
         unread.written_in(&tree).iter().try_for_each(UnreadKey::ensure_superseded)?;
         Ok(Self { genome, backbone, size })
     }

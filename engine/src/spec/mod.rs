@@ -17,6 +17,7 @@ mod unread;
 
 use std::path::Path;
 
+pub use conditions::TrainingData;
 pub use dataset::{DatasetFile, load_dataset};
 pub use experiment::{Experiment, Run, RunInfo};
 pub use head::Head;

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use super::settings::{DataSettings, FinalSettings, Rerank, Settings, Validation};
 use super::tree::Node;
 use super::typed::checked;
-use super::{document, few_shot, sweep, typed};
+use super::{document, few_shot, report, sweep, typed};
 use crate::{backbone, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
@@ -52,6 +52,9 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub few_shot: Option<few_shot::Settings>,
     pub slurm: slurm::Settings,
+    /// The same for all runs, and no part of their results.
+    #[serde(skip)]
+    pub(super) report: report::Settings,
 }
 
 #[derive(Debug, Clone, Serialize)]
@@ -158,10 +161,11 @@ impl Spec {
         record
     }
 
-    /// Equal for settings that are sure to give the same results.
-    pub(super) fn fingerprint(&self) -> Key {
+    /// Equal for settings that are sure to give the same results. `images` is what the data has left under its limit.
+    pub(super) fn fingerprint(&self, images: Option<usize>) -> Key {
         let space = if self.genomes.is_empty() { self.space.clone() } else { head::Space::default() };
-        Key::of(&Self { space, ..self.clone() })
+        let data = Data { limit: images.or(self.data.limit), ..self.data.clone() };
+        Key::of(&Self { space, data, ..self.clone() })
     }
 
     fn repeated(&self, repeat: u64) -> Self {
@@ -238,6 +242,7 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         final_training,
         few_shot: settings.few_shot,
         slurm: settings.slurm,
+        report: settings.report,
     })
 }
 

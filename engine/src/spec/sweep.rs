@@ -118,7 +118,8 @@ fn replaced_keys(base: &Node, cell: &Node) -> Vec<UnreadKey> {
 
 /// The error of two cells that differ only in name.
 pub fn same_cells(tree: &Node, first: &str, second: &str) -> Error {
-    let message = format!("`{first}` and `{second}` come to the same settings\nhint: take one of them out of `sweep`");
+    let message =
+        format!("`{first}` and `{second}` come to the same settings and data\nhint: take one of them out of `sweep`");
     tree.at(SWEEP).unwrap_or(tree).origin.error(message)
 }
 

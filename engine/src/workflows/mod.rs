@@ -22,7 +22,7 @@ use publish::Publish;
 pub use publish::{Published, default_folder};
 pub use study::Study;
 
-use crate::spec::Experiment;
+use crate::spec::{Experiment, TrainingData};
 use crate::steps::Context;
 use crate::{report, results};
 
@@ -48,7 +48,11 @@ impl Plan {
             Some(settings) => builder.few_shot_run(run, settings),
             None => builder.search_run(run),
         });
-        let runs = runs.collect::<Result<_>>()?;
+        let runs: Vec<_> = runs.collect::<Result<_>>()?;
+        experiment.check_against(&Vec::from_iter(runs.iter().map(|run| TrainingData {
+            images: run.split.parts().map(|part| part.indices.len()).sum(),
+            has_roll: run.split.parts().any(|part| part.has_roll()),
+        })))?;
         let (mut graph, study) = builder.finish(experiment, runs, folder);
         let study = Arc::new(study);
         let published = graph.add("", Publish::new(&study, graph.leaves())?);

@@ -9,8 +9,6 @@ use arrayvec::ArrayString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::train::Settings;
-
 /// In the order of their digits.
 const ALL_BLOCKS: [Block; 5] = [Block::Residual, Block::Conv, Block::Inverted, Block::Separable, Block::None];
 
@@ -120,16 +118,6 @@ impl Genome {
     /// Channels of the first blocks: the widest for which the FLOPs stay near `multiplier` times the smallest head's.
     pub fn width(&self) -> usize {
         (64 * self.multiplier / self.depth).isqrt()
-    }
-
-    /// `base` with this genome's own training settings.
-    pub fn settings(&self, base: &Settings) -> Settings {
-        let own = |gene: Option<Real>, otherwise| gene.map_or(otherwise, |Real(value)| value);
-        Settings {
-            dropout: own(self.dropout, base.dropout),
-            learning_rate: own(self.learning_rate, base.learning_rate),
-            ..base.clone()
-        }
     }
 
     /// Sets one gene, or all six blocks or kernels, from the written form.

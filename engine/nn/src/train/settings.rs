@@ -7,6 +7,8 @@ use engine_task::Loss;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::head::{Genome, Real};
+
 const MAX_EPOCHS: usize = 10_000;
 const MAX_BATCH_SIZE: usize = 4096;
 
@@ -136,6 +138,18 @@ impl Settings {
             Schedule::Steps => self.steps[epoch.min(self.steps.len() - 1)],
         };
         self.learning_rate * factor
+    }
+}
+
+impl Genome {
+    /// `base` with this genome's own training settings.
+    pub fn settings(&self, base: &Settings) -> Settings {
+        let own = |gene: Option<Real>, otherwise| gene.map_or(otherwise, |Real(value)| value);
+        Settings {
+            dropout: own(self.dropout, base.dropout),
+            learning_rate: own(self.learning_rate, base.learning_rate),
+            ..base.clone()
+        }
     }
 }
 
