@@ -141,7 +141,9 @@ const FEW_SHOT: &str = "
     few_shot.pretrain.epochs=1 few_shot.pretrain.data='other.toml'";
 
 /// No result depends on these, so a sweep over one is refused.
-const SLURM: &str = "
+const UNSWEPT: &str = "
+    report.by=[['person'],[]]
+    report.table=[[],[{name='own',from='summary',columns=['fitness']}]]
     slurm.partition=['a','b']
     slurm.time=['1','2']
     slurm.cpus=[1,2]
@@ -280,9 +282,9 @@ fn overlap_lets_the_test_set_share_persons() {
 }
 
 #[test]
-fn no_key_of_slurm_can_be_swept() {
+fn no_key_of_slurm_or_the_report_can_be_swept() {
     let project = Project::tiny();
-    for words in lines(SLURM) {
+    for words in lines(UNSWEPT) {
         assert_mentions(&project.fails(&format!("plan tiny.toml --set sweep.{}", words[0])), &["cannot be swept"]);
     }
 }
@@ -321,7 +323,7 @@ fn keys_in(schema: &Value) -> Vec<String> {
 #[test]
 fn the_lists_have_every_key() {
     let project = Project::empty();
-    let of_experiment = [&search_lines(), FEW_SHOT, SLURM, OTHERS].map(str::trim).join("\n");
+    let of_experiment = [&search_lines(), FEW_SHOT, UNSWEPT, OTHERS].map(str::trim).join("\n");
     for (command, list) in [("schema", of_experiment.as_str()), ("schema --dataset", DATASET)] {
         let tried: Vec<Vec<_>> =
             lines(list).iter().map(|words| words[0].split('=').next().unwrap().split('.').collect()).collect();

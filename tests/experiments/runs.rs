@@ -169,7 +169,8 @@ fn a_candidate_trains_on_its_own_layer_and_at_its_own_rate() {
     let alone = project.run(&format!("{} {keys}", listed("'1111110000000'"))).tables;
     assert_eq!(both.trials[0].val_error, alone.trials[0].val_error);
 
-    let searched = project.run("tiny.toml --set space.layers=['layer1','Layer2'] --set optimizer.budget=8").tables;
+    let search = "--set optimizer.kind=random --set optimizer.budget=8";
+    let searched = project.run(&format!("tiny.toml --set space.layers=['layer1','Layer2'] {search}")).tables;
     let layers: BTreeSet<_> = searched.trials.iter().filter_map(|row| row.extra["gene.layer"].as_str()).collect();
     assert_eq!(layers, BTreeSet::from(["layer1", "layer2"]));
 }

@@ -138,6 +138,11 @@ fn an_inherited_key_that_lost_its_effect_is_not_on_record() {
     assert_eq!([&settings["train"]["learning_rate"], &settings["backbone"]["layer"]], [&Value::Null, &json!("layer1")]);
     project.ok("run out/inputs/experiment.toml --out again");
     assert_eq!(project.results("again").tables.trials, first.tables.trials);
+
+    // Earlier versions recorded such keys.
+    project.write("out/inputs/experiment.toml", file.replace("[train]", "[train]\nhuber_delta = 3"));
+    assert_eq!(project.json("reproduce out --cached")["verdict"], "identical");
+    assert_mentions(&project.fails("reproduce out --set train.gamma=0.5"), &["`train.gamma` has no effect"]);
 }
 
 #[test]

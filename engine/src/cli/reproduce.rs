@@ -34,7 +34,7 @@ pub struct Args {
 
 pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
     let original = Results::read(&dir)?;
-    let mut experiment = Experiment::load(&dir.join(EXPERIMENT), &options.sets)?;
+    let mut experiment = Experiment::recorded(&dir.join(EXPERIMENT), &options.sets)?;
     take_names(&mut experiment, &original.manifest);
 
     // A cache of its own, so that all is computed again and yet an interrupted check resumes.
