@@ -168,6 +168,7 @@ const DATASET: &str = "
     max_angle=20 extends='labels.toml'
     select.sitting=1 extends='labels.toml'
     exclude.sitting=1 extends='labels.toml'
+    part=[0,0.5] extends='labels.toml'
     group='sitting' extends='labels.toml'
     unit='radians' extends='labels.toml' columns.yaw='small' columns.pitch='small' columns.roll='small'
     order='yaw-pitch-roll' extends='labels.toml'

@@ -47,7 +47,7 @@ pub fn squares() -> Project {
 }
 
 fn run_squares(project: &Project, sets: &str) -> Results {
-    project.run(&format!("squares.toml --set data.overlap=frames {sets}"))
+    project.run(&format!("squares.toml {sets}"))
 }
 
 #[test]
@@ -103,6 +103,19 @@ fn another_column_or_a_corrected_label_reruns_no_backbone() {
 }
 
 #[test]
+fn two_parts_of_one_table_hold_all_its_groups_and_share_none() {
+    let project = squares();
+    project.write("most.toml", "format = 'csv'\nroot = 'train.csv'\npart = [0, 0.75]");
+    project.write("rest.toml", "extends = 'most.toml'\npart = [0.75, 1]");
+    let sets = "--set data.train=most.toml --set data.test=rest.toml --set train.epochs=1 --set final.epochs=1";
+    let results = run_squares(&project, &format!("{CLASSIFICATION} {sets}"));
+    let run = &results.manifest.runs[0];
+    assert_eq!((run.train_images + run.validation_images, results.tables.tests[0].n), (120, 40));
+    let trained = project.read("out/inputs/split.csv");
+    assert!(results.tables.predictions.iter().all(|row| !trained.contains(&format!(",{},", row.image))));
+}
+
+#[test]
 fn bad_labels_are_refused_before_any_work() {
     let project = squares();
     let (train, test) = (project.read("train.csv"), project.read("test.csv"));
@@ -125,7 +138,7 @@ fn bad_labels_are_refused_before_any_work() {
     ];
     for (task, set, expected) in cases {
         let set = if set.is_empty() { String::new() } else { format!("--set {set}") };
-        assert_mentions(&project.fails(&format!("run squares.toml --set data.overlap=frames {task} {set}")), expected);
+        assert_mentions(&project.fails(&format!("run squares.toml {task} {set}")), expected);
     }
     assert!(project.cached("features").is_empty());
 }
@@ -134,7 +147,7 @@ fn bad_labels_are_refused_before_any_work() {
 fn outside_pose_only_the_augmentation_that_is_asked_for_is_on() {
     let project = squares();
     let views = |sets: &str| {
-        let plan = project.json(&format!("plan squares.toml --set data.overlap=frames {REGRESSION} {sets}"));
+        let plan = project.json(&format!("plan squares.toml {REGRESSION} {sets}"));
         let features = plan["stages"].as_array().unwrap().iter().find(|stage| stage["stage"] == "features").unwrap();
         features["detail"].as_str().unwrap().to_owned()
     };

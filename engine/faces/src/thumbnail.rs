@@ -62,6 +62,11 @@ impl Thumbnail {
         self.differences(other, false).0
     }
 
+    /// Whether the two are about as bright and as contrasty, which the search for copies does not ask.
+    pub fn has_tones_of(&self, other: &Self) -> bool {
+        (self.mean - other.mean).abs() <= 2.0 && (self.contrast / other.contrast - 1.0).abs() <= 0.08
+    }
+
     /// A grey in units of contrast. The addend keeps the noise of a dull image from growing.
     fn at(&self, x: usize, y: usize) -> f32 {
         (f32::from(self.greys[y * SIDE + x]) - self.mean) / (self.contrast + 4.0)

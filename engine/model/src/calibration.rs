@@ -1,9 +1,14 @@
 //! Turning a model and one person's labelled images into a model of that person.
 
 use anyhow::{Context, Result};
-use engine_nn::few_shot::{Descent, MAX_SUPPORT, Method};
+use engine_nn::few_shot::{Correction, Cut, Descent, MAX_SUPPORT, Method};
+use engine_nn::infer::{Precision, Runner};
+use engine_nn::{Device, weights};
+use engine_task::Task;
 use serde::{Deserialize, Serialize};
 
+/// The error on unseen images is estimated by leaving out this many parts in turn, or each image if there are fewer.
+const MAX_FOLDS: usize = 10;
 /// For models that bring no setting of their own. Validation persons of Pointing'04 chose it.
 const DEFAULT_PENALTY: f64 = 1.0;
 
@@ -36,7 +41,7 @@ impl Calibration {
     }
 
     /// The adapter for the most shots that `shots` reach, or else for the fewest.
-    pub fn adapter(&self, shots: usize) -> Result<Adapter> {
+    fn adapter(&self, shots: usize) -> Result<Adapter> {
         let reached = self.by_shots.iter().rfind(|(own, _)| *own <= shots).or(self.by_shots.first());
         let is_sound = |adapter: &Adapter| match *adapter {
             Adapter::Ridge { penalty } => penalty > 0.0,
@@ -44,4 +49,66 @@ impl Calibration {
         };
         reached.map(|(_, adapter)| *adapter).filter(is_sound).context("the model's settings of adaptation are damaged")
     }
+}
+
+pub struct Calibrated {
+    pub head: weights::Model,
+    /// The mean absolute error on the given images, before.
+    pub mae_before: f64,
+    /// The same with each image judged by a calibration that has not seen it. `None` for a single image.
+    pub mae_held_out: Option<f64>,
+}
+
+/// Adapts `head` to the images that have these backbone `features` and true angles.
+pub fn calibrate(
+    head: &weights::Model,
+    calibration: &Calibration,
+    features: &[f32],
+    truths: &[[f32; 3]],
+    device: &Device,
+) -> Result<Calibrated> {
+    let run = |model: &weights::Model| anyhow::Ok(Runner::new(model, device, Precision::F32)?.run(features)?.remove(0));
+    let before = run(head)?.as_chunks::<3>().0.to_vec();
+    let all: Vec<usize> = (0..truths.len()).collect();
+    let (head, held_out) = match calibration.adapter(truths.len())? {
+        Adapter::Ridge { penalty } => {
+            let fit = |known: &[usize]| Correction::fit(&pick(&before, known), &pick(truths, known), penalty);
+            let answer = |known: &[usize], asked: &[usize]| {
+                let correction = fit(known);
+                asked.iter().map(|&image| correction.apply(before[image])).collect()
+            };
+            (fit(&all).appended_to(head)?, held_out(truths, answer))
+        }
+        Adapter::Descent { layers, descent } => {
+            let cut = Cut::new(head, layers)?;
+            let (learner, latents) = (cut.learner(device.host_isa())?, run(&cut.encoder())?);
+            let rows: Vec<_> = latents.chunks(latents.len() / truths.len()).zip(truths.iter().copied()).collect();
+            let batch = |images: &[usize]| cut.batch(pick(&rows, images).into_iter());
+            let fit = |known: &[usize]| learner.adapt(&batch(known), descent).merged();
+            let answer = |known: &[usize], asked: &[usize]| cut.angles(&fit(known).predict(&batch(asked).inputs));
+            (cut.joined(&fit(&all)), held_out(truths, answer))
+        }
+    };
+    head.validate().context("the adaptation diverged\nhint: check the labels, or pass --penalty to use ridge")?;
+    Ok(Calibrated { head, mae_before: mae(&before, truths), mae_held_out: held_out })
+}
+
+/// The error of `answer`, which adapts to some images and gives the angles of others.
+fn held_out(truths: &[[f32; 3]], answer: impl Fn(&[usize], &[usize]) -> Vec<[f32; 3]>) -> Option<f64> {
+    let folds = Some(truths.len().min(MAX_FOLDS)).filter(|&folds| folds > 1)?;
+    let (mut answers, mut expected) = (Vec::new(), Vec::new());
+    for fold in 0..folds {
+        let (asked, known): (Vec<_>, Vec<_>) = (0..truths.len()).partition(|image| image % folds == fold);
+        answers.extend(answer(&known, &asked));
+        expected.extend(pick(truths, &asked));
+    }
+    Some(mae(&answers, &expected))
+}
+
+fn pick<T: Copy>(values: &[T], places: &[usize]) -> Vec<T> {
+    places.iter().map(|&place| values[place]).collect()
+}
+
+fn mae(answers: &[[f32; 3]], truths: &[[f32; 3]]) -> f64 {
+    Task::default().score(answers.as_flattened(), truths.as_flattened()).error
 }

@@ -23,7 +23,7 @@ pub mod output;
 mod tracker;
 pub mod video;
 
-pub use calibration::{Adapter, Calibration};
+pub use calibration::{Adapter, Calibrated, Calibration, calibrate};
 pub use dataset_boxes::detect_boxes;
 pub use detector::DETECTOR_VARIABLE;
 pub use detector::{Detection, Detector};

@@ -19,6 +19,12 @@ pub enum Device {
 }
 
 impl Device {
+    /// The instructions of work that has no GPU form, such as the few-shot learner. Its sums run in one order at any
+    /// vector width, so all hosts with fused multiply-add agree.
+    pub fn host_isa(&self) -> Isa {
+        if let Self::Cpu(isa) = self { *isa } else { Isa::available()[0] }
+    }
+
     /// The devices that `auto`, `cpu`, `candle`, `cuda` or `cuda:N` stands for: several only for several equal GPUs.
     pub fn open(request: &str) -> Result<Vec<Self>> {
         match request.to_ascii_lowercase().as_str() {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Sample, subset};
 use engine_model::file::{Model, TrainingData};
+use engine_model::{Calibrated, Calibration, calibrate};
+use engine_nn::few_shot::MAX_SUPPORT;
 use engine_nn::infer::Runner;
 use engine_runtime::units;
 use rayon::prelude::*;
@@ -13,7 +15,8 @@ use serde_json::json;
 use super::Global;
 use super::output::{self, figure};
 use crate::data::Data;
-use crate::few_shot::{self, Calibrated, Calibration, MAX_SUPPORT, Name};
+use crate::few_shot;
+use crate::spec::few_shot::Name;
 use crate::spec::load_dataset;
 
 /// With fewer images, an error measured on them is too noisy to warn about.
@@ -74,7 +77,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let own = model.info.calibration.take().filter(|_| args.penalty.is_none());
     let calibration = own.unwrap_or_else(|| Calibration::ridge(args.penalty));
     let Calibrated { head, mae_before, mae_held_out } =
-        few_shot::calibrate(&model.head, &calibration, &features, &truths, &device)?;
+        calibrate(&model.head, &calibration, &features, &truths, &device)?;
     model.head = head;
     model.info.adapted_to.push(TrainingData {
         dataset: data.name().to_owned(),

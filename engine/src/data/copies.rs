@@ -44,11 +44,21 @@ impl Copies {
 
         let find = || {
             let thumbnails = datasets.iter().map(|(data, indices)| thumbnails(data, indices));
-            Ok(find_copies(&Vec::from_iter(thumbnails.collect::<Result<Vec<_>>>()?.into_iter().flatten())))
+            let thumbnails = Vec::from_iter(thumbnails.collect::<Result<Vec<_>>>()?.into_iter().flatten());
+            let tones =
+                |(first, second): (usize, usize)| (first, second, thumbnails[first].has_tones_of(&thumbnails[second]));
+            Ok(Vec::from_iter(find_copies(&thumbnails).into_iter().map(tones)))
         };
         let key = Key::of(&("copies", CODE, &images));
         let mut copies = Self::default();
-        for (first, second) in datasets[0].0.store.remembered(Kind::Memos, key, find)?.0 {
+        let labels =
+            datasets.iter().flat_map(|(data, indices)| indices.iter().map(|&at| &data.dataset.samples[at].label));
+        let labels = Vec::from_iter(labels);
+        for (first, second, has_same_tones) in datasets[0].0.store.remembered(Kind::Memos, key, find)?.0 {
+            // Drawings and scans can look far more alike than two photos of faces, and still be different samples.
+            if labels[first].pose().is_none() && !(has_same_tones && labels[first] == labels[second]) {
+                continue;
+            }
             copies.0.entry(images[first]).or_default().push(images[second]);
             copies.0.entry(images[second]).or_default().push(images[first]);
         }

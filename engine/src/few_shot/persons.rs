@@ -6,10 +6,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use engine_faces::{Sample, subset};
 
-use super::Settings;
 use super::tasks::Pools;
 use crate::data::{Copies, Data, Overlap, Part, frame_order};
 use crate::spec::few_shot::Name;
+use crate::spec::few_shot::Settings;
 
 const MAX_NAMES_SHOWN: usize = 30;
 /// Frames left out between support and query: a second of video, or a tenth of a short one.

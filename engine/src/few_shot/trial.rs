@@ -3,16 +3,15 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use engine_nn::Device;
-use engine_nn::few_shot::{Batch, Correction, Cut, Descent, Learner, Maml, Order, Task};
-use engine_nn::simd::Isa;
-use engine_task::random;
+use engine_nn::few_shot::{Batch, Correction, Cut, Descent, Learner, Maml, Method, Order, Task};
+use engine_task::statistics::mean;
+use engine_task::{Score, Tally, random};
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::tasks::{self, Draw, Pools, Size};
-use super::{Method, Settings};
+use crate::spec::few_shot::Settings;
 
 const PENALTIES: [f64; 6] = [32.0, 8.0, 4.0, 2.0, 1.0, 0.25];
 /// On `inner_rate`.
@@ -23,8 +22,6 @@ const WATCHED_TASKS: usize = 32;
 const MAX_TEST_LOSSES: usize = 50;
 /// Rounds are dealt into this many shares, which are summed in order, whatever the number of threads.
 const SHARES: usize = 16;
-/// An adaptation that diverges counts as wrong by this much.
-const WORST_ERROR: f32 = 180.0;
 
 /// A person's images after the latent layers.
 pub struct Embedded<'a> {
@@ -48,13 +45,6 @@ pub struct Episode {
     pub train_loss: f64,
     pub test_loss: Option<f64>,
 }
-
-/// The mean absolute error of yaw, pitch and roll.
-pub type Errors = [Option<f64>; 3];
-
-/// The sum of each angle's absolute errors, and their number.
-#[derive(Clone, Copy, Default)]
-struct Tally([(f64, u64); 3]);
 
 pub struct Trial<'a> {
     pub settings: &'a Settings,
@@ -113,8 +103,7 @@ impl Trial<'_> {
             let is_due = episode % episodes.div_ceil(MAX_TEST_LOSSES) == 0 || episode + 1 == episodes;
             let test_loss = watched.as_ref().filter(|_| is_due).map(|tasks| {
                 let loss = |task: &Task| f64::from(maml.learner().adapt(&task.support, descent).loss(&task.query));
-                degrees_squared * tasks.par_iter().map(loss).collect::<Vec<_>>().iter().sum::<f64>()
-                    / tasks.len() as f64
+                degrees_squared * mean(tasks.par_iter().map(loss).collect::<Vec<_>>()).unwrap_or(f64::NAN)
             });
             let loss = maml.step(&draw_tasks(training, batch_size, seed, &format!("episode {episode}")));
             ensure!(
@@ -128,7 +117,8 @@ impl Trial<'_> {
     }
 
     /// Each candidate's errors on each judged person, all on the same tasks of `ways`.
-    pub fn errors(&self, candidates: &[Candidate], starts: &Starts, ways: usize, rounds: usize) -> Vec<Vec<Errors>> {
+    pub fn errors(&self, candidates: &[Candidate], starts: &Starts, ways: usize, rounds: usize) -> Vec<Vec<Score>> {
+        let task = engine_task::Task::default();
         let blank = || vec![vec![Tally::default(); self.judged.len()]; candidates.len()];
         let of_share = |share: usize| {
             let mut tallies = blank();
@@ -136,7 +126,8 @@ impl Trial<'_> {
                 for (answers, tallies) in self.answers(candidates, starts, &draws).into_iter().zip(&mut tallies) {
                     let asked = draws.iter().flat_map(|draw| draw.query.iter().map(|&image| (draw.person, image)));
                     for ((person, image), answer) in asked.zip(answers) {
-                        tallies[person].count(answer, self.judged[person].angles[image]);
+                        let truth = self.judged[person].angles[image];
+                        task.count(&at_most_half_a_turn_off(answer, truth), &truth, &mut tallies[person]);
                     }
                 }
             }
@@ -144,9 +135,9 @@ impl Trial<'_> {
         };
         let mut totals = blank();
         for share in (0..SHARES).into_par_iter().map(of_share).collect::<Vec<_>>() {
-            totals.iter_mut().flatten().zip(share.iter().flatten()).for_each(|(total, part)| total.add(part));
+            totals.iter_mut().flatten().zip(share.iter().flatten()).for_each(|(total, part)| total.merge(part));
         }
-        totals.iter().map(|persons| persons.iter().map(Tally::errors).collect()).collect()
+        totals.iter().map(|persons| persons.iter().map(|tally| task.score_of(tally)).collect()).collect()
     }
 
     pub fn round(&self, ways: usize, round: usize) -> Vec<Vec<Draw>> {
@@ -219,46 +210,11 @@ pub fn descent(settings: &Settings, inner_rate: f64, sensitivity: f32) -> Descen
     Descent { steps: settings.steps, rate: inner_rate as f32 / sensitivity }
 }
 
-/// The mean over the angles that have labels.
-pub fn mae(errors: &Errors) -> f64 {
-    errors.iter().flatten().sum::<f64>() / errors.iter().flatten().count() as f64
-}
-
-/// The errors of `answers`.
-pub fn errors(answers: &[[f32; 3]], truths: &[[f32; 3]]) -> Errors {
-    let mut tally = Tally::default();
-    answers.iter().zip(truths).for_each(|(answer, truth)| tally.count(*answer, *truth));
-    tally.errors()
-}
-
-/// The instructions that the learner runs on. It has no GPU form.
-pub fn learner_isa(device: &Device) -> Isa {
-    match device {
-        Device::Cpu(isa) => *isa,
-        // Its sums run in one order at any vector width, so all hosts with fused multiply-add agree.
-        Device::Candle | Device::Cuda(_) => Isa::available()[0],
-    }
+/// An adaptation that diverges counts as wrong by half a turn.
+fn at_most_half_a_turn_off(answer: [f32; 3], truth: [f32; 3]) -> [f32; 3] {
+    std::array::from_fn(|angle| if answer[angle].abs() <= 360.0 { answer[angle] } else { truth[angle] + 180.0 })
 }
 
 fn pools_of<'a>(persons: &[Embedded<'a>]) -> Vec<&'a Pools> {
     persons.iter().map(|person| person.pools).collect()
-}
-
-impl Tally {
-    fn count(&mut self, answer: [f32; 3], truth: [f32; 3]) {
-        for (angle, (sum, count)) in self.0.iter_mut().enumerate().filter(|(angle, _)| !truth[*angle].is_nan()) {
-            *sum += f64::from((answer[angle] - truth[angle]).abs().min(WORST_ERROR));
-            *count += 1;
-        }
-    }
-
-    fn add(&mut self, other: &Self) {
-        for ((sum, count), (more, others)) in self.0.iter_mut().zip(other.0) {
-            (*sum, *count) = (*sum + more, *count + others);
-        }
-    }
-
-    fn errors(&self) -> Errors {
-        self.0.map(|(sum, count)| (count > 0).then(|| sum / count as f64))
-    }
 }

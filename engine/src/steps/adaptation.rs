@@ -10,13 +10,13 @@ use engine_runtime::graph::NodeIndex;
 use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::Kind;
-use engine_task::Task;
+use engine_task::{Score, Task};
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
 use super::labels::LabelledSet;
 use super::test::ONE_TEST;
-use crate::few_shot::{Candidate, Draw, Embedded, Episode, Errors, Pools, Starts, Trial, learner_isa};
+use crate::few_shot::{Candidate, Draw, Embedded, Episode, Pools, Starts, Trial};
 use crate::spec::few_shot::Settings;
 
 /// A validation person is in this many times fewer tasks than a test person, as each setting is tried on them.
@@ -53,7 +53,7 @@ pub struct AdaptationJob {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Outcome {
     /// For each candidate, and each judged person.
-    pub errors: Vec<Vec<Errors>>,
+    pub errors: Vec<Vec<Score>>,
     pub sensitivity: f32,
     /// By method and ways.
     pub curves: Vec<(Method, usize, Vec<Episode>)>,
@@ -105,7 +105,7 @@ impl Job for AdaptationJob {
                 members.iter().map(|member| embed(member, &encoder, context)).collect::<Result<Vec<_>>>()
             });
             let (training, judged) = (training?, judged?);
-            let learner = cut.learner(learner_isa(context.device(worker)))?;
+            let learner = cut.learner(context.device(worker).host_isa())?;
             let total: f32 = training.iter().map(|person| learner.sensitivity(&person.batch(&cut))).sum();
             let sensitivity = total / training.len() as f32;
             ensure!(sensitivity.is_normal(), "the latent features are not finite\nhint: lower `train.learning_rate`");

@@ -21,7 +21,7 @@ use super::pictures;
 use super::test::ONE_TEST;
 use super::train::{self, TrainingJob};
 use crate::data::Part;
-use crate::few_shot::{Candidate, Errors, descent, mae};
+use crate::few_shot::{Candidate, descent};
 use crate::results::{EpisodeRow, FewShotRow, PersonRow, Tables, TimingRow};
 
 /// Ordinary training of the latent layers and the learner: as pretraining, for one fold, or for the test.
@@ -213,12 +213,12 @@ fn row(job: &AdaptationJob, outcome: &Outcome, index: usize) -> FewShotRow {
     let Candidate { method, ways, shots, setting } = job.candidates[index];
     let is_plain = |other: &Candidate| (other.method, other.ways, other.shots) == (Method::None, ways, shots);
     let plain = job.candidates.iter().position(is_plain).expect("no adaptation is always measured");
-    let errors: &[Errors] = &outcome.errors[index];
-    let maes: Vec<f64> = errors.iter().map(mae).collect();
-    let gains: Vec<f64> = outcome.errors[plain].iter().zip(&maes).map(|(plain, own)| mae(plain) - own).collect();
+    let errors = &outcome.errors[index];
+    let maes: Vec<f64> = errors.iter().map(|score| score.error).collect();
+    let gains: Vec<f64> = outcome.errors[plain].iter().zip(&maes).map(|(plain, own)| plain.error - own).collect();
     // A person's images are far from independent, so each person counts once.
     let [error, gain] = [maes, gains].map(|values| Estimate::interval(&values).expect("there is a person"));
-    let [yaw, pitch, roll] = [0, 1, 2].map(|angle| mean(errors.iter().filter_map(|person| person[angle])));
+    let [yaw, pitch, roll] = [0, 1, 2].map(|angle| mean(errors.iter().filter_map(|person| person.parts[angle])));
     FewShotRow {
         method: method.to_string(),
         ways,
@@ -245,7 +245,7 @@ fn person_rows<'a>(job: &'a AdaptationJob, outcome: &'a Outcome, index: usize) -
         shots,
         person: member.pools.name.clone(),
         role: if job.is_test { "test" } else { "validation" }.to_owned(),
-        mae: mae(errors),
+        mae: errors.error,
         ..PersonRow::default()
     })
 }

@@ -12,7 +12,7 @@ pub mod statistics;
 mod task;
 
 pub use loss::{Criterion, Loss, SMOOTHING, Targets};
-pub use metric::{Metric, Score};
+pub use metric::{Metric, Score, Tally};
 pub use pose::{Motion, Pose, angle_between};
 pub use settings::{Kind, Settings};
 pub use task::{Answer, Column, Label, Task};

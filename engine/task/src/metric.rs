@@ -8,6 +8,8 @@ use crate::task::{Task, likeliest, log_softmax};
 
 /// A training whose error is this many times a constant answer's has diverged.
 const DIVERGED: f64 = 3.0;
+/// Where a classifier's tally counts its right answers, after its loss.
+const HITS: usize = 1;
 
 /// The error that a search minimises.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,6 +38,25 @@ impl Score {
     }
 }
 
+/// Running sums over images, for a score of more of them than are held at once.
+#[derive(Debug, Clone, Default)]
+pub struct Tally(Vec<(f64, usize)>);
+
+impl Tally {
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().enumerate().for_each(|(place, &(sum, count))| self.add(place, sum, count));
+    }
+
+    fn add(&mut self, place: usize, sum: f64, count: usize) {
+        self.0.resize(self.0.len().max(place + 1), (0.0, 0));
+        self.0[place] = (self.0[place].0 + sum, self.0[place].1 + count);
+    }
+
+    fn mean(&self, place: usize) -> Option<f64> {
+        self.0.get(place).filter(|(_, count)| *count > 0).map(|(sum, count)| sum / *count as f64)
+    }
+}
+
 impl Task {
     pub fn metric(&self) -> Metric {
         match self {
@@ -61,32 +82,40 @@ impl Task {
 
     /// Judges a network's outputs by encoded labels. Both lie back to back, image after image.
     pub fn score(&self, outputs: &[f32], labels: &[f32]) -> Score {
-        let images = || outputs.chunks(self.outputs()).zip(labels.chunks(self.label_width()));
-        let labelled = |place: usize| images().filter(move |(_, label)| !label[place].is_nan());
-        let mae = |place: usize, difference: fn(f32, f32) -> f32| {
-            mean(labelled(place).map(|(outputs, label)| difference(outputs[place], label[place]).abs().into()))
-        };
-        let overall = |parts: &[Option<f64>]| mean(parts.iter().flatten().copied());
-        let (error, parts) = match self {
-            Self::Pose { .. } => {
-                let parts = Vec::from_iter((0..self.outputs()).map(|angle| mae(angle, angle_between)));
-                (overall(&parts), parts)
-            }
-            Self::Regression { columns } => {
-                let relative =
-                    Vec::from_iter((0..columns.len()).map(|place| mae(place, |output, label| output - label)));
-                let mut parts =
-                    Vec::from_iter(relative.iter().zip(columns).map(|(error, one)| Some((*error)? * one.spread)));
-                if columns.len() > 1 {
-                    parts.push(overall(&parts));
+        let mut tally = Tally::default();
+        for (outputs, label) in outputs.chunks(self.outputs()).zip(labels.chunks(self.label_width())) {
+            self.count(outputs, label, &mut tally);
+        }
+        self.score_of(&tally)
+    }
+
+    /// Adds one image to a tally.
+    pub fn count(&self, outputs: &[f32], label: &[f32], tally: &mut Tally) {
+        for (place, &label) in label.iter().enumerate().filter(|(_, label)| !label.is_nan()) {
+            let error = match self {
+                Self::Pose { .. } => angle_between(outputs[place], label).abs(),
+                Self::Regression { .. } => (outputs[place] - label).abs(),
+                Self::Classification { .. } => {
+                    tally.add(HITS, u8::from(likeliest(outputs) == label as usize).into(), 1);
+                    -log_softmax(outputs).nth(label as usize).unwrap_or(f32::NAN)
                 }
-                (overall(if columns.len() > 1 { &relative } else { &parts }), parts)
-            }
-            Self::Classification { .. } => {
-                let classes = || labelled(0).map(|(logits, label)| (logits, label[0] as usize));
-                let losses = classes().filter_map(|(logits, class)| log_softmax(logits).nth(class));
-                let hits = classes().map(|(logits, class)| f64::from(u8::from(likeliest(logits) == class)));
-                (mean(losses.map(|logarithm| -f64::from(logarithm))), vec![mean(hits)])
+            };
+            tally.add(place, error.into(), 1);
+        }
+    }
+
+    pub fn score_of(&self, tally: &Tally) -> Score {
+        let overall = |errors: &[Option<f64>]| mean(errors.iter().flatten().copied());
+        let errors = Vec::from_iter((0..self.label_width()).map(|place| tally.mean(place)));
+        let (error, parts) = match self {
+            Self::Pose { .. } => (overall(&errors), errors),
+            Self::Classification { .. } => (errors[0], vec![tally.mean(HITS)]),
+            Self::Regression { columns } => {
+                let maes = Vec::from_iter(errors.iter().zip(columns).map(|(error, one)| Some((*error)? * one.spread)));
+                match maes[..] {
+                    [only] => (only, maes),
+                    _ => (overall(&errors), [&maes[..], &[overall(&maes)]].concat()),
+                }
             }
         };
         Score { error: error.unwrap_or(f64::NAN), parts }

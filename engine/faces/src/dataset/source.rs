@@ -9,6 +9,7 @@ use image::RgbImage;
 
 use super::folder::Layout;
 use super::spec::canonical;
+use super::split::keep_part;
 use super::table::Table;
 use super::{Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, matlab, pointing04, synthetic};
 use crate::{Label, Pose, Region, load_image};
@@ -88,6 +89,7 @@ impl Source {
         };
         select(spec, &mut dataset.samples)?;
         regroup(spec, &mut dataset.samples)?;
+        spec.part.map(|part| keep_part(&mut dataset.samples, part)).transpose()?;
         let limit = spec.max_angle.unwrap_or(Pose::MAX_ANGLE);
         dataset.keep(
             |sample| sample.pose().is_none_or(|pose| pose.largest_angle() <= limit),

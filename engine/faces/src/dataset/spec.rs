@@ -162,6 +162,9 @@ pub struct DatasetSpec {
     pub exclude: Option<BTreeMap<String, Values>>,
     /// The column whose values a split keeps together, or `none` if all samples are unrelated.
     pub group: Option<String>,
+    /// Keeps a range of the groups, in a fixed random order. With `[0, 0.8]` in one file and `[0.8, 1]` in another, one
+    /// table gives a training and a test set that share no group.
+    pub part: Option<[f64; 2]>,
 
     /// `csv`: the table's own names of columns.
     pub columns: Option<Columns>,
@@ -206,6 +209,8 @@ impl DatasetSpec {
             bail!("`{key}` has no effect, because `task.kind` is {task}\nhint: use a dataset file without it");
         }
         ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");
+        let is_range = |[from, to]: [f64; 2]| 0.0 <= from && from < to && to <= 1.0;
+        ensure!(self.part.is_none_or(is_range), "`part` must be two rising shares from 0 to 1, such as [0, 0.8]");
         ensure!(self.max_angle.is_none_or(|angle| angle > 0.0), "`max_angle` must be above 0");
         Ok(())
     }

@@ -1,13 +1,13 @@
 //! Seeded choices among samples. Each goes by a hash of names, so the samples' order does not matter.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Context, Result, ensure};
+use engine_task::random::digest;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Sample;
-use engine_task::random::digest;
 
 /// What the data that is trained on and the data that is judged on may have in common. Identical files never may.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,7 +34,7 @@ pub fn groups_of<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Result<Ve
     let group_of = |sample: &'a Sample| {
         sample.group.as_deref().with_context(|| {
             format!(
-                "cannot hold out validation data: {} has no group, so images of one person or video could end up on \
+                "cannot hold out any data: {} has no group, so images of one person or video could end up on \
                  both sides\nhint: give the table a column `group`, or in the dataset file set `group` to the name of \
                  such a column, or to \"none\" if all images are unrelated",
                 sample.name
@@ -42,6 +42,17 @@ pub fn groups_of<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Result<Ve
         })
     };
     samples.into_iter().map(group_of).collect()
+}
+
+/// Keeps the samples of the groups that lie in a range of all of them.
+pub(super) fn keep_part(samples: &mut Vec<Sample>, part: [f64; 2]) -> Result<()> {
+    let mut groups = Vec::from_iter(BTreeSet::from_iter(groups_of(&*samples)?));
+    groups.sort_by_cached_key(|group| digest(0, &format!("part\0{group}")));
+    let [from, to] = part.map(|share| (share * groups.len() as f64).round() as usize);
+    ensure!(from < to, "`part` holds none of its {} groups", groups.len());
+    let kept: HashSet<String> = groups[from..to].iter().map(|&group| group.to_owned()).collect();
+    samples.retain(|sample| sample.group.as_ref().is_some_and(|group| kept.contains(group)));
+    Ok(())
 }
 
 /// Holds out whole groups for validation, given each sample's group. They have from half to twice `share` of the

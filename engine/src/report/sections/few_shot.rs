@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use engine_nn::few_shot::Method;
 use engine_runtime::collections::{distinct, group};
 use engine_task::statistics::{Estimate, mean};
 
-use crate::few_shot::Method;
 use crate::report::chart::{Axis, Chart, Plot, Style};
 use crate::report::page::{Picture, Section};
 use crate::report::study::Source;
