@@ -207,7 +207,7 @@ fn adapt_gives_a_better_model_that_every_command_accepts() {
         project.ok("predict again.safetensors heads/01/frame_00000_rgb.png --cropped");
         project.ok("export again.safetensors --onnx own.onnx");
     }
-    assert_mentions(&project.fails("adapt own.safetensors support.csv --out own.safetensors"), &["would replace"]);
+    assert_mentions(&project.fails("adapt own.safetensors support.csv --out own.safetensors"), &["would overwrite it"]);
     assert_mentions(&project.fails("adapt own.safetensors support.csv --shots 11 --out x"), &["only 10"]);
     assert_mentions(&project.fails("adapt own.safetensors persons.toml --person ann --out x"), &["no person `ann`"]);
 }

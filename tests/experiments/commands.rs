@@ -95,7 +95,7 @@ fn eval_gives_a_saved_model_its_test_errors_and_refuses_damaged_ones() {
     }
 
     project.write_weights("weights.safetensors", 0);
-    assert_mentions(&project.fails("eval weights.safetensors test.toml"), &["not a pose model"]);
+    assert_mentions(&project.fails("eval weights.safetensors test.toml"), &["not a model of this engine"]);
     let model = fs::read(project.path("out/best.safetensors")).unwrap();
     project.write("cut.safetensors", &model[..model.len() / 2]);
     assert_mentions(&project.fails("eval cut.safetensors test.toml"), &["cut.safetensors", "not a whole"]);

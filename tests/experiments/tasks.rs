@@ -73,7 +73,7 @@ fn regression_learns_columns_of_any_scale_with_gaps() {
 fn classification_learns_any_names_with_ensembles_fine_tuning_and_scripts() {
     let project = squares();
     project.write("wrong.rhai", "2.0 - val_accuracy");
-    let more = "--set final.ensemble=2 --set final.epochs=4 --set final.tune_from=layer1 --set backbone.layer=layer2 \
+    let more = "--set final.ensemble=2 --set final.epochs=8 --set final.tune_from=layer1 --set backbone.layer=layer2 \
                 --set fitness.script=wrong.rhai";
     let tables = run_squares(&project, &format!("{CLASSIFICATION} {more}")).tables;
     let (test, summary) = (&tables.tests[0], &tables.summary[0]);
@@ -190,8 +190,8 @@ fn errors_and_losses_wrap() {
         });
         project.write(&format!("{name}.toml"), format!("format = 'csv'\nroot = '{name}.csv'\nmax_angle = 180"));
     }
-    let sets = "--set data.train=back.toml --set data.test=behind.toml --set augment.mirror=false --set final.epochs=60 \
-                --set train.output_scale=100";
+    let sets = "--set data.train=back.toml --set data.test=behind.toml --set final.epochs=60 \
+                --set space.layout=compact --set optimizer.budget=1";
     let tables = project.run(&format!("tiny.toml {sets}")).tables;
     assert!(tables.tests[0].number("yaw") < Some(30.0), "{:?}", tables.tests[0]);
     assert!(tables.epochs.last().unwrap().train_loss < 10.0);

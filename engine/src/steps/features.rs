@@ -160,7 +160,7 @@ impl Step<Context> for Features {
     fn facts(&self) -> Facts {
         let layers =
             self.sets.iter().map(|set| &set.layer).chain(self.only_layer.iter().filter(|_| self.sets.is_empty()));
-        self.extraction.facts().with("images", self.views.key).with("backbone.layer", Vec::from_iter(layers))
+        self.extraction.facts().with("images", self.views.part.key).with("backbone.layer", Vec::from_iter(layers))
     }
 
     /// Shards are only looked for, since checking them means reading them all.

@@ -6,8 +6,6 @@ use crate::pose::angle_between;
 use crate::statistics::{mean, quantile};
 use crate::task::{Task, likeliest, log_softmax};
 
-/// A training whose error is this many times a constant answer's has diverged.
-const DIVERGED: f64 = 3.0;
 /// Where a classifier's tally counts its right answers, after its loss.
 const HITS: usize = 1;
 
@@ -135,14 +133,14 @@ impl Task {
         self.score(&Vec::from_iter((0..self.outputs()).map(output)).repeat(labels.len() / width), labels)
     }
 
-    /// Whether `error` on these labels is far worse than a constant answer's.
-    pub fn has_diverged(&self, error: f64, labels: &[f32]) -> bool {
+    /// How many times a constant answer's error on these labels `error` is.
+    pub fn times_constant(&self, error: f64, labels: &[f32]) -> f64 {
         // A few labels may be so alike that a constant is nearly perfect, which no training would match.
         let least = match self {
             Self::Pose { .. } => 10.0,
             Self::Regression { columns } if columns.len() == 1 => columns[0].spread,
             Self::Regression { .. } | Self::Classification { .. } => 1.0,
         };
-        !error.is_finite() || error > DIVERGED * self.constant_score(labels).error.max(least)
+        error / self.constant_score(labels).error.max(least)
     }
 }

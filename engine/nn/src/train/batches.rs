@@ -70,7 +70,7 @@ impl<'a> Batches<'a> {
         (0..count).map(|draw| image_at((draw as f64 + offset) * spacing)).collect()
     }
 
-    fn steps_per_epoch(&self) -> usize {
+    pub fn steps_per_epoch(&self) -> usize {
         // Batch norm needs two samples, so an odd number of images at a batch size of two makes one batch of three.
         let images = self.examples.images();
         images.div_ceil(self.settings.batch_size).min(images / 2)

@@ -40,6 +40,11 @@ use crate::weights::{Model, Weights};
 const NORM_MOMENTUM: f32 = 0.1;
 /// Without validation data, this many of the training images show whether a training has diverged.
 const IMAGES_TO_CHECK: usize = 128;
+/// A training whose error is this many times a constant answer's has diverged.
+const DIVERGED: f64 = 3.0;
+/// Fresh weights alone can be six times as far off, so a training of only a few steps gets this limit.
+const DIVERGED_AT_ONCE: f64 = 8.0;
+const FEW_STEPS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Epoch {
@@ -132,10 +137,11 @@ fn fit(
     // The learner has its own copy, and a large head's weights are tens of megabytes.
     model.weights.clear();
 
+    let limit = if settings.epochs * batches.steps_per_epoch() < FEW_STEPS { DIVERGED_AT_ONCE } else { DIVERGED };
     let score = |learner: &mut dyn Learner, examples: &Examples| {
         let labels = examples.labels_of(&examples.rows);
         let score = examples.task.score(&learner.predict(examples)?, &labels);
-        anyhow::Ok((examples.task.has_diverged(score.error, &labels), score))
+        anyhow::Ok((score.error.is_nan() || examples.task.times_constant(score.error, &labels) > limit, score))
     };
     let (mut epochs, mut diverged) = (Vec::new(), false);
     for number in 1..=settings.epochs {
