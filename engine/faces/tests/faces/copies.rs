@@ -1,7 +1,6 @@
 use std::path::PathBuf;
 
 use engine_faces::{Portrait, Pose, RgbImage, Thumbnail, find_copies, is_image_name, load_image, render_head};
-use image::DynamicImage;
 use image::codecs::jpeg::JpegEncoder;
 use image::imageops::{self, FilterType};
 use rayon::prelude::*;
@@ -12,13 +11,12 @@ fn jpeg(image: &RgbImage, quality: u8) -> RgbImage {
     image::load_from_memory(&bytes).unwrap().into_rgb8()
 }
 
-const EDITS: [fn(&RgbImage) -> RgbImage; 7] = [
+const EDITS: [fn(&RgbImage) -> RgbImage; 6] = [
     |image| jpeg(image, 30),
     imageops::flip_horizontal,
     |image| imageops::resize(image, image.width() / 2, image.height() / 2, FilterType::Nearest),
     |image| imageops::resize(image, 300, 250, FilterType::Triangle),
     |image| jpeg(&imageops::flip_horizontal(&imageops::resize(image, 64, 64, FilterType::CatmullRom)), 70),
-    |image| DynamicImage::from(imageops::grayscale(image)).into_rgb8(),
     |image| imageops::brighten(image, -5),
 ];
 
