@@ -21,7 +21,10 @@ pub use dataset::{
 };
 pub use engine_task::{Label, Pose};
 pub use image::RgbImage;
-pub use photo::{MAX_PIXELS, has_ending, is_clutter, is_image, is_image_name, load_image};
+pub use photo::{
+    MAX_PIXELS, animation_frames, decode_image, has_ending, has_further_pages, is_clutter, is_image, is_image_name,
+    load_image,
+};
 pub use region::{BoxKind, FaceBox, Region};
 pub use render::{HeadPlace, Portrait, render_head};
 pub use thumbnail::{Thumbnail, find_copies};

@@ -2,12 +2,15 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek};
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use image::codecs::gif::GifDecoder;
+use image::codecs::png::PngDecoder;
+use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 
 /// The largest image that is read. The largest camera sensors have 200 megapixels.
 pub const MAX_PIXELS: u64 = 250_000_000;
@@ -33,7 +36,7 @@ pub fn is_clutter(name: &OsStr) -> bool {
         || ["__MACOSX", "Thumbs.db", "desktop.ini"].iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
-/// Reads an image as upright 8-bit RGB. What is transparent becomes black, as is all outside an image in a crop.
+/// Reads an image as upright 8-bit RGB. What is transparent becomes black.
 pub fn load_image(path: impl AsRef<Path>) -> Result<RgbImage> {
     let path = path.as_ref();
     let decode = || decode_image(BufReader::new(File::open(path)?));
@@ -49,7 +52,8 @@ pub(crate) fn image_size(path: &Path) -> Result<[u32; 2]> {
     Ok(if probe.width() == 1 { [height, width] } else { [width, height] })
 }
 
-fn decode_image(mut file: impl BufRead + Seek) -> Result<RgbImage> {
+/// As [`load_image`], from any bytes.
+pub fn decode_image(mut file: impl BufRead + Seek) -> Result<RgbImage> {
     if ImageReader::new(&mut file).with_guessed_format()?.format() == Some(ImageFormat::Jpeg) {
         ensure!(jpeg_is_complete(&mut file)?, "the JPEG file is cut short");
         file.rewind()?;
@@ -59,6 +63,60 @@ fn decode_image(mut file: impl BufRead + Seek) -> Result<RgbImage> {
     let mut image = DynamicImage::ImageRgb8(without_alpha(at_full_range(DynamicImage::from_decoder(decoder)?)));
     image.apply_orientation(orientation);
     Ok(image.into_rgb8())
+}
+
+/// Of a GIF, or an animated PNG or WebP: each frame, and the seconds for which it is shown.
+pub fn animation_frames<'a>(
+    mut file: impl BufRead + Seek + 'a,
+) -> Result<Option<impl Iterator<Item = Result<(RgbImage, f64)>> + 'a>> {
+    let format = ImageReader::new(&mut file).with_guessed_format()?.format();
+    if !matches!(format, Some(ImageFormat::Gif | ImageFormat::Png | ImageFormat::WebP)) {
+        return Ok(None);
+    }
+    // This refuses one that is too large.
+    decoder(&mut file)?;
+    file.rewind()?;
+    let frames = match format {
+        Some(ImageFormat::Png) => {
+            let decoder = PngDecoder::new(file)?;
+            decoder.is_apng()?.then(|| decoder.apng()).transpose()?.map(AnimationDecoder::into_frames)
+        }
+        Some(ImageFormat::WebP) => {
+            Some(WebPDecoder::new(file)?).filter(WebPDecoder::has_animation).map(AnimationDecoder::into_frames)
+        }
+        _ => Some(GifDecoder::new(file)?.into_frames()),
+    };
+    let timed = |frame: image::Frame| {
+        // Browsers show a frame without a delay for a tenth of a second.
+        let delay = Some(std::time::Duration::from(frame.delay()).as_secs_f64()).filter(|delay| *delay > 0.0);
+        (without_alpha(frame.into_buffer().into()), delay.unwrap_or(0.1))
+    };
+    Ok(frames.map(|frames| frames.map(move |frame| Ok(timed(frame?)))))
+}
+
+/// Whether it is a TIFF whose first page links to another.
+pub fn has_further_pages(path: &Path) -> bool {
+    let link = || {
+        let mut file = File::open(path).ok()?;
+        let mut read = |at: u64, length: usize, is_little_endian: bool| {
+            let mut bytes = vec![0; length];
+            file.seek(SeekFrom::Start(at)).and_then(|_| file.read_exact(&mut bytes)).ok()?;
+            if is_little_endian {
+                bytes.reverse();
+            }
+            Some(bytes.into_iter().fold(0, |number, byte| number << 8 | u64::from(byte)))
+        };
+        let is_little_endian = match &(read(0, 4, false)? as u32).to_be_bytes() {
+            b"II*\0" => true,
+            b"MM\0*" => false,
+            _ => return None,
+        };
+        // A page has the number of its entries, 12 bytes for each, and the link.
+        let page = read(4, 4, is_little_endian)?;
+        let entries = read(page, 2, is_little_endian)?;
+        read(page + 2 + 12 * entries, 4, is_little_endian)
+    };
+    link().is_some_and(|link| link != 0)
 }
 
 fn decoder<'a>(file: impl BufRead + Seek + 'a) -> Result<impl ImageDecoder + 'a> {

@@ -1,87 +1,163 @@
-//! The files that `engine predict` was given, and the names of their drawn copies.
+//! What `engine predict` was given: files, folders, pipes, cameras and addresses.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io::{BufReader, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, anyhow};
-use engine_faces::{has_ending, is_clutter, is_image_name};
+use anyhow::{Context, Result, anyhow};
+use engine_faces::{animation_frames, has_ending, is_clutter, is_image, is_image_name};
+use engine_runtime::outputs;
+use image::ImageFormat;
 use walkdir::WalkDir;
 
-use super::video::is_video_name;
+use crate::drawings::Drawings;
+use crate::ffmpeg::{Content, probe};
 
-/// Photos in these formats cannot be read, and should be reported rather than passed over.
-const UNREADABLE_PHOTOS: [&str; 6] = ["heic", "heif", "avif", "jxl", "tif", "tiff"];
+pub const STANDARD_INPUT: &str = "-";
+/// Photos that neither the image library nor every ffmpeg knows. They are tried, and so reported if they fail.
+const OTHER_PHOTOS: [&str; 3] = ["heic", "heif", "jxl"];
 
-pub struct InputFile {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Photo,
+    /// An animation, or a file of one or more images whose name does not say so.
+    Images,
+    Video,
+    Pipe,
+    Camera,
+    Address,
+}
+
+pub struct Input {
     pub path: PathBuf,
-    /// Where its drawn copy goes.
-    pub drawing: Option<PathBuf>,
+    pub kind: Kind,
+    /// Its place under the folder that was given, or else its name.
+    pub name: PathBuf,
 }
 
-impl InputFile {
-    pub fn is_video(&self) -> bool {
-        is_video_name(&self.path)
-    }
-}
-
-/// The given files and the images and videos under the given folders, in order, with an error for what is not there.
-pub fn list(inputs: &[PathBuf], draw: Option<&Path>) -> Vec<Result<InputFile>> {
-    let drawings = draw.and_then(|folder| folder.canonicalize().ok());
-    let found: Vec<_> = inputs.iter().flat_map(|input| files_under(input, drawings.as_deref())).collect();
-
-    // No drawing may replace an input or another drawing.
-    let inputs = found.iter().flatten().filter(|_| drawings.is_some());
-    let mut taken: HashSet<PathBuf> = inputs.filter_map(|(path, _)| path.canonicalize().ok()).collect();
-    let mut place = |folder: &Path, name: &Path| {
-        let mut names = (1..).map(|attempt| drawing_name(name, attempt));
-        names.find(|name| taken.insert(drawings.as_deref().unwrap_or(folder).join(name))).map(|name| folder.join(name))
-    };
-    let files = found.into_iter();
-    files
-        .map(|file| file.map(|(path, name)| InputFile { path, drawing: draw.and_then(|to| place(to, &name)) }))
-        .collect()
-}
-
-/// Each file with its name under `input`. Earlier drawings are left out.
-fn files_under(input: &Path, drawings: Option<&Path>) -> Vec<Result<(PathBuf, PathBuf)>> {
-    if !input.is_dir() {
-        return vec![Ok((input.to_owned(), input.file_name().unwrap_or_default().into()))];
-    }
-    let entries = WalkDir::new(input).follow_links(true).min_depth(1).sort_by_file_name().into_iter();
-    let mut files = Vec::new();
-    for entry in entries.filter_entry(|entry| {
-        let holds_drawings = entry.file_type().is_dir() && entry.path().canonicalize().ok().as_deref() == drawings;
-        !is_clutter(entry.file_name()) && !holds_drawings
-    }) {
-        match entry {
-            Ok(entry) if entry.file_type().is_file() && is_media(entry.path()) => {
-                files.push(Ok((entry.path().into(), entry.path().strip_prefix(input).unwrap_or(input).into())));
+impl Input {
+    fn at(path: &Path) -> Result<Self> {
+        let kind = match fs::metadata(path).map(|metadata| metadata.file_type()) {
+            _ if path == STANDARD_INPUT => {
+                return Ok(Self { path: path.into(), kind: Kind::Pipe, name: "stdin".into() });
             }
-            Ok(_) => {}
-            Err(error) => files.push(Err(anyhow!("{error}"))),
+            Err(_) if path.to_string_lossy().contains("://") => {
+                return Ok(Self { path: path.into(), kind: Kind::Address, name: "stream".into() });
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+            Ok(kind) if kind.is_char_device() => Kind::Camera,
+            Ok(kind) if kind.is_file() => image_kind(path).unwrap_or(Kind::Video),
+            Ok(_) => Kind::Pipe,
+        };
+        Ok(Self { path: path.into(), kind, name: path.file_name().unwrap_or_default().into() })
+    }
+
+    pub fn is_file(&self) -> bool {
+        matches!(self.kind, Kind::Photo | Kind::Images | Kind::Video)
+    }
+
+    /// Takes the user name and password of an address out of a text that is to be printed.
+    pub fn without_password(&self, text: &str) -> String {
+        let path = self.path.to_string_lossy();
+        let authority = path.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+        match authority.and_then(|authority| authority.rsplit_once('@')).filter(|_| self.kind == Kind::Address) {
+            Some((login, _)) => text.replace(&format!("{login}@"), ""),
+            None => text.to_owned(),
         }
     }
-    if files.is_empty() {
-        files.push(Err(anyhow!("{} holds no images or videos", input.display())));
+
+    /// As it is named in the output.
+    pub fn source(&self) -> String {
+        self.without_password(&self.path.to_string_lossy())
     }
-    files
 }
 
-fn is_media(path: &Path) -> bool {
-    is_image_name(path) || is_video_name(path) || has_ending(path, &UNREADABLE_PHOTOS)
+/// None unless the image library reads it.
+fn image_kind(path: &Path) -> Option<Kind> {
+    let is_animated = || Some(animation_frames(BufReader::new(File::open(path).ok()?)).ok()?.is_some());
+    if is_image_name(path) && is_animated() != Some(true) {
+        return Some(Kind::Photo);
+    }
+    is_image(path).then_some(Kind::Images)
 }
 
-/// `me.jpg`, then `me-2.jpg`. Videos become MP4, and images other than JPEG become PNG.
-fn drawing_name(name: &Path, attempt: usize) -> PathBuf {
-    let mut file = name.file_stem().unwrap_or_default().to_owned();
-    if attempt > 1 {
-        file.push(format!("-{attempt}"));
+#[derive(Default)]
+pub struct Inputs {
+    /// In order, with an error for what is not there.
+    pub found: Vec<Result<Input>>,
+    /// The files in folders that are not read, by the reason.
+    pub skipped: BTreeMap<&'static str, Vec<PathBuf>>,
+    /// The ending and the first bytes of files that ffmpeg does not know, so that it is not asked about each label file.
+    unknown: HashSet<(Option<String>, Vec<u8>)>,
+}
+
+impl Inputs {
+    /// Earlier drawings in the folders are left out.
+    pub fn list(paths: &[PathBuf], drawings: Option<&Drawings>) -> Self {
+        let mut inputs = Self::default();
+        for path in paths {
+            if path.is_dir() && path != STANDARD_INPUT {
+                inputs.add_folder(path, drawings);
+            } else {
+                inputs.found.push(Input::at(path));
+            }
+        }
+        inputs.found.iter().flatten().filter(|input| input.is_file()).for_each(|input| outputs::protect(&input.path));
+        inputs
     }
-    file.push(".");
-    match name.extension() {
-        Some(ending) if has_ending(name, &["jpg", "jpeg"]) => file.push(ending),
-        _ if is_video_name(name) => file.push("mp4"),
-        _ => file.push("png"),
+
+    fn add_folder(&mut self, folder: &Path, drawings: Option<&Drawings>) {
+        let entries = WalkDir::new(folder).follow_links(true).min_depth(1).sort_by_file_name().into_iter();
+        let before = self.found.len();
+        for entry in entries.filter_entry(|entry| !is_clutter(entry.file_name())) {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {}
+                Ok(entry) if drawings.is_some_and(|drawings| drawings.has_drawn(entry.path())) => {
+                    self.skipped.entry("drawn earlier").or_default().push(entry.into_path());
+                }
+                Ok(entry) => {
+                    let (path, name) =
+                        (entry.path().into(), entry.path().strip_prefix(folder).unwrap_or(folder).into());
+                    match self.kind_in_folder(entry.path()) {
+                        Ok(kind) => self.found.push(Ok(Input { path, kind, name })),
+                        Err(reason) => self.skipped.entry(reason).or_default().push(path),
+                    }
+                }
+                Err(error) => self.found.push(Err(anyhow!("{error}"))),
+            }
+        }
+        if self.found.len() == before {
+            self.found.push(Err(anyhow!("{} holds no images or videos", folder.display())));
+        }
     }
-    name.with_file_name(file)
+
+    /// Or the reason to skip it.
+    fn kind_in_folder(&mut self, path: &Path) -> Result<Kind, &'static str> {
+        const NO_MEDIA: &str = "neither image nor video";
+        if !path.is_file() {
+            return Err("a pipe or a device is read only if it is named");
+        }
+        if let Some(kind) = image_kind(path) {
+            return Ok(kind);
+        }
+        let mut start = Vec::new();
+        let is_readable = File::open(path).and_then(|file| file.take(4).read_to_end(&mut start)).is_ok();
+        let is_photo = ImageFormat::from_path(path).is_ok() || has_ending(path, &OTHER_PHOTOS);
+        // What cannot be opened fails later, with the cause.
+        if is_photo || !is_readable {
+            return Ok(Kind::Video);
+        }
+        let likeness = (path.extension().map(|ending| ending.to_string_lossy().into_owned()), start);
+        if self.unknown.contains(&likeness) {
+            return Err(NO_MEDIA);
+        }
+        match probe(path).or(Err("no image, and video needs ffmpeg on the PATH"))? {
+            Content::Video => return Ok(Kind::Video),
+            Content::Unknown => drop(self.unknown.insert(likeness)),
+            Content::Other => {}
+        }
+        Err(NO_MEDIA)
+    }
 }

@@ -16,7 +16,9 @@
 mod calibration;
 mod dataset_boxes;
 mod detector;
+pub mod drawings;
 mod estimator;
+mod ffmpeg;
 pub mod file;
 pub mod inputs;
 pub mod output;
@@ -25,7 +27,6 @@ pub mod video;
 
 pub use calibration::{Adapter, Calibrated, Calibration, calibrate};
 pub use dataset_boxes::detect_boxes;
-pub use detector::DETECTOR_VARIABLE;
 pub use detector::{Detection, Detector};
 pub use engine_faces::{BoxKind, FaceBox, Pose, Region, RgbImage, draw, load_image};
 pub use engine_nn::Device;

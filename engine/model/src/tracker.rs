@@ -1,5 +1,6 @@
 //! Follows faces through the frames of a video.
 
+use std::borrow::Borrow;
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
@@ -15,12 +16,19 @@ const SAME_FACE: f32 = 0.2;
 const PATIENCE: u32 = 15;
 /// O-Net needs less to keep a face that it saw in the frame before than to accept a new one.
 const KEEP_THRESHOLD: f32 = 0.5;
+/// One in this many frames is searched in full, which is the most that a new face has to wait.
+const SEARCH_INTERVAL: usize = 5;
 
 /// Gives the faces of one video their track numbers and, if asked, smooths their poses.
 pub struct Tracker<'a> {
     detector: &'a Detector,
     estimator: &'a Estimator,
     smoothing: f32,
+    search_interval: usize,
+    /// Frames until the next one that is due for a search.
+    until_search: usize,
+    /// Of the frame before.
+    size: (u32, u32),
     tracks: Tracks,
     /// The smoothed poses in the frame before, by track.
     previous: HashMap<u32, Pose>,
@@ -30,30 +38,51 @@ impl<'a> Tracker<'a> {
     /// `smoothing` is the weight of a face's pose in the frame before: 0 for none, and below 1.
     pub fn new(detector: &'a Detector, estimator: &'a Estimator, smoothing: f32) -> Result<Self> {
         ensure!((0.0..1.0).contains(&smoothing), "the smoothing is {smoothing}, but must be at least 0 and below 1");
-        Ok(Self { detector, estimator, smoothing, tracks: Tracks::default(), previous: HashMap::new() })
+        Ok(Self {
+            detector,
+            estimator,
+            smoothing,
+            search_interval: SEARCH_INTERVAL,
+            until_search: 0,
+            size: (0, 0),
+            tracks: Tracks::default(),
+            previous: HashMap::new(),
+        })
+    }
+
+    /// For frames that may have nothing to do with each other.
+    pub fn searching_every_frame(self) -> Self {
+        Self { search_interval: 1, ..self }
+    }
+
+    /// Takes note of frames that were dropped before the next one.
+    pub fn skip(&mut self, frames: usize) -> &mut Self {
+        self.until_search = self.until_search.saturating_sub(frames);
+        self
     }
 
     /// The faces in each of the video's next frames. Several frames at once are faster, and give the same faces.
     ///
-    /// Each frame is searched for faces from 40 pixels, or from a twenty-fifth of its mean side if that is more.
-    pub fn follow(&mut self, frames: &[RgbImage]) -> Result<Vec<Vec<Face>>> {
-        let Self { detector, estimator, .. } = *self;
-        let search = |frame| detector.detect_from(frame, 40.max(mean_side(frame) as u32 / 25));
-        let mut found = frames.par_iter().map(search).collect::<Result<Vec<_>>>()?;
+    /// Every fifth frame is searched for faces from 40 pixels, or from a twenty-fifth of its mean side if that is more.
+    /// In between, the known faces are followed, and a frame is searched only if there are none or one is lost.
+    pub fn follow(&mut self, frames: &[impl Borrow<RgbImage> + Sync]) -> Result<Vec<Vec<Face>>> {
+        let is_due = Vec::from_iter(frames.iter().map(|_| {
+            let is_due = self.until_search == 0;
+            self.until_search = if is_due { self.search_interval } else { self.until_search } - 1;
+            is_due
+        }));
+        let search = |(frame, is_due): (&RgbImage, bool)| is_due.then(|| self.search(frame)).transpose();
+        let searched = frames.par_iter().map(Borrow::borrow).zip(is_due).map(search).collect::<Result<Vec<_>>>()?;
 
-        let mut numbers = Vec::new();
-        for (frame, detections) in frames.iter().zip(&mut found) {
-            let lost = self.tracks.lost(detections);
-            if !lost.is_empty() {
-                let mut kept = detector.confirm(frame, &lost, KEEP_THRESHOLD)?;
-                kept.retain(|face| !is_among(&face.bounds, detections));
-                detections.extend(kept);
-            }
+        let (mut found, mut numbers) = (Vec::new(), Vec::new());
+        for (frame, searched) in frames.iter().zip(searched) {
+            let detections = self.detect(frame.borrow(), searched)?;
             numbers.push(self.tracks.assign(&Vec::from_iter(detections.iter().map(|face| face.bounds))));
+            found.push(detections);
         }
 
-        let estimate = |(frame, detections): (_, &Vec<_>)| estimator.faces_at(frame, detections);
-        let mut faces = frames.par_iter().zip(&found).map(estimate).collect::<Result<Vec<_>>>()?;
+        let estimate = |(frame, detections): (&RgbImage, &Vec<_>)| self.estimator.faces_at(frame, detections);
+        let mut faces = frames.par_iter().map(Borrow::borrow).zip(&found).map(estimate).collect::<Result<Vec<_>>>()?;
         for (faces, numbers) in faces.iter_mut().zip(numbers) {
             let previous = std::mem::take(&mut self.previous);
             for (face, number) in faces.iter_mut().zip(numbers) {
@@ -64,6 +93,32 @@ impl<'a> Tracker<'a> {
                 self.previous.insert(number, face.pose);
             }
             faces.sort_by_key(|face| face.track);
+        }
+        Ok(faces)
+    }
+
+    fn search(&self, frame: &RgbImage) -> Result<Vec<Detection>> {
+        self.detector.detect_from(frame, 40.max(mean_side(frame) as u32 / 25))
+    }
+
+    /// The faces of the next frame, given those of its search if it has had one.
+    fn detect(&mut self, frame: &RgbImage, searched: Option<Vec<Detection>>) -> Result<Vec<Detection>> {
+        let (before, after) = (std::mem::replace(&mut self.size, frame.dimensions()), frame.dimensions());
+        if before != after {
+            self.tracks.stretch([after.0 as f32 / before.0 as f32, after.1 as f32 / before.1 as f32]);
+        }
+        let missing = self.tracks.lost(searched.as_deref().unwrap_or_default());
+        let confirm = |place| self.detector.confirm(frame, place, KEEP_THRESHOLD);
+        let followed = missing.par_iter().map(confirm).collect::<Result<Vec<_>>>()?;
+        let mut faces = match searched {
+            Some(faces) => faces,
+            None if before != after || followed.is_empty() || followed.contains(&None) => self.search(frame)?,
+            None => Vec::new(),
+        };
+        for face in followed.into_iter().flatten() {
+            if !is_among(&face.bounds, &faces) {
+                faces.push(face);
+            }
         }
         Ok(faces)
     }
@@ -90,6 +145,14 @@ impl Tracks {
     fn lost(&self, detections: &[Detection]) -> Vec<FaceBox> {
         let just_seen = self.open.iter().filter(|track| track.frames_unseen == 0).map(|track| track.bounds);
         just_seen.filter(|bounds| !is_among(bounds, detections)).collect()
+    }
+
+    /// Moves the boxes along when the frames change their size.
+    fn stretch(&mut self, factors: [f32; 2]) {
+        for Track { bounds, .. } in &mut self.open {
+            let corners = <[f32; 4]>::from(*bounds);
+            *bounds = std::array::from_fn(|corner| corners[corner] * factors[corner % 2]).into();
+        }
     }
 
     /// Moves on by one frame, and gives the track number of each of its faces. The best overlaps are paired first.

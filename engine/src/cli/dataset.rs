@@ -9,10 +9,11 @@ use engine_faces::{
     Dataset, Format, InputSettings, Normalize, Sample, Skipped, Source, TABLE_COLUMNS, TableWriter, draw, subset,
 };
 use engine_model::{Detector, detect_boxes};
+use engine_runtime::outputs;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::predict::save;
+use super::predict::encode;
 use super::{Global, output};
 use crate::spec::load_dataset;
 
@@ -53,10 +54,14 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     }
 
     if let Some(path) = &args.preview {
-        save(&preview(&source, &dataset.samples)?, path)?;
+        outputs::write_file(path, encode(&preview(&source, &dataset.samples)?, path)?)?;
     }
     if let Some(folder) = &args.images {
-        dataset.samples.par_iter().try_for_each(|sample| save(&source.load(sample)?, &folder.join(&sample.name)))?;
+        let folder = outputs::Folder::open(folder)?;
+        dataset.samples.par_iter().try_for_each(|sample| {
+            let name = Path::new(&sample.name);
+            folder.write(name, &encode(&source.load(sample)?, name)?)
+        })?;
     }
     if args.csv {
         if is_rendered && args.images.is_none() {

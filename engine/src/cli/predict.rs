@@ -2,45 +2,54 @@
 
 use std::io::{Cursor, IsTerminal, stdout};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::{RgbImage, draw, load_image};
-use engine_model::inputs::{self, InputFile};
-use engine_model::output::Output;
-use engine_model::video::{VideoReader, VideoWriter};
-use engine_model::{DETECTOR_VARIABLE, Detector, Estimator, Face, Precision, Tracker};
+use engine_faces::{RgbImage, draw, has_further_pages, load_image};
+use engine_model::drawings::Drawings;
+use engine_model::inputs::{Input, Inputs, Kind};
+use engine_model::output::{Form, Moment, Output};
+use engine_model::video::{Opened, Video, VideoWriter};
+use engine_model::{Detector, Estimator, Face, Precision, Tracker};
+use engine_runtime::outputs::Folder;
 use engine_runtime::progress::Progress;
-use engine_runtime::{files, units};
+use engine_runtime::units;
 use image::ImageFormat;
 use image::codecs::jpeg::JpegEncoder;
 use rayon::prelude::*;
 
 use super::Global;
 
-/// Images or frames that each thread has in hand between two rounds of printing.
+/// Images that each thread has in hand between two rounds of printing.
 const BATCH_PER_THREAD: usize = 4;
 const MAX_BATCH: usize = 64;
+/// A batch of frames is at most this large, unless one frame is.
+const MAX_BATCH_BYTES: usize = 128 << 20;
 const JPEG_QUALITY: u8 = 90;
+const SKIPPED_EXAMPLES: usize = 3;
+/// A live source may never end, so its dropped frames are reported as it runs.
+const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   engine predict results/ga/best.safetensors me.jpg --draw out
   engine predict results/ga/best.safetensors talk.mp4 --smooth --json
+  engine predict results/ga/best.safetensors /dev/video0 --json
   engine predict results/best/best.safetensors photos --csv > labels.csv")]
 pub struct Args {
     /// A model file
     model: PathBuf,
-    /// Images, videos, and folders of them
+    /// Images, videos, folders of them, pipes, cameras, stream addresses, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// Write a copy of each input to this folder, with boxes and axes drawn on it
     #[arg(long, value_name = "DIR")]
     draw: Option<PathBuf>,
     /// Take each image as a ready-made crop of one face, and use no detector
-    #[arg(long, conflicts_with_all = ["min_face", "smooth"])]
+    #[arg(long, conflicts_with_all = ["detector", "min_face", "smooth"])]
     cropped: bool,
-    /// The facenet-pytorch wheel, or a folder with pnet.pt, rnet.pt and onet.pt [default: fetched by pip]
-    #[arg(long, value_name = "PATH", env = DETECTOR_VARIABLE)]
+    /// The facenet-pytorch wheel, or a folder with pnet.pt, rnet.pt and onet.pt [default: ENGINE_DETECTOR, or pip]
+    #[arg(long, value_name = "PATH")]
     detector: Option<PathBuf>,
     /// The smallest face to look for [default: 20 in photos and 40 in videos, more in large ones]
     #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u32).range(12..))]
@@ -48,6 +57,9 @@ pub struct Args {
     /// Smooth poses in videos: the weight of the frame before, 0.6 if none is given [default: off]
     #[arg(long, value_name = "WEIGHT", num_args = 0..=1, default_missing_value = "0.6", value_parser = parse_weight)]
     smooth: Option<f32>,
+    /// Whether a pipe, camera or address drops the frames that it is too late for [default: if it sends in real time]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    live: Option<bool>,
     /// Run the backbone in f32, as an ONNX export does, even if it was trained in less
     #[arg(long)]
     f32: bool,
@@ -65,49 +77,51 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let precision = args.f32.then_some(Precision::F32);
     let (estimator, detector) =
         rayon::join(|| Estimator::load_on(&args.model, &device, precision), || detector(&args, global));
-    let predictor = Predictor { estimator: estimator?, detector: detector?, smoothing: args.smooth.unwrap_or(0.0) };
-    if predictor.estimator.is_demonstration() {
+    let (estimator, detector) = (estimator?, detector?);
+    if estimator.is_demonstration() {
         tracing::warn!("this model was trained on rendered heads only: on real faces it is a demonstration");
     }
-    let files = inputs::list(&args.inputs, args.draw.as_deref());
-    let mut output = match (args.csv, global.json) {
-        (true, _) => Output::csv()?,
-        (_, true) => Output::Json,
-        _ => Output::table()?,
+    let drawings = args.draw.as_deref().map(Drawings::open).transpose()?;
+    let Inputs { found: inputs, skipped, .. } = Inputs::list(&args.inputs, drawings.as_ref());
+    ensure!(
+        args.live != Some(true) || inputs.iter().flatten().any(|input| !input.is_file()),
+        "--live is for pipes, cameras and addresses: a file never drops a frame"
+    );
+    ensure!(
+        args.smooth.is_none()
+            || inputs.iter().any(|input| !input.as_ref().is_ok_and(|input| input.kind == Kind::Photo)),
+        "--smooth is for videos, and all the inputs are photos"
+    );
+    let form = match (args.csv, global.json) {
+        (true, _) => Form::Csv,
+        (_, true) => Form::Json,
+        _ => Form::Table,
+    };
+    let mut job = Job {
+        predictor: Predictor { estimator, detector, smoothing: args.smooth.unwrap_or(0.0) },
+        output: Output::new(form)?,
+        drawings,
+        live: args.live,
+        failures: 0,
     };
 
-    let (mut failures, mut faceless) = (0, 0);
-    let mut report = |error: &anyhow::Error| {
-        tracing::error!("{error:#}");
-        failures += 1;
-    };
     // On a terminal, the rows themselves show the progress.
-    let progress = (!stdout().is_terminal()).then(|| Progress::new("inputs", files.len() as u64));
+    let progress = (!stdout().is_terminal()).then(|| Progress::new("inputs", inputs.len() as u64));
     let advance = |inputs: usize| progress.iter().for_each(|progress| progress.advance(inputs as u64));
     advance(0);
-    for batch in files.chunks(batch_size()) {
-        let image = |file: &Result<InputFile>| Some(predictor.image(file.as_ref().ok().filter(|f| !f.is_video())?));
-        for (file, faces) in batch.iter().zip(batch.par_iter().map(image).collect::<Vec<_>>()) {
-            match (file, faces) {
-                (Err(error), _) => report(error),
-                (_, Some(Err(error))) => report(&error),
-                (Ok(file), Some(Ok(faces))) => {
-                    faceless += usize::from(faces.is_empty());
-                    output.print(&file.path, None, &faces)?;
-                }
-                (Ok(file), None) => match predictor.video(file, &mut output) {
-                    Err(error) if is_closed_pipe(&error) => return Err(error),
-                    Err(error) => report(&error.context(format!("cannot process {}", file.path.display()))),
-                    Ok(()) => {}
-                },
-            }
-        }
+    for batch in inputs.chunks(batch_size()) {
+        job.process(batch)?;
         advance(batch.len());
     }
-    if faceless > 0 {
-        tracing::info!("no face was found in {}", units::count(faceless, "image"));
+    for (reason, paths) in skipped {
+        let examples = Vec::from_iter(paths.iter().take(SKIPPED_EXAMPLES).map(|path| path.display().to_string()));
+        let more = if paths.len() > SKIPPED_EXAMPLES { ", ..." } else { "" };
+        tracing::warn!("skipped {}: {reason} ({}{more})", units::count(paths.len(), "file"), examples.join(", "));
     }
-    ensure!(failures == 0, "{failures} of {} failed", units::count(files.len(), "input"));
+    for (count, what) in job.output.faceless().into_iter().zip(["image", "frame"]).filter(|(count, _)| *count > 0) {
+        tracing::info!("no face was found in {}", units::count(count, what));
+    }
+    ensure!(job.failures == 0, "{} of {} failed", job.failures, units::count(inputs.len(), "input"));
     Ok(())
 }
 
@@ -124,9 +138,141 @@ fn batch_size() -> usize {
     MAX_BATCH.min(BATCH_PER_THREAD * rayon::current_num_threads())
 }
 
-/// Whether whoever reads the output has stopped, as `head` does.
-fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+struct Job {
+    predictor: Predictor,
+    output: Output,
+    drawings: Option<Drawings>,
+    live: Option<bool>,
+    failures: usize,
+}
+
+impl Job {
+    /// Whether nobody reads the output any more, as after `head`, and nothing is left to draw.
+    fn is_pointless(&self) -> bool {
+        self.output.is_closed() && self.drawings.is_none()
+    }
+
+    /// The photos are worked on together, and all is printed in order.
+    fn process(&mut self, batch: &[Result<Input>]) -> Result<()> {
+        if self.is_pointless() {
+            return Ok(());
+        }
+        let photos = batch.iter().flatten().filter(|input| input.kind == Kind::Photo);
+        let photos = Vec::from_iter(photos.map(|input| (input, self.drawing_of_photo(input))));
+        let photo = |(input, drawing): (&Input, _)| {
+            let image = load_image(&input.path)?;
+            if has_further_pages(&input.path) {
+                tracing::warn!("{} has several pages, and only the first is read", input.source());
+            }
+            self.predictor.photo(image, drawing).with_context(|| format!("cannot process {}", input.source()))
+        };
+        let mut photos = photos.into_par_iter().map(photo).collect::<Vec<_>>().into_iter();
+        for input in batch {
+            match input {
+                Err(error) => self.report(&format!("{error:#}")),
+                Ok(input) => match photos.by_ref().take(usize::from(input.kind == Kind::Photo)).next() {
+                    Some(Ok(faces)) => self.output.print(input, None, &faces)?,
+                    Some(Err(error)) => self.report(&format!("{error:#}")),
+                    None if self.is_pointless() => {}
+                    None => {
+                        if let Err(error) = self.open(input) {
+                            self.report(
+                                &input.without_password(&format!("cannot process {}: {error:#}", input.source())),
+                            );
+                        }
+                    }
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn drawing_of_photo(&self, input: &Input) -> Option<(&Folder, PathBuf)> {
+        self.drawings.as_ref().map(|drawings| (&drawings.folder, drawings.of_photo(&input.name)))
+    }
+
+    fn report(&mut self, error: &str) {
+        tracing::error!("{error}");
+        self.failures += 1;
+    }
+
+    fn open(&mut self, input: &Input) -> Result<()> {
+        match Video::open(input, self.live)? {
+            Opened::Video(video) => self.video(input, video),
+            Opened::Photo(image) => {
+                let faces = self.predictor.photo(image, self.drawing_of_photo(input))?;
+                self.output.print(input, None, &faces)
+            }
+        }
+    }
+
+    fn video(&mut self, input: &Input, mut video: Video) -> Result<()> {
+        let predictor = &self.predictor;
+        let mut tracker = predictor.tracker(&video)?;
+        let drawing = self.drawings.as_ref().map(|drawings| (&drawings.folder, drawings.of_video(&input.name)));
+        let (mut writer, mut drops, mut batch) = (None::<VideoWriter>, Drops::new(input), 1);
+        while !self.is_pointless() {
+            let mut frames = video.next_frames(batch);
+            let Some(first) = frames.first() else {
+                drops.report();
+                let drawn =
+                    writer.zip(drawing).map_or(Ok(()), |(writer, (to, name))| to.finish(&name, writer.finish()?));
+                return video.finish().and(drawn);
+            };
+            // Twice that of photos, since only some frames are searched.
+            batch = (2 * batch_size()).min(MAX_BATCH_BYTES / first.image.len()).max(1);
+            let dropped = drops.count(first.number, frames.len());
+            if let (None, Some((folder, name))) = (&writer, &drawing) {
+                writer = Some(VideoWriter::create(folder.draft(name)?, first)?);
+            }
+            let images = Vec::from_iter(frames.iter().map(|frame| &frame.image));
+            let faces = match &mut tracker {
+                Some(tracker) => tracker.skip(dropped).follow(&images)?,
+                None => images.par_iter().map(|image| predictor.faces(image)).collect::<Result<_>>()?,
+            };
+            for (frame, faces) in frames.iter_mut().zip(faces) {
+                let moment = Moment { frame: frame.number, time: frame.time, dropped: drops.dropped };
+                self.output.print(input, Some(moment), &faces)?;
+                if let Some(writer) = &mut writer {
+                    draw_faces(&mut frame.image, &faces);
+                    writer.write(frame)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The frames that a live source has dropped.
+struct Drops {
+    source: String,
+    frames: usize,
+    dropped: usize,
+    reported: Instant,
+}
+
+impl Drops {
+    fn new(input: &Input) -> Self {
+        Self { source: input.source(), frames: 0, dropped: 0, reported: Instant::now() }
+    }
+
+    /// Takes note of frames from the number `first` on, and gives how many are missing before them.
+    fn count(&mut self, first: usize, frames: usize) -> usize {
+        let missing = first - self.frames;
+        (self.frames, self.dropped) = (first + frames, self.dropped + missing);
+        if missing > 0 && self.reported.elapsed() >= REPORT_INTERVAL {
+            self.report();
+        }
+        missing
+    }
+
+    fn report(&mut self) {
+        let Self { source, frames, dropped, .. } = &*self;
+        if *dropped > 0 {
+            tracing::warn!("{source} is live: dropped {dropped} of {frames} frames to keep up with it");
+        }
+        self.reported = Instant::now();
+    }
 }
 
 struct Predictor {
@@ -144,40 +290,19 @@ impl Predictor {
         }
     }
 
-    fn image(&self, file: &InputFile) -> Result<Vec<Face>> {
-        let mut image = load_image(&file.path)?;
-        let faces = self.faces(&image).with_context(|| format!("cannot process {}", file.path.display()))?;
-        if let Some(drawing) = &file.drawing {
+    fn photo(&self, mut image: RgbImage, drawing: Option<(&Folder, PathBuf)>) -> Result<Vec<Face>> {
+        let faces = self.faces(&image)?;
+        if let Some((folder, name)) = drawing {
             draw_faces(&mut image, &faces);
-            save(&image, drawing)?;
+            folder.write(&name, &encode(&image, &name)?)?;
         }
         Ok(faces)
     }
 
-    fn video(&self, file: &InputFile, output: &mut Output) -> Result<()> {
-        let mut reader = VideoReader::open(&file.path)?;
-        let mut writer = file.drawing.as_ref().map(|drawing| VideoWriter::create(drawing, &file.path)).transpose()?;
-        let tracker = self.detector.as_ref().map(|detector| Tracker::new(detector, &self.estimator, self.smoothing));
-        let mut tracker = tracker.transpose()?;
-        let mut numbers = 0..;
-        loop {
-            let mut frames = reader.next_frames(batch_size())?;
-            if frames.is_empty() {
-                let drawn = writer.map_or(Ok(()), VideoWriter::finish);
-                return reader.finish().and(drawn);
-            }
-            let faces = match &mut tracker {
-                Some(tracker) => tracker.follow(&frames)?,
-                None => frames.par_iter().map(|frame| self.faces(frame)).collect::<Result<_>>()?,
-            };
-            for (frame, faces) in frames.iter_mut().zip(faces) {
-                output.print(&file.path, numbers.next(), &faces)?;
-                if let Some(writer) = &mut writer {
-                    draw_faces(frame, &faces);
-                    writer.write(frame)?;
-                }
-            }
-        }
+    fn tracker(&self, video: &Video) -> Result<Option<Tracker<'_>>> {
+        let Some(detector) = &self.detector else { return Ok(None) };
+        let tracker = Tracker::new(detector, &self.estimator, self.smoothing)?;
+        Ok(Some(if video.is_of_images() { tracker.searching_every_frame() } else { tracker }))
     }
 }
 
@@ -187,13 +312,13 @@ fn draw_faces(image: &mut RgbImage, faces: &[Face]) {
     }
 }
 
-/// Writes an image in the format that its name gives.
-pub(super) fn save(image: &RgbImage, path: &Path) -> Result<()> {
+/// The image in the format that its name gives.
+pub(super) fn encode(image: &RgbImage, path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Cursor::new(Vec::new());
     let encoded = ImageFormat::from_path(path).and_then(|format| match format {
         ImageFormat::Jpeg => image.write_with_encoder(JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY)),
         _ => image.write_to(&mut bytes, format),
     });
     encoded.with_context(|| format!("cannot write {}", path.display()))?;
-    files::write(path, bytes.into_inner())
+    Ok(bytes.into_inner())
 }

@@ -7,8 +7,7 @@ use nalgebra::{Matrix3, Rotation3, Vector3};
 use rayon::prelude::*;
 
 use super::folder::{Layout, last_numbers};
-use super::source::find;
-use super::{Annotation, DataFile, DatasetSpec};
+use super::{Annotation, DataFile, DatasetSpec, find};
 use crate::render::FACE_MILLIMETRES;
 use crate::{BoxKind, FaceBox, Portrait, Pose, Region};
 

@@ -36,6 +36,11 @@ pub struct DataFile {
     pub path: PathBuf,
 }
 
+/// Looks a name up in files that are sorted by it.
+fn find<'a>(files: &'a [DataFile], name: &str) -> Option<&'a DataFile> {
+    files.binary_search_by(|file| file.name.as_str().cmp(name)).ok().map(|index| &files[index])
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ImageSource {
     /// The name of a [`DataFile`].

@@ -11,7 +11,9 @@ use super::folder::Layout;
 use super::spec::canonical;
 use super::split::keep_part;
 use super::table::Table;
-use super::{Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, matlab, pointing04, synthetic};
+use super::{
+    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, find, matlab, pointing04, synthetic,
+};
 use crate::{Label, Pose, Region, load_image};
 
 enum Reader {
@@ -113,11 +115,6 @@ impl Source {
             }
         }
     }
-}
-
-/// Looks a name up in files that are sorted by it.
-pub(super) fn find<'a>(files: &'a [DataFile], name: &str) -> Option<&'a DataFile> {
-    files.binary_search_by(|file| file.name.as_str().cmp(name)).ok().map(|index| &files[index])
 }
 
 fn select(spec: &DatasetSpec, samples: &mut Vec<Sample>) -> Result<()> {

@@ -5,10 +5,7 @@ use std::f32::consts::{PI, TAU};
 use super::mesh::Mesh;
 use super::paint::Material;
 use super::person::Person;
-use super::{Vec3, bump, ramp};
-
-pub(super) const MOUTH_Y: f32 = 66.0;
-pub(super) const NOSE_TIP_Y: f32 = 34.0;
+use super::{MOUTH_Y, NOSE_TIP_Y, Vec3, bump, ramp};
 
 /// Level cuts through the head, from crown to chin: y, half the width, and the z of the front and of the back.
 const CUTS: [[f32; 4]; 15] = [

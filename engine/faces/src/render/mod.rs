@@ -24,6 +24,8 @@ type Vec3 = nalgebra::Vector3<f32>;
 
 /// The side of a typical face's landmark box.
 pub(crate) const FACE_MILLIMETRES: f32 = 150.0;
+const MOUTH_Y: f32 = 66.0;
+const NOSE_TIP_Y: f32 = 34.0;
 
 /// One rendered image. The person decides shape, skin, hair and glasses; the index decides pose, light and background.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

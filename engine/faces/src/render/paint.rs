@@ -1,8 +1,7 @@
 //! The colour of each point of a person, before lighting.
 
-use super::anatomy::{MOUTH_Y, NOSE_TIP_Y};
 use super::person::Person;
-use super::{Vec3, bump, ramp};
+use super::{MOUTH_Y, NOSE_TIP_Y, Vec3, bump, ramp};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Material {

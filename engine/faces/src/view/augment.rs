@@ -40,7 +40,14 @@ impl Augment {
             .filter(|_| tilts)
             .map(|pose| anyhow::Ok(DepthMesh::new(head_place(sample, pose)?, pose, &reach)));
         let mesh = mesh.transpose()?;
-        Ok(Views { augment: self, input, sample, frame, patch: Patch::new(image, &reach, &frame, input.size), mesh })
+        Ok(Views {
+            augment: self,
+            input,
+            sample,
+            frame,
+            patch: Patch::new(image, &sample.region, &reach, &frame, input.size),
+            mesh,
+        })
     }
 
     /// What each view of a sample does that its label must follow.

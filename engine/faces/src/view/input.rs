@@ -5,6 +5,7 @@ use image::RgbImage;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::normalize::Normalize;
 use super::patch::{Patch, Window};
 use super::pixels::Pixels;
 use crate::{FaceBox, Region};
@@ -18,40 +19,11 @@ pub(super) const THESIS_ZOOM: f32 = 160.0 / 190.0;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Crop {
-    /// A square on the box's longer side, plus the margin. It is black outside the image.
+    /// A square on the box's longer side, plus the margin. Outside the image, its edge pixels repeat.
     #[default]
     Square,
     /// The box plus the margin, clamped to the image and stretched to a square, of which the middle 160/190 is taken.
     Thesis,
-}
-
-/// How pixel values, red, green and blue from 0 to 255, are scaled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Normalize {
-    /// By each crop's own mean and deviation, the latter at least 1 / sqrt(number of values).
-    PerImage,
-    /// By ImageNet's mean and deviation of each channel.
-    Imagenet,
-    /// (value - 127.5) / 128.
-    Symmetric,
-    /// value / 255.
-    Unit,
-    /// Left from 0 to 255.
-    None,
-}
-
-impl Normalize {
-    /// What is subtracted from each channel and what it is then divided by, unless that depends on the image.
-    pub fn mean_and_deviation(self) -> Option<([f32; 3], [f32; 3])> {
-        match self {
-            Self::PerImage => None,
-            Self::Imagenet => Some(([123.675, 116.28, 103.53], [58.395, 57.12, 57.375])),
-            Self::Symmetric => Some(([127.5; 3], [128.0; 3])),
-            Self::Unit => Some(([0.0; 3], [255.0; 3])),
-            Self::None => Some(([0.0; 3], [1.0; 3])),
-        }
-    }
 }
 
 /// How faces are cut out for the backbone.
@@ -127,7 +99,7 @@ impl Input {
 
     fn pixels(&self, image: &RgbImage, region: &Region) -> Result<Pixels> {
         let frame = self.frame(image, region)?;
-        Ok(Patch::new(image, &frame, &frame, self.size).sample(&Window::upright(&frame), self.size))
+        Ok(Patch::new(image, region, &frame, &frame, self.size).sample(&Window::upright(&frame), self.size))
     }
 
     /// The rectangle of the image that the plain crop shows.

@@ -3,10 +3,12 @@
 mod augment;
 mod depth_mesh;
 mod input;
+mod normalize;
 mod patch;
 mod pixels;
 mod recipe;
 
 pub use augment::Views;
-pub use input::{Crop, Input, InputSettings, Normalize};
+pub use input::{Crop, Input, InputSettings};
+pub use normalize::Normalize;
 pub use recipe::{Augment, AugmentSettings, Recipe};

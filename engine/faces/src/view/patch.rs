@@ -5,7 +5,7 @@ use image::RgbImage;
 use nalgebra::{Rotation2, Vector2, Vector3};
 
 use super::pixels::Pixels;
-use crate::FaceBox;
+use crate::{FaceBox, Region};
 
 /// Positions are fixed-point numbers, which gives the same pixels on every processor.
 const FRACTION_BITS: u32 = 16;
@@ -51,7 +51,7 @@ impl Window {
     }
 }
 
-/// A part of an image with a black border, shrunk by whole factors to under twice a view's resolution.
+/// A part of an image with a border, shrunk by whole factors to under twice a view's resolution.
 ///
 /// Bilinear sampling then misses no pixel, so a large face does not alias.
 pub(super) struct Patch {
@@ -103,25 +103,40 @@ impl Axis {
 
 impl Patch {
     /// Takes the part `reach` of the image, for views that show about `frame` in `size` pixels.
-    pub fn new(image: &RgbImage, reach: &FaceBox, frame: &FaceBox, size: u32) -> Self {
+    ///
+    /// Around a face's box, the image's edge pixels repeat, since a black frame is unlike anything in a photo. A
+    /// ready-made crop that is not square is filled up with black.
+    pub fn new(image: &RgbImage, region: &Region, reach: &FaceBox, frame: &FaceBox, size: u32) -> Self {
         // A very oblong frame's reach is far longer than its short side, and indices must fit their fixed-point form.
         let least = reach.longer_side() / 16.0;
         let columns = Axis::new([reach.x0, reach.x1], image.width(), frame.width().max(least), size);
         let rows = Axis::new([reach.y0, reach.y1], image.height(), frame.height().max(least), size);
         let mut patch = Self { pixels: vec![[0; 4]; columns.padded() * rows.padded()], columns, rows };
-        dispatch!(Level::new(), _ => patch.copy_from(image));
+        let repeats_edges = *region != Region::WholeImage;
+        dispatch!(Level::new(), _ => patch.copy_from(image, repeats_edges));
+        if repeats_edges {
+            patch.repeat_edges();
+        }
         patch
     }
 
+    fn repeat_edges(&mut self) {
+        let (stride, columns, rows) = (self.columns.padded(), self.columns.count, self.rows.count);
+        for line in self.pixels.chunks_exact_mut(stride) {
+            (line[0], line[columns + 1]) = (line[1], line[columns]);
+        }
+        self.pixels.copy_within(stride..2 * stride, 0);
+        self.pixels.copy_within(rows * stride..(rows + 1) * stride, (rows + 1) * stride);
+    }
+
     #[inline(always)]
-    fn copy_from(&mut self, image: &RgbImage) {
+    fn copy_from(&mut self, image: &RgbImage, repeats_edges: bool) {
         let Self { columns, rows, pixels } = self;
         let width = image.width() as usize;
         let left = columns.first * columns.shrink;
         let span = left * 3..(left + columns.count * columns.shrink).min(width) * 3;
         let bands = image.as_raw()[..width * 3 * image.height() as usize].chunks(width * 3 * rows.shrink);
         let lines = pixels.chunks_exact_mut(columns.padded()).skip(1).take(rows.count);
-        let share = 1.0 / (columns.shrink * rows.shrink) as f32;
         let mut sums = vec![0_u32; span.len()];
         for (band, line) in bands.skip(rows.first).zip(lines) {
             let line = &mut line[1..=columns.count];
@@ -138,6 +153,10 @@ impl Patch {
                 }
             }
             for (pixel, block) in line.iter_mut().zip(sums.as_chunks::<3>().0.chunks(columns.shrink)) {
+                // The image's last block may be cut short.
+                let count =
+                    if repeats_edges { block.len() * band.len() / (width * 3) } else { columns.shrink * rows.shrink };
+                let share = 1.0 / count as f32;
                 let mean = |channel: usize| block.iter().map(|sum| sum[channel] as f32).sum::<f32>() * share + 0.5;
                 *pixel = [mean(0) as u8, mean(1) as u8, mean(2) as u8, 0];
             }
@@ -158,7 +177,7 @@ impl Patch {
         })
     }
 
-    /// A square that shows these points of the image, row by row, and black where there is none.
+    /// A square that shows these points of the image, row by row, and the patch's corner where there is none.
     pub fn gather(&self, sources: &[Option<[f32; 2]>], size: u32) -> Pixels {
         let [columns, rows] =
             [&self.columns, &self.rows].map(|axis| (axis.position(0.0) as f32, axis.step(1.0) as f32));

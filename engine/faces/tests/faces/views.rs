@@ -4,7 +4,6 @@ use engine_faces::{
     Augment, AugmentSettings, BoxKind, Crop, FaceBox, HeadPlace, Input, InputSettings, Normalize, Pose, Region,
     RgbImage, Sample,
 };
-use image::imageops;
 use nalgebra::{Vector2, Vector3};
 use proptest::prelude::*;
 
@@ -43,12 +42,15 @@ fn view(augment: &Augment, image: &RgbImage, sample: &Sample, index: u32) -> (Ve
 }
 
 #[test]
-fn a_crop_at_its_own_size_copies_the_pixels_and_is_black_outside() {
+fn a_crop_at_its_own_size_copies_the_pixels_and_repeats_the_edges() {
     let image = pattern(100, 90);
-    let mut expected = RgbImage::new(64, 64);
-    imageops::replace(&mut expected, &image, -50, 10);
+    let expected = RgbImage::from_fn(64, 64, |x, y| image[((x + 50).min(99), y.max(10) - 10)]);
     assert!(RAW.picture(&image, &face([50.0, -10.0, 114.0, 54.0])).unwrap() == expected);
     assert!(RAW.picture(&expected, &Region::WholeImage).unwrap() == expected);
+
+    let grey = RgbImage::from_pixel(301, 203, [200; 3].into());
+    assert!(RAW.picture(&grey, &face([-40.0, -90.0, 350.0, 300.0])).unwrap().iter().all(|&value| value == 200));
+    assert_eq!(RAW.picture(&grey, &Region::WholeImage).unwrap()[(30, 0)].0, [0; 3]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! P-Net proposes boxes on a pyramid of the image, R-Net weeds them out, and O-Net settles each box and its landmarks.
 
 mod boxes;
+mod edges;
 mod networks;
 mod sums;
 mod weights;
@@ -18,7 +19,6 @@ use rayon::prelude::*;
 use self::boxes::{Candidate, suppress};
 use self::networks::{Networks, OUTPUT_SIDE, PROPOSAL_SIDE, PROPOSAL_STRIDE, REFINE_SIDE};
 use self::sums::SumTable;
-pub use self::weights::DETECTOR_VARIABLE;
 
 const PROPOSAL_THRESHOLD: f32 = 0.6;
 const REFINE_THRESHOLD: f32 = 0.7;
@@ -29,6 +29,8 @@ const PYRAMID_STEP: f64 = 0.709;
 const MAX_LEVEL_PIXELS: f64 = 6e6;
 /// A large image is shrunk first, while its smallest faces keep this many pixels.
 const SHRUNKEN_FACE: u32 = 40;
+/// No face fills an image that is more times as long as it is wide.
+const MAX_ASPECT: u32 = 8;
 
 /// A face that the detector found.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -100,13 +102,11 @@ impl Detector {
         let proposed = self.propose(&table, f64::from(min_face) / f64::from(shrink))?;
         let refined = self.refine(&table, proposed)?;
         let mut faces = self.settle(&table, refined, OUTPUT_THRESHOLD)?;
+        if image.width().max(image.height()) / MAX_ASPECT <= image.width().min(image.height()) {
+            self.add_filling_faces(&table, &mut faces)?;
+        }
         faces.sort_by(|a, b| b.bounds.area().total_cmp(&a.bounds.area()));
         Ok(faces)
-    }
-
-    /// Asks O-Net alone whether there are faces at boxes where there were some a moment ago.
-    pub(super) fn confirm(&self, image: &RgbImage, places: &[FaceBox], threshold: f32) -> Result<Vec<Detection>> {
-        self.settle(&SumTable::new(image, 1), places.to_vec(), threshold)
     }
 
     fn propose(&self, table: &SumTable, min_face: f64) -> Result<Vec<FaceBox>> {

@@ -77,6 +77,15 @@ impl SumTable {
         }
     }
 
+    /// The whole image at `[height, width]`.
+    pub fn picture(&self, [height, width]: [usize; 2]) -> RgbImage {
+        let mut values = vec![0.0; height * width * 3];
+        self.resample(&[0..self.height, 0..self.width], [height, width], &mut values);
+        let mut picture = RgbImage::new(width as u32, height as u32);
+        picture.iter_mut().zip(values).for_each(|(byte, value)| *byte = (value * 128.0 + 128.0) as u8);
+        picture
+    }
+
     /// Makes each box a square, and gives those that lie on the image with their crops, back to back.
     pub fn square_crops(&self, places: Vec<FaceBox>, side: usize) -> (Vec<FaceBox>, Vec<f32>) {
         let squares =

@@ -15,7 +15,7 @@ use flate2::read::DeflateDecoder;
 use zip::ZipArchive;
 
 /// The environment variable that names the weights where no option does.
-pub const DETECTOR_VARIABLE: &str = "ENGINE_DETECTOR";
+const DETECTOR_VARIABLE: &str = "ENGINE_DETECTOR";
 pub(super) const FILES: [&str; 3] = ["pnet.pt", "rnet.pt", "onet.pt"];
 
 const REQUIREMENT: &str = "facenet-pytorch==2.6.0";

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, bail, ensure};
 use engine_task::{Kind, Settings, angle_between};
 
 pub use self::write::{TABLE_COLUMNS, TableWriter};
-use super::source::find;
 use super::spec::{Boxes, Order, Unit, canonical};
-use super::{DataFile, Dataset, DatasetSpec, ImageSource, NO_LABEL, Sample};
+use super::{DataFile, Dataset, DatasetSpec, ImageSource, NO_LABEL, Sample, find};
 use crate::{BoxKind, CsvFile, CsvRow, FaceBox, Label, Pose, Region, is_image, is_image_name};
 
 /// The table's own name among the dataset's files, which stays when the file is renamed.

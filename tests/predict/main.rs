@@ -1,6 +1,10 @@
 //! `engine predict` and `engine dataset`, through the binary.
 
+#[path = "../common/mod.rs"]
 mod common;
+
+mod inputs;
+mod streams;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -27,6 +31,19 @@ fn variable(name: &str) -> PathBuf {
 
 fn python(args: impl IntoIterator<Item = impl AsRef<OsStr>>) -> String {
     succeeded(Command::new(variable("ENGINE_TEST_PYTHON")).args(args).output().unwrap())
+}
+
+fn ffmpeg(project: &Project, arguments: &str) {
+    succeeded(project.inside("ffmpeg").args(["-v", "error"]).args(arguments.split(' ')).output().unwrap());
+}
+
+/// The first of its images.
+fn aflw2000(count: usize) -> Vec<PathBuf> {
+    let files = fs::read_dir(variable("ENGINE_DATA_DIR").join("AFLW2000")).unwrap().map(|file| file.unwrap().path());
+    let mut images = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|ending| ending == "jpg")));
+    images.sort();
+    images.truncate(count);
+    images
 }
 
 fn json_lines(text: &str) -> Vec<Json> {
@@ -140,6 +157,12 @@ fn a_drawing_replaces_neither_an_input_nor_another_drawing() {
     project.ok("predict model one two --cropped --draw one");
     let is_plain = |name| image::open(project.path(name)).unwrap().into_rgb8() == image;
     assert_eq!(["one/me.png", "one/me-2.png", "one/me-3.png"].map(is_plain), [true, false, false]);
+
+    // The user's photos in the folder stay and are read, and the earlier drawings are not.
+    project.ok("predict model two --cropped --draw one");
+    assert!(is_plain("one/me.png"));
+    let lines = predict(&project, ". --cropped --draw one");
+    assert_eq!(Vec::from_iter(lines.iter().map(|line| &line["source"])), ["./one/me.png", "./two/me.png"]);
 }
 
 #[test]
@@ -234,7 +257,8 @@ fn a_table_without_boxes_gets_them_from_the_detector_and_counts_the_missed() {
 #[ignore = "needs ENGINE_TEST_PYTHON and ffmpeg"]
 fn faces_in_a_video_keep_their_numbers() {
     const FRAMES: usize = 14;
-    const ARRIVAL: usize = 9;
+    /// The second face comes just after one search, and is noticed by the next.
+    const ARRIVAL: usize = 6;
     let project = project_with_detector();
     for frame in 0..FRAMES {
         let heads = [(160, 10 + 6 * frame as i64, 60), (110, 270, 20)];
@@ -242,14 +266,16 @@ fn faces_in_a_video_keep_their_numbers() {
         save(&project, &format!("frames/{frame}.bmp"), &image);
     }
     // As in a phone's video, the frames are not evenly spaced.
-    let encode = "-v error -i frames/%d.bmp -vf setpts=N+N*N/9 -fps_mode passthrough file:-a:b.MP4".split(' ');
-    succeeded(Command::new("ffmpeg").args(encode).current_dir(project.path("")).output().unwrap());
+    ffmpeg(&project, "-i frames/%d.bmp -vf setpts=N+N*N/9 -fps_mode passthrough file:-a:b.MP4");
 
     let lines = predict(&project, "./-a:b.MP4 --draw out");
     assert_eq!(lines.len(), FRAMES);
     for (frame, line) in lines.iter().enumerate() {
         let tracks = Vec::from_iter(faces(line).iter().map(|face| number(&face["track"])));
-        assert_eq!((&line["frame"], &tracks[..]), (&frame.into(), &[1.0, 2.0][..if frame < ARRIVAL { 1 } else { 2 }]));
+        assert_eq!(
+            (&line["frame"], &tracks[..]),
+            (&frame.into(), &[1.0, 2.0][..if frame < ARRIVAL + 4 { 1 } else { 2 }])
+        );
     }
     assert_eq!(predict(&project, "./-a:b.MP4 --jobs 1"), lines);
     assert_eq!(predict(&project, "out --cropped").len(), FRAMES);
@@ -260,6 +286,7 @@ fn faces_in_a_video_keep_their_numbers() {
     };
     assert!(jitter(&predict(&project, "./-a:b.MP4 --smooth 0.8")) < jitter(&lines) / 2.0);
 
+    assert_mentions(&project.fails("predict model frames --smooth"), &["--smooth is for videos"]);
     project.write("broken.mp4", "not a video");
     assert_mentions(&project.fails("predict model broken.mp4"), &["broken.mp4", "ffmpeg failed"]);
 }
@@ -267,10 +294,7 @@ fn faces_in_a_video_keep_their_numbers() {
 #[test]
 #[ignore = "needs ENGINE_TEST_PYTHON and ENGINE_DATA_DIR"]
 fn the_detector_agrees_with_facenet_pytorch() {
-    let files = fs::read_dir(variable("ENGINE_DATA_DIR").join("AFLW2000")).unwrap().map(|file| file.unwrap().path());
-    let mut images = Vec::from_iter(files.filter(|path| path.extension().is_some_and(|ending| ending == "jpg")));
-    images.sort();
-    images.truncate(60);
+    let images = aflw2000(60);
     let expected = json_lines(&python(
         [PEER, "--threads=1"].map(Path::new).into_iter().chain(images.iter().map(PathBuf::as_path)),
     ));
