@@ -69,6 +69,28 @@ fn init_starts_from_a_table_of_ones_own() {
 }
 
 #[test]
+fn init_proposes_the_task_of_a_table_and_its_experiment_runs() {
+    let project = crate::tasks::squares();
+    let table = project.read("train.csv");
+    for (name, header, kind, columns) in [
+        ("numbers", "image,X,area,colour,group", "regression", vec!["x", "area"]),
+        ("named", "file,X,area,Label,subject", "classification", vec!["label"]),
+        ("text", "image,id,index,colour,remark", "classification", vec!["colour"]),
+        ("angles", "image,yaw,pitch,colour,group", "pose", vec![]),
+    ] {
+        project.write(&format!("{name}.csv"), table.replacen("image,X,area,colour,group", header, 1));
+        let task = &project.json(&format!("init --csv {name}.csv"))["task"];
+        assert_eq!(*task, serde_json::json!({ "kind": kind, "columns": columns }), "{name}");
+        if kind != "pose" {
+            let tiny = "--set backbone.weights=random --set backbone.layer=layer1 --set input.size=32 \
+                        --set optimizer.budget=1 --set train.epochs=1 --set final.top=0 --set rerank.leaders=0";
+            assert_eq!(project.run(&format!("experiments/{name}.toml {tiny}")).tables.summary.len(), 1);
+        }
+    }
+    assert_mentions(&project.ok("init other --csv text.csv"), &["classification of colour", "unrelated"]);
+}
+
+#[test]
 fn describe_gives_the_published_sizes() {
     let project = Project::empty();
     for (genome, params, mflops) in [("1111001121002", 559_315, 4.900), ("0100120200113", 7_020_293, 64.788)] {
