@@ -9,14 +9,15 @@ use engine_faces::Normalize;
 use engine_model::file::Model;
 use engine_nn::backbone::{Backbone, random_weights};
 use engine_nn::infer::{Precision, Runner};
-use engine_nn::onnx::{self, Scaling};
+use engine_nn::onnx::{self, Decoding, Scaling};
 use engine_nn::weights::{Tensor, Weights};
 use engine_nn::{Device, checkpoint};
+use engine_task::{Column, Task};
 
 /// The network that `Project::write_weights` writes, with the output `map`.
 fn write_onnx_backbone(project: &Project, seed: u64) {
     let model = random_weights(Backbone::ResNet18.network(32, &["layer2"]).unwrap(), seed);
-    project.write("own.onnx", onnx::export(&model, Scaling::None, ["image", "map"], &[]).unwrap());
+    project.write("own.onnx", onnx::export(&model, Scaling::None, &Decoding::None, ["image", "map"], &[]).unwrap());
 }
 
 #[test]
@@ -69,20 +70,58 @@ fn export_describes_its_file_and_spares_the_model() {
     assert_eq!(whole["bytes"], std::fs::metadata(project.path("whole.onnx")).unwrap().len());
     assert_mentions(&project.ok("export out/best.safetensors --onnx head.onnx --head-only"), &["[batch, 128, 4, 4]"]);
     assert_mentions(&project.fails("export out/best.safetensors --onnx out/../out/best.safetensors"), &["overwrite"]);
-    assert_mentions(&project.fails("export weights.safetensors --onnx x.onnx"), &["not a pose model"]);
+    assert_mentions(&project.fails("export weights.safetensors --onnx x.onnx"), &["not a model"]);
+}
+
+/// Each kind of task, for a head with three outputs.
+fn tasks() -> [Task; 4] {
+    let column = |(name, centre, spread): (&str, f64, f64)| Column { name: name.into(), centre, spread };
+    [
+        Task::Pose { roll: true },
+        Task::Pose { roll: false },
+        Task::Regression { columns: [("age", 40.0, 12.0), ("n", -3.0, 0.5), ("mm", 0.0, 2.0)].map(column).into() },
+        Task::Classification { column: "pet".into(), classes: ["cat", "dog", "\"none\""].map(String::from).into() },
+    ]
+}
+
+/// Saves the run's model as `task.safetensors`, with another task.
+fn with_task(project: &Project, task: Task) -> Model {
+    let mut model = Model::load(&project.path("out/best.safetensors")).unwrap();
+    model.info.task = task;
+    model.save(&project.path("task.safetensors")).unwrap();
+    model
+}
+
+#[test]
+fn an_export_names_what_its_task_puts_out() {
+    let project = Project::tiny();
+    project.run("tiny.toml");
+    let expected = [
+        ("angles", vec!["yaw", "pitch", "roll"]),
+        ("angles", vec!["yaw", "pitch"]),
+        ("values", vec!["age", "n", "mm"]),
+        ("probabilities", vec!["cat", "dog", "\"none\""]),
+    ];
+    for (task, (name, labels)) in tasks().into_iter().zip(expected) {
+        with_task(&project, task);
+        let output = &project.json("export task.safetensors --onnx head.onnx --head-only")["output"];
+        assert_eq!(*output, serde_json::json!({ "name": name, "shape": [null, labels.len()], "labels": labels }));
+        let file = std::fs::read(project.path("head.onnx")).unwrap();
+        assert_mentions(&String::from_utf8_lossy(&file), &[&output["labels"].to_string()]);
+    }
 }
 
 #[test]
 #[ignore = "needs ENGINE_TEST_PYTHON"]
-fn onnx_runtime_gives_the_engines_angles() {
+fn onnx_runtime_gives_the_engines_answers() {
     let (project, device) = (Project::tiny(), Device::open("cpu").unwrap().remove(0));
     let picture =
         image::RgbImage::from_fn(50, 50, |x, y| [5 * x, 3 * y + x, x * y / 10].map(|value| value as u8).into());
     let pictures = [picture, image::RgbImage::from_pixel(50, 50, [90; 3].into())];
     let mut expected = Vec::new();
-    for normalize in ["per-image", "imagenet"] {
+    for (task, normalize) in tasks().into_iter().zip(["per-image", "imagenet"].repeat(2)) {
         project.run(&format!("tiny.toml --set input.normalize={normalize}"));
-        let model = Model::load(&project.path("out/best.safetensors")).unwrap();
+        let model = with_task(&project, task);
         let crops = |normalize| {
             let input = engine_faces::Input { normalize, ..model.info.input };
             let mut crops = vec![0.0; pictures.len() * input.values()];
@@ -94,26 +133,30 @@ fn onnx_runtime_gives_the_engines_angles() {
         let run =
             |part, samples: &[f32]| Runner::new(part, &device, Precision::F32).unwrap().run(samples).unwrap().remove(0);
         let features = run(&model.backbone, &crops(model.info.input.normalize));
-        let angles = run(&model.head, &features);
+        let numbers = |outputs: &[f32]| {
+            let answer = model.info.task.decode(outputs);
+            answer.label.numbers().into_iter().flatten().chain(answer.probabilities).map(|number| number as f32)
+        };
+        let answers: Vec<_> = run(&model.head, &features).chunks(3).flat_map(numbers).collect();
         for (option, side, data) in [("", 32, crops(Normalize::None)), ("--head-only", 4, features)] {
             let name = format!("exports/{}", expected.len());
-            project.ok(&format!("export out/best.safetensors --onnx {name}.onnx {option}"));
+            project.ok(&format!("export task.safetensors --onnx {name}.onnx {option}"));
             let input = Tensor { dims: vec![2, side, side, data.len() / (2 * side * side)], data };
             checkpoint::write(&project.path(&format!("{name}.safetensors")), &Weights::from([("input".into(), input)]))
                 .unwrap();
-            expected.push((name, angles.clone()));
+            expected.push((name, answers.clone()));
         }
     }
 
     let mut peer = Command::new(std::env::var("ENGINE_TEST_PYTHON").unwrap());
     peer.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/onnx_reference.py"), "export"]);
     succeeded(peer.arg(project.path("exports")).output().unwrap());
-    for (name, angles) in expected {
+    for (name, answers) in expected {
         let theirs = &checkpoint::read(&project.path(&format!("{name}.out.safetensors"))).unwrap()["output"].data;
-        assert_eq!(theirs.len(), angles.len());
+        assert_eq!(theirs.len(), answers.len());
         assert!(
-            theirs.iter().zip(&angles).all(|(theirs, ours)| (theirs - ours).abs() < 0.01),
-            "{name}: {theirs:?} {angles:?}"
+            theirs.iter().zip(&answers).all(|(theirs, ours)| (theirs - ours).abs() < 0.01),
+            "{name}: {theirs:?} {answers:?}"
         );
     }
 }

@@ -5,6 +5,7 @@ pub mod executor;
 pub mod facts;
 pub mod files;
 pub mod graph;
+#[cfg(feature = "hub")]
 pub mod hub;
 mod inputs;
 pub mod job;

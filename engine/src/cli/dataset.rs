@@ -54,6 +54,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     }
 
     if let Some(path) = &args.preview {
+        source.files().par_iter().for_each(|file| outputs::protect(&file.path));
         outputs::write_file(path, encode(&preview(&source, &dataset.samples)?, path)?)?;
     }
     if let Some(folder) = &args.images {

@@ -6,8 +6,9 @@ use anyhow::Result;
 use engine_faces::Normalize;
 use engine_model::file::{ANGLES, Model};
 use engine_nn::network::Shape;
-use engine_nn::onnx::{self, Scaling};
+use engine_nn::onnx::{self, Decoding, Scaling};
 use engine_runtime::{outputs, units};
+use engine_task::Task;
 use serde_json::json;
 
 use super::{Global, output};
@@ -38,18 +39,20 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     } else {
         (backbone.then(&head)?, "image", scaling(info.input.normalize))
     };
-    let metadata = [("angles", ANGLES.to_owned()), ("engine", serde_json::to_string(&info)?)];
-    let bytes = onnx::export(&model, scaling, [input, "angles"], &metadata)?;
+    let Output { name, labels, meaning, decoding } = Output::of(&info.task);
+    let mut metadata = vec![("labels", json!(labels).to_string()), ("engine", serde_json::to_string(&info)?)];
+    metadata.extend(matches!(info.task, Task::Pose { .. }).then(|| ("angles", ANGLES.to_owned())));
+    let bytes = onnx::export(&model, scaling, &decoding, [input, name], &metadata)?;
     outputs::write_file(&args.onnx, &bytes)?;
 
     let Shape { height, width, channels } = model.network.input;
     if global.json {
-        let (input, angles) = (
+        let (input, result) = (
             json!({ "name": input, "shape": [null, channels, height, width] }),
-            json!({ "name": "angles", "shape": [null, 3] }),
+            json!({ "name": name, "shape": [null, labels.len()], "labels": labels }),
         );
         return output::json(
-            &json!({ "file": args.onnx, "bytes": bytes.len(), "input": input, "output": angles, "crop": info.input }),
+            &json!({ "file": args.onnx, "bytes": bytes.len(), "input": input, "output": result, "crop": info.input }),
         );
     }
     let content = if args.head_only {
@@ -60,10 +63,44 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     output::line(format!(
         "wrote {} ({})\n\
          input   {input}: float32 [batch, {channels}, {height}, {width}], {content}\n\
-         output  angles: float32 [batch, 3], yaw, pitch and roll in degrees",
+         output  {name}: float32 [batch, {}], {meaning}: {:.300}",
         args.onnx.display(),
         units::bytes(bytes.len() as u64),
+        labels.len(),
+        labels.join(", ").replace(char::is_control, "?"),
     ))
+}
+
+/// What the graph puts out: the same as [`Task::decode`].
+struct Output {
+    name: &'static str,
+    /// What each of its numbers stands for.
+    labels: Vec<String>,
+    meaning: &'static str,
+    decoding: Decoding,
+}
+
+impl Output {
+    fn of(task: &Task) -> Self {
+        match task {
+            Task::Pose { roll } => {
+                let labels = task.names()[..if *roll { 3 } else { 2 }].to_vec();
+                Self { name: "angles", meaning: "in degrees", decoding: Decoding::Angles(labels.len()), labels }
+            }
+            Task::Regression { columns } => {
+                let (factors, offsets) =
+                    columns.iter().map(|column| (column.spread as f32, column.centre as f32)).unzip();
+                let (labels, decoding) = (task.settings().columns, Decoding::Affine { factors, offsets });
+                Self { name: "values", labels, meaning: "in the table's units", decoding }
+            }
+            Task::Classification { classes, .. } => Self {
+                name: "probabilities",
+                labels: classes.clone(),
+                meaning: "of the classes",
+                decoding: Decoding::Softmax,
+            },
+        }
+    }
 }
 
 fn scaling(normalize: Normalize) -> Scaling {

@@ -46,6 +46,7 @@ impl Extraction {
         let Self { backbone, input, augment, numerics } = self;
         let facts = facts().with("backbone.model", backbone.model).with("backbone.weights", backbone.weights);
         facts
+            .with("backbone.channels", backbone.channels)
             .with("precision", backbone.precision)
             .with("input", input)
             .with("augment", augment)

@@ -25,10 +25,31 @@ pub enum Scaling {
     PerSample,
 }
 
+/// What the graph does to the model's output.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decoding {
+    None,
+    /// Keeps this many channels, as degrees from -180 to 180.
+    Angles(usize),
+    /// `factor * value + offset` on each channel.
+    Affine {
+        factors: Vec<f32>,
+        offsets: Vec<f32>,
+    },
+    /// Turns the channels' logits into probabilities.
+    Softmax,
+}
+
 /// The bytes of an ONNX file that maps `names[0]` to the model's first output, `names[1]`.
 ///
 /// Both are `[batch, channels, height, width]`, but an output of one position is `[batch, channels]`.
-pub fn export(model: &Model, scaling: Scaling, names: [&str; 2], metadata: &[(&str, String)]) -> Result<Vec<u8>> {
+pub fn export(
+    model: &Model,
+    scaling: Scaling,
+    decoding: &Decoding,
+    names: [&str; 2],
+    metadata: &[(&str, String)],
+) -> Result<Vec<u8>> {
     model.validate()?;
     let model = model.folded()?;
     let (network, mut writer) = (&model.network, Writer::default());
@@ -40,9 +61,13 @@ pub fn export(model: &Model, scaling: Scaling, names: [&str; 2], metadata: &[(&s
         values.push(output);
     }
 
-    let (input, output) = (channels_first(network.input), channels_first(network.shape(network.outputs[0])));
+    let (input, mut output) = (channels_first(network.input), channels_first(network.shape(network.outputs[0])));
+    let decoded = writer.decode(&values[network.outputs[0].0], decoding);
+    if let Decoding::Angles(count) = *decoding {
+        output[0] = count;
+    }
     let (last, output) = if output[1..] == [1, 1] { ("Flatten", &output[..1]) } else { ("Identity", &output[..]) };
-    writer.push(last, &[&values[network.outputs[0].0]], Vec::new(), names[1]);
+    writer.push(last, &[&decoded], Vec::new(), names[1]);
     let graph = proto::Graph {
         name: names[1].to_owned(),
         input: vec![ValueInfo::batch(names[0], &input)],
@@ -101,6 +126,26 @@ impl Writer {
         }
     }
 
+    fn decode(&mut self, x: &str, decoding: &Decoding) -> String {
+        match decoding {
+            Decoding::None => x.to_owned(),
+            Decoding::Angles(count) => {
+                let angles = self.slice(x, 1, 0..*count);
+                let turns = self.with_scalar("Div", &angles, 360.0);
+                let turns = self.plain("Round", &[&turns]);
+                let excess = self.with_scalar("Mul", &turns, 360.0);
+                self.plain("Sub", &[&angles, &excess])
+            }
+            Decoding::Affine { factors, offsets } => self.affine(x, factors, offsets),
+            Decoding::Softmax => self.op("Softmax", &[x], vec![Attribute::int("axis", 1)]),
+        }
+    }
+
+    fn affine(&mut self, x: &str, factors: &[f32], offsets: &[f32]) -> String {
+        let scaled = self.with_channels("Mul", x, factors);
+        self.with_channels("Add", &scaled, offsets)
+    }
+
     /// One axis at a time, since a single long sum in f32 loses digits.
     fn sample_mean(&mut self, x: &str) -> String {
         let along = |x: String, axis| self.op("ReduceMean", &[&x], vec![Attribute::ints("axes", &[axis])]);
@@ -118,8 +163,7 @@ impl Writer {
             return self.op("Conv", &tensors.iter().map(String::as_str).collect::<Vec<_>>(), attributes);
         }
         if let Some(affine) = Affine::of(node, own) {
-            let scaled = self.with_channels("Mul", x, &affine.factors);
-            return self.with_channels("Add", &scaled, &affine.offsets);
+            return self.affine(x, &affine.factors, &affine.offsets);
         }
         match node.op {
             Op::Conv(_) | Op::Dense | Op::BatchNorm { .. } | Op::Scale(_) => unreachable!("written above"),

@@ -9,5 +9,5 @@ mod operators;
 mod proto;
 mod reshaping;
 
-pub use export::{Scaling, export};
+pub use export::{Decoding, Scaling, export};
 pub use import::{Import, Tensors};
