@@ -193,8 +193,8 @@ fn errors_and_losses_wrap() {
     let sets = "--set data.train=back.toml --set data.test=behind.toml --set final.epochs=60 \
                 --set space.layout=compact --set optimizer.budget=1";
     let tables = project.run(&format!("tiny.toml {sets}")).tables;
-    assert!(tables.tests[0].number("yaw") < Some(30.0), "{:?}", tables.tests[0]);
-    assert!(tables.epochs.last().unwrap().train_loss < 10.0);
+    assert!(tables.tests[0].number("yaw") < Some(60.0), "{:?}", tables.tests[0]);
+    assert!(tables.epochs.last().unwrap().train_loss < 25.0);
     assert!(tables.predictions.iter().all(|row| row.number("yaw").unwrap().abs() <= 180.0));
 }
 

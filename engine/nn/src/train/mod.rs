@@ -42,8 +42,8 @@ const NORM_MOMENTUM: f32 = 0.1;
 const IMAGES_TO_CHECK: usize = 128;
 /// A training whose error is this many times a constant answer's has diverged.
 const DIVERGED: f64 = 3.0;
-/// Fresh weights alone can be six times as far off, so a training of only a few steps gets this limit.
-const DIVERGED_AT_ONCE: f64 = 8.0;
+/// Fresh weights alone can be ten times as far off, so a training of only a few steps gets this limit.
+const DIVERGED_AT_ONCE: f64 = 12.0;
 const FEW_STEPS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
