@@ -18,7 +18,7 @@ const SQUARES: &str = "
 data = { train = 'train.csv', test = 'test.csv' }
 input.size = 32
 backbone = { model = 'resnet18', layer = 'layer1', weights = 'weights.safetensors' }
-optimizer = { kind = 'list', genomes = ['1111110000000,layout=compact'] }
+optimizer = { kind = 'list', genomes = ['1111110000000'] }
 train = { epochs = 8, batch_size = 16 }
 final.epochs = 20
 ";

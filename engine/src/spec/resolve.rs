@@ -176,7 +176,27 @@ impl Spec {
     }
 }
 
+/// The defaults that differ for labels other than a pose. Those are standardised where angles are in degrees, and their
+/// datasets are small and not augmented, so that a head would otherwise learn them by heart.
+fn with_defaults_outside_pose(mut settings: Settings, tree: &Node) -> Settings {
+    fn default<T>(tree: &Node, key: &str, field: &mut T, value: T) {
+        if tree.at(key).is_none() {
+            *field = value;
+        }
+    }
+    default(tree, "train.output_scale", &mut settings.train.output_scale, 1.0);
+    default(tree, "train.huber_delta", &mut settings.train.huber_delta, 0.05);
+    default(tree, "train.dropout", &mut settings.train.dropout, 0.5);
+    default(tree, "space.layout", &mut settings.space.layout, head::Layout::Compact);
+    default(tree, "space.stem_width", &mut settings.space.stem_width, head::Choices::One(32));
+    settings
+}
+
 fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
+    let task = checked(tree, "task", settings.task.clone(), engine_task::Settings::resolve)?;
+    let is_pose = task.kind == engine_task::Kind::Pose;
+    require(tree, "task.kind", is_pose || settings.few_shot.is_none(), "must be pose in a few-shot experiment")?;
+    let settings = if is_pose { settings } else { with_defaults_outside_pose(settings, tree) };
     let Settings { seed, mut rerank, .. } = settings;
     let (backbone, default_size) = checked(tree, "backbone", settings.backbone, |backbone| {
         let backbone = backbone.resolve()?;
@@ -187,19 +207,9 @@ fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
         space.layers = space.layers.iter().map(|layer| model.layer_named(layer)).collect::<Result<_>>()?;
         space.check().map(|()| space)
     })?;
-    let task = checked(tree, "task", settings.task, engine_task::Settings::resolve)?;
-    let is_pose = task.kind == engine_task::Kind::Pose;
-    require(tree, "task.kind", is_pose || settings.few_shot.is_none(), "must be pose in a few-shot experiment")?;
     let mut train = checked(tree, "train", settings.train, |train| train.check().map(|()| train))?;
     if tree.at("train.seed").is_none() {
         train.seed = seed;
-    }
-    // The usual defaults are in degrees. Other labels are standardised.
-    if !is_pose && tree.at("train.output_scale").is_none() {
-        train.output_scale = 1.0;
-    }
-    if !is_pose && tree.at("train.huber_delta").is_none() {
-        train.huber_delta = 0.05;
     }
     let (optimizer, genomes) =
         checked(tree, "optimizer", settings.optimizer, |table| optimizer(table, &space, model, seed))?;

@@ -27,7 +27,7 @@ impl Choices {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Space {
-    /// How the six blocks are joined.
+    /// How the six blocks are joined. Outside pose its default is `compact`.
     pub layout: Layout,
     /// The types that each of the six blocks may have.
     pub blocks: Vec<Block>,
@@ -37,7 +37,7 @@ pub struct Space {
     pub flops_multipliers: Choices,
     /// How often each normal block is repeated, up to 16.
     pub depth: Choices,
-    /// Channels after the first convolution, up to 1024.
+    /// Channels after the first convolution, up to 1024. Outside pose its default is 32.
     pub stem_width: Choices,
     /// Channels after the second block, even and up to 1024. Without it, 2 w.
     pub middle_width: Option<Choices>,
