@@ -68,6 +68,7 @@ impl Folder {
     pub fn run(&mut self, swept: &[(&str, Value)], trials: Vec<TrialRow>) -> String {
         let mut settings = json!({
             "optimizer": { "kind": "ga" },
+            "data": { "validation": 0.3, "seed": 0 },
             "backbone": { "model": "facenet", "layer": "B10" },
             "fitness": { "w": 0.0, "target_mflops": 10.0 },
         });
@@ -96,6 +97,7 @@ impl Folder {
             val_error: winner.val_error.unwrap(),
             mflops: winner.mflops,
             head_mb: winner.head_mb,
+            total_mb: 20.0 + winner.head_mb,
             trials: trials.len(),
             stop: "budget".into(),
             ..SummaryRow::default()
@@ -110,6 +112,32 @@ impl Folder {
         let epochs = trials.iter().flat_map(|trial| (1..=6).map(move |number| epoch(trial, number))).collect();
         self.tables.append(&name, &Tables { summary: Vec::from_iter(summary), trials, epochs, ..Tables::default() });
         name
+    }
+
+    /// Tests the last run's winner on a dataset of `groups` persons with four images each, at true yaws of -45, -15, 15
+    /// and 45. `error` gives the error of all three angles from the person and that yaw.
+    pub fn test(&mut self, dataset: &str, groups: usize, error: impl Fn(usize, f64) -> f64) {
+        let winner = self.tables.summary.last().unwrap().clone();
+        let image = |(person, yaw): (usize, f64)| PredictionRow {
+            dataset: dataset.into(),
+            image: format!("{person}/{yaw}.png"),
+            true_yaw: yaw,
+            true_roll: Some(0.0),
+            yaw: yaw + error(person, yaw),
+            pitch: error(person, yaw),
+            roll: error(person, yaw),
+            extra: Extra::from([
+                ("group".into(), json!(person.to_string())),
+                ("glasses".into(), json!(["no", "yes"][person % 2])),
+            ]),
+            ..PredictionRow::default()
+        };
+        let images = (0..groups).flat_map(|person| [-45.0, -15.0, 15.0, 45.0].map(|yaw| (person, yaw)));
+        let predictions: Vec<_> = images.map(image).collect();
+        let mae = predictions.iter().map(|row| row.pitch).sum::<f64>() / predictions.len() as f64;
+        let (genome, n, total_mb) = (winner.genome, predictions.len(), 10.0 + winner.head_mb);
+        let test = TestRow { genome, rank: 1, dataset: dataset.into(), n, mae, total_mb, ..TestRow::default() };
+        self.tables.append(&winner.run, &Tables { tests: vec![test], predictions, ..Tables::default() });
     }
 
     pub fn write(&self, folder: &Path) {

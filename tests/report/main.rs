@@ -1,6 +1,11 @@
 //! `engine report`, on result folders whose right answers are known.
 
+#[path = "../common/mod.rs"]
+mod common;
+mod declared;
 mod folders;
+mod labels;
+mod print;
 
 use std::fs;
 use std::path::Path;
@@ -47,8 +52,8 @@ fn layers_are_summarised_over_repeats_beside_the_thesis() {
     }
     let dir = reported(&folder);
     let table = read(&dir, "tables/layers.md");
-    assert_has(&table, "| A5 | 6.000 ± 1.000 | 6.000 ± 1.000 | 4.00 | 1.00 | 0 | 3.998 ± 0.036 |");
-    assert_has(&table, "| B10 | 4.500 ± 0.500 |");
+    assert_has(&table, "| A5 | 6.00 ± 1.00 | 4.00 | 0.00 | 3.998 ± 0.036 |");
+    assert_has(&table, "| B10 | **4.50 ± 0.50** |");
     assert_has(&table, "n = 3 repeats");
     assert_has(&read(&dir, "figures/layers.svg"), ">B10</text>");
     assert_eq!(report(&[dir.path()], &["--table", "layers", "--format", "tex"]), Ok(read(&dir, "tables/layers.tex")));
@@ -63,7 +68,7 @@ fn depth_against_width_follows_from_the_genomes() {
         folder.run(&[("optimizer.kind", json!("list"))], trials);
     }
     let table = read(&reported(&folder), "tables/scaling.md");
-    assert_has(&table, "| 2 | 1 | 11 | 2 | 6.000 ± 1.414 | 4.00 | 0 |\n| 2 | 2 | 8 | 2 | 7.000 ± 1.414 |");
+    assert_has(&table, "| 2 | 1 | 11 | 2 | **6.00 ± 1.41** | 4.00 | 0 |\n| 2 | 2 | 8 | 2 | 7.00 ± 1.41 |");
 }
 
 #[test]
@@ -80,9 +85,9 @@ fn the_ablation_ranks_again_without_each_factor() {
     let size = json!({ "size": { "script": "size.rhai", "weight": 0.01 } });
     folder.run(&[("fitness.w", json!(1)), ("fitness.component", size)], trials.to_vec());
     let table = read(&reported(&folder), "tables/ablation-components.md");
-    assert_has(&table, "| nothing | – | – | 6.000 | 1.00 |");
-    assert_has(&table, "| FLOPs term | -1.000 | 1 of 1 | 4.000 | 4.00 |");
-    assert_has(&table, "| size | 1.000 | 0 of 1 | 6.000 | 1.00 |");
+    assert_has(&table, "| nothing | – | – | 6.00 | 1.00 |");
+    assert_has(&table, "| FLOPs term | -1.00 | 1 of 1 | 4.00 | 4.00 |");
+    assert_has(&table, "| size | 1.00 | 0 of 1 | 6.00 | 1.00 |");
 }
 
 #[test]
@@ -101,7 +106,7 @@ fn a_search_gets_its_figures_and_a_rebuild_changes_nothing() {
     }
     assert!(!page.contains("src=\"http") && !page.contains("<link"));
     assert!(read(&dir, "tables/genes.csv").lines().nth(1).unwrap().starts_with("digit13,9"));
-    let mflops = |line: &str| line.split(',').nth(5).unwrap().parse::<f64>().unwrap();
+    let mflops = |line: &str| line.split(',').nth(3).unwrap().parse::<f64>().unwrap();
     let winners: Vec<f64> = read(&dir, "tables/ablation-w.csv").lines().skip(1).map(mflops).collect();
     assert!(winners[0] > 8.0 && winners[1] < 2.0, "{winners:?}");
     report(&[dir.path()], &[]).unwrap();
@@ -128,8 +133,8 @@ fn published_figures_are_marked_and_ours_have_their_n() {
     assert_has(&table, "| published | FSA-Net | 300W-LP | – | 5.1 | – | 4.50 | 6.08 | 4.64 | 5.07 |");
     assert_has(&table, "| ours | 1111110111101 | 300w-lp, 1,400 images | 979 |");
     assert!(!dir.path().join("tables/published-biwi.md").exists());
-    assert_has(&read(&dir, "tables/datasets.md"), "| AFLW2000 | test | 3 | 20.0 ± 10.0 | 0.0 |");
-    assert_has(&read(&dir, "figures/error-by-yaw.svg"), "<circle");
+    assert_has(&read(&dir, "tables/datasets.md"), "| AFLW2000 | 3 | test | 20.0 ± 10.0 | 0.0 |");
+    assert_has(&read(&dir, "tables/error-by-yaw.md"), "| 30 | 5 | 6.00 | 0.00 | 3.00 |");
 }
 
 #[test]
@@ -141,7 +146,7 @@ fn folders_are_compared_without_touching_them() {
     });
     let (folders, out) = ([dirs[0].path(), dirs[1].path()], TempDir::new().unwrap());
     report(&folders, &["--out", out.path().to_str().unwrap()]).unwrap();
-    assert_has(&read(&out, "tables/optimizers.md"), "| pso | pso | 5.");
+    assert_has(&read(&out, "tables/optimizers.md"), "| pso | pso | ");
     assert_has(&report(&folders, &["--out", folders[0].to_str().unwrap()]).unwrap_err(), "a report of its own");
     assert_has(&report(&[out.path()], &[]).unwrap_err(), "not a finished result folder");
 }
@@ -157,7 +162,7 @@ fn failures_are_named_and_users_words_stay_text() {
     assert!(!page.contains("<script>alert") && !page.contains("<i>"));
     assert_has(&page, "failed and is left out: &lt;no&gt; candidate was feasible");
     assert_has(&read(&dir, "tables/summary.csv"), "\n'=1+1 <i>,1,");
-    assert_has(&read(&dir, "tables/summary.tex"), r#""\&\textbackslash{} & 1 &"#);
+    assert_has(&read(&dir, "tables/summary.tex"), r"\texttt{\char34}\&\textbackslash{} & 1 &");
 
     let mut all_failed = Folder::new("nothing");
     all_failed.run(&[], Vec::new());

@@ -89,11 +89,16 @@ impl Column {
 
     /// The columns that a name stands for in these records: `test_mae` is one for each test set.
     pub fn matching(name: &str, from: Rows, records: &[Record]) -> Vec<Self> {
-        let start = format!("{name}@");
-        let names = records.iter().flat_map(|record| record.values.keys()).filter(|name| name.starts_with(&start));
+        let names = records.iter().flat_map(|record| {
+            record
+                .tests
+                .iter()
+                .map(|test| format!("{name}@{}", test.set))
+                .filter(|name| record.values.contains_key(name))
+        });
         match distinct(names) {
             none if none.is_empty() => vec![Self::new(name, from)],
-            names => names.into_iter().map(|name| Self::new(name, from)).collect(),
+            names => names.into_iter().map(|name| Self::new(&name, from)).collect(),
         }
     }
 

@@ -23,14 +23,12 @@ pub(super) fn section(study: &Study, broken_down: &[String]) -> Section {
     let mut section = Section::new("Test errors");
     let tests = Record::all(study.runs(), Rows::Tests);
     let has_one_model = distinct(tests.iter().map(|test| test.text(CANDIDATE))).len() == 1;
-    let rows = if has_one_model { &[TEST_SET][..] } else { &[TEST_SET, CANDIDATE] };
+    let rows = if has_one_model { &[][..] } else { &[CANDIDATE] };
     let columns = [&["n"], &Breakdown::metrics()[..], &["geodesic", "zero_mae"]].concat();
     let caption = "The errors of the final models, and that of always answering zero.";
-    section.table(tabulate(
-        study,
-        &Table { from: Rows::Tests, ..declare(study, "tests", caption, rows, &columns) },
-        &tests,
-    ));
+    let mut table = Table { from: Rows::Tests, ..declare(study, "tests", caption, rows, &columns) };
+    table.rows.get_or_insert_default().insert(0, TEST_SET.to_owned());
+    section.table(tabulate(study, &table, &tests));
 
     if let Some(headline) = study.headline().filter(|_| study.cells.len() > 1 && !tests.is_empty()) {
         let caption = "Each setting's winners against those of the summary's setting.";

@@ -63,19 +63,21 @@ fn findings(study: &Study, cell: &Cell, section: &mut Section) {
     headlines.push((value, format!("{name} in validation")));
 
     let (prefix, how) = if run.tests.is_empty() { ("", "nominal") } else { ("test_", "as shipped") };
-    let [size, cost] =
-        ["total_mb", "total_mflops"].map(|name| shown(&Column::new(&format!("{prefix}{name}"), Rows::Summary)));
+    let [size, cost] = ["total_mb", "total_mflops"].map(|name| Column::new(&format!("{prefix}{name}"), Rows::Summary));
+    let median =
+        |column: &Column| column.span(&all).map(|span| column.digits(&winners).of(span.centre)).unwrap_or_default();
     let heads = run.setting("final.ensemble").as_u64().filter(|_| !run.tests.is_empty()).unwrap_or(1) as usize;
-    headlines.push((format!("{size} MB"), format!("whole model, {how}")));
-    headlines.push((cost.clone(), format!("MFLOPs in {} and the backbone", units::count(heads, "head"))));
+    headlines.push((format!("{} MB", median(&size)), format!("whole model, {how}")));
+    headlines.push((median(&cost), format!("MFLOPs in {} and the backbone", units::count(heads, "head"))));
 
+    let [size, cost] = [&size, &cost].map(shown);
     let subject = match (study.label(cell), winners.len()) {
         (label, 1) if label.is_empty() => "The model that was found has".to_owned(),
-        (label, 1) => format!("With {label}, the model that was found has"),
+        (label, 1) => format!("In the setting {label}, the model that was found has"),
         (label, n) if label.is_empty() => format!("Over {n} repeats, the models that were found have"),
-        (label, n) => format!("With {label}, over {n} repeats, the models that were found have"),
+        (label, n) => format!("In the setting {label}, over {n} repeats, the models that were found have"),
     };
-    let spreads = " Errors are the mean ± standard deviation over the repeats, and sizes the median (range).";
+    let spreads = " Errors are the mean ± standard deviation over the repeats, and sizes and costs the median (range).";
     section.text(format!(
         "{subject} a mean absolute error ({name}) of {}. The whole model takes {size} MB, and one image costs it {cost} \
          million floating-point operations (MFLOPs), which sets its speed.{}",
@@ -131,13 +133,12 @@ fn method(study: &Study, run: &Run) -> String {
         let all = count(info.train_images + info.validation_images);
         format!("Of {all} images of {datasets}, they trained on {train} and were validated on {validation}")
     };
-    let layer =
-        run.setting("backbone.layer").as_str().map_or("several layers".to_owned(), |name| format!("layer {name}"));
+    let layer = run.setting("backbone.layer").as_str().map_or("several layers".to_owned(), str::to_owned);
     let last = if run.tests.is_empty() { "" } else { "; the winner then trained again on both, and was tested" };
     let manifests = study.sources.iter().map(|source| &source.results.manifest);
     let builds = distinct(manifests.map(|manifest| format!("{} on {}", manifest.engine_version, manifest.numerics)));
     format!(
-        "For the figures above, the optimiser {} proposed the candidates, on {layer} of {}. {data}{last}. Repeats differ \
+        "For the figures above, the optimiser {} proposed the candidates, on the features of {layer} of {}. {data}{last}. Repeats differ \
          in their training and optimiser seeds, and share the data. Computed by engine {}.",
         text("optimizer.kind"),
         text("backbone.model"),

@@ -99,8 +99,14 @@ impl Table {
         let heading = |(column, class): (&String, &&str)| format!("<th{class}>{}</th>", xml(column));
         let cell = |(entry, class): (&Entry, &&str)| match (entry, xml(&entry.shown())) {
             (Entry::Code(_), text) => format!("<td{class}><code>{text}</code></td>"),
-            (Entry::Bold(_), text) => format!("<td{class}><b>{text}</b></td>"),
-            (_, text) => format!("<td{class}>{text}</td>"),
+            (Entry::Text(_), text) => format!("<td{class}>{text}</td>"),
+            (number, text) => {
+                // In a narrow column, the spread goes under its number in one piece.
+                let text =
+                    text.split_once(' ').map_or(text.clone(), |(own, spread)| format!("{own} <span>{spread}</span>"));
+                let text = if matches!(number, Entry::Bold(_)) { format!("<b>{text}</b>") } else { text };
+                format!("<td{class}>{text}</td>")
+            }
         };
         let row = |row: &Vec<Entry>| format!("<tr>{}</tr>\n", row.iter().zip(&classes).map(cell).collect::<String>());
         let head: String = self.columns.iter().zip(&classes).map(heading).collect();
