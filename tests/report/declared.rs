@@ -80,7 +80,7 @@ fn mistakes_in_a_table_are_named() {
         ("--columns val_mae --digits mflops=1", "`digits` names `mflops`"),
         ("--columns test_mae@biwi", "the test sets are faces"),
         ("--columns val_mae --table ../x", "cannot name a file"),
-        ("--by hat", "choose from yaw, pitch, roll, glasses, group"),
+        ("--by hat", "choose from glasses, group, pitch, roll, yaw"),
         ("--by glasses:1,2", "which is no number"),
         ("--by yaw:30,0", "do not rise"),
     ] {

@@ -118,25 +118,20 @@ impl Folder {
     /// and 45. `error` gives the error of all three angles from the person and that yaw.
     pub fn test(&mut self, dataset: &str, groups: usize, error: impl Fn(usize, f64) -> f64) {
         let winner = self.tables.summary.last().unwrap().clone();
-        let image = |(person, yaw): (usize, f64)| PredictionRow {
-            dataset: dataset.into(),
-            image: format!("{person}/{yaw}.png"),
-            true_yaw: yaw,
-            true_roll: Some(0.0),
-            yaw: yaw + error(person, yaw),
-            pitch: error(person, yaw),
-            roll: error(person, yaw),
-            extra: Extra::from([
-                ("group".into(), json!(person.to_string())),
-                ("glasses".into(), json!(["no", "yes"][person % 2])),
-            ]),
-            ..PredictionRow::default()
+        let image = |(person, yaw): (usize, f64)| {
+            let error = error(person, yaw);
+            let cells = json!({
+                "true_yaw": yaw, "true_pitch": 0.0, "true_roll": 0.0, "yaw": yaw + error, "pitch": error, "roll": error,
+                "group": person.to_string(), "glasses": (["no", "yes"][person % 2]),
+            });
+            let (image, extra) = (format!("{person}/{yaw}.png"), serde_json::from_value(cells).unwrap());
+            PredictionRow { dataset: dataset.into(), image, extra, ..PredictionRow::default() }
         };
         let images = (0..groups).flat_map(|person| [-45.0, -15.0, 15.0, 45.0].map(|yaw| (person, yaw)));
         let predictions: Vec<_> = images.map(image).collect();
-        let mae = predictions.iter().map(|row| row.pitch).sum::<f64>() / predictions.len() as f64;
+        let error = predictions.iter().filter_map(|row| row.number("pitch")).sum::<f64>() / predictions.len() as f64;
         let (genome, n, total_mb) = (winner.genome, predictions.len(), 10.0 + winner.head_mb);
-        let test = TestRow { genome, rank: 1, dataset: dataset.into(), n, mae, total_mb, ..TestRow::default() };
+        let test = TestRow { genome, rank: 1, dataset: dataset.into(), n, error, total_mb, ..TestRow::default() };
         self.tables.append(&winner.run, &Tables { tests: vec![test], predictions, ..Tables::default() });
     }
 

@@ -57,7 +57,7 @@ fn a_sweep_over_the_split_takes_its_model_from_the_first_split() {
         let winner = project.results("out").tables.summary.remove(0);
         let model = |name: &str| std::fs::read(project.path(&format!("out/{name}.safetensors"))).unwrap();
         assert!(model("best") == model(&format!("models/{}", winner.model.unwrap())));
-        errors.push(winner.val_mae);
+        errors.push(winner.val_error);
     }
     assert!(errors[0] != errors[1], "one of the two was chosen over a lower error");
     assert_has(&project.read("out/tables/summary.md"), "| 30% of train (seed = 2) |");
@@ -80,12 +80,12 @@ fn the_ablation_starts_from_the_winner_of_the_reranking() {
                 genome,
                 phase,
                 train_seed,
-                val_mae: Some(error),
+                val_error: Some(error),
                 ..EpochRow::default()
             });
         }
         let winner = folder.tables.summary.last_mut().unwrap();
-        (winner.genome, winner.val_mae, winner.fitness) = (candidates[1].0.into(), 4.5, 4.5);
+        (winner.genome, winner.val_error, winner.fitness) = (candidates[1].0.into(), 4.5, 4.5);
     }
     let dir = reported(&folder);
     assert_has(&read(&dir, "tables/ablation-w.md"), "| 0.01 | 4.50 | 10.0 | 2.50 |\n| 1 | 4.50 | 10.0 | 2.50 |");

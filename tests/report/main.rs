@@ -6,6 +6,7 @@ mod declared;
 mod folders;
 mod labels;
 mod print;
+mod tasks;
 
 use std::fs;
 use std::path::Path;
@@ -133,7 +134,7 @@ fn published_figures_are_marked_and_ours_have_their_n() {
     assert_has(&table, "| published | FSA-Net | 300W-LP | – | 5.1 | – | 4.50 | 6.08 | 4.64 | 5.07 |");
     assert_has(&table, "| ours | 1111110111101 | 300w-lp, 1,400 images | 979 |");
     assert!(!dir.path().join("tables/published-biwi.md").exists());
-    assert_has(&read(&dir, "tables/datasets.md"), "| AFLW2000 | 3 | test | 20.0 ± 10.0 | 0.0 |");
+    assert_has(&read(&dir, "tables/datasets.md"), "| AFLW2000 | 3 | test | 20.0 ± 10.0 | 0 |");
     assert_has(&read(&dir, "tables/error-by-yaw.md"), "| 30 | 5 | 6.00 | 0.00 | 3.00 |");
 }
 

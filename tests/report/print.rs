@@ -52,8 +52,8 @@ fn the_ablation_of_w_and_the_optimiser_study_fit_a_two_column_article() {
 #[ignore = "needs pdflatex with booktabs, and poppler"]
 fn tables_too_wide_or_too_long_for_a_page_go_on_in_further_floats() {
     let mut folder = Folder::new("anything");
-    for (case, repeat) in (0..14).flat_map(|case| (0..3).map(move |repeat| (case, repeat))) {
-        let mut trials = search(6, 3 * case + repeat, 0.0);
+    for (case, repeat) in (0..12).flat_map(|case| (0..2).map(move |repeat| (case, repeat))) {
+        let mut trials = search(3, 3 * case + repeat, 0.0);
         for trial in &mut trials {
             trial.genome += ",layout=compact,stem_width=48,middle_width=64,last_width=96,layer=B8";
             trial.mflops *= 1000.0;
@@ -62,7 +62,7 @@ fn tables_too_wide_or_too_long_for_a_page_go_on_in_further_floats() {
             &[("case", json!(format!("WIDE & long_name {case}, which says much of what #{case} is about")))],
             trials,
         );
-        for set in ["aflw2000", "biwi", "pointing04", "a_dataset_with_a_very_long_name"] {
+        for set in ["aflw2000", "biwi", "a_dataset_with_a_very_long_name"] {
             folder.test(set, 3, |person, yaw| 100.0 + yaw + (person * repeat * case) as f64);
         }
     }

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use super::Global;
 use super::output::{self, figure};
 use crate::data::{Data, Part};
-use crate::report::{Breakdown, By};
+use crate::report::{self, Breakdown, By, PART};
 use crate::results::{Row, TestRow, test_rows, text_of};
 use crate::spec::load_dataset;
 
@@ -91,7 +91,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let predictions = Vec::from_iter(&predictions);
     let mut breakdowns = Vec::new();
     for by in &args.by {
-        let breakdown = Breakdown::new(by, &predictions).with_context(|| format!("in {}", args.dataset.display()))?;
+        let breakdown =
+            Breakdown::new(task, by, &predictions).with_context(|| format!("in {}", args.dataset.display()))?;
         breakdowns
             .push((by.column.as_str(), breakdown.errors(&predictions).into_iter().map(|(_, part)| part).collect()));
     }
@@ -106,15 +107,15 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
 /// A column, and the errors for each of its values or ranges.
 type ErrorsBy<'a> = (&'a str, Vec<Map<String, Value>>);
 
-fn print_by((column, parts): &ErrorsBy) -> Result<()> {
-    let mut metrics = Breakdown::metrics();
-    metrics.retain(|&metric| parts.iter().any(|part| part.contains_key(metric)));
+fn print_by((column, parts): &ErrorsBy, task: &Task) -> Result<()> {
+    let mut metrics = report::metrics(task);
+    metrics.retain(|metric| parts.iter().any(|part| part.contains_key(metric)));
     let cells = |part: &Map<String, Value>| {
-        let errors = metrics.iter().map(|&metric| figure(part.get(metric).and_then(Value::as_f64)));
-        Vec::from_iter([text_of(&part["value"]), text_of(&part["n"])].into_iter().chain(errors))
+        let errors = metrics.iter().map(|metric| figure(part.get(metric).and_then(Value::as_f64)));
+        Vec::from_iter([text_of(&part[PART]), text_of(&part["n"])].into_iter().chain(errors))
     };
     output::line("")?;
-    output::table([*column, "n"].into_iter().chain(metrics.iter().copied()), parts.iter().map(cells))
+    output::table([*column, "n"].into_iter().chain(metrics.iter().map(String::as_str)), parts.iter().map(cells))
 }
 
 fn print(test: TestRow, task: &Task, breakdowns: &[ErrorsBy], global: &Global) -> Result<()> {
@@ -148,5 +149,5 @@ fn print(test: TestRow, task: &Task, breakdowns: &[ErrorsBy], global: &Global) -
     let cell =
         |name: &String| if columns[name].is_f64() { figure(columns[name].as_f64()) } else { text_of(&columns[name]) };
     output::table(names.iter().map(String::as_str), [names.iter().map(cell)])?;
-    breakdowns.iter().try_for_each(print_by)
+    breakdowns.iter().try_for_each(|errors| print_by(errors, task))
 }

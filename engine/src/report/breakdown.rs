@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
-use engine_task::statistics::mean;
+use engine_runtime::collections::distinct;
+use engine_task::Task;
 use serde_json::{Map, Value};
 
 use super::chart::round_step;
@@ -17,6 +18,8 @@ use crate::results::{PredictionRow, text_of};
 const MAX_VALUES: usize = 10;
 /// Their values are names, even where they are numbers.
 const NAMING_COLUMNS: [&str; 3] = ["image", "group", "person"];
+/// Names a part beside its errors. No task has a metric of this name.
+pub const PART: &str = "group";
 const NO_VALUE: &str = "no value";
 
 /// `COLUMN`, or `COLUMN:EDGE,EDGE,...`.
@@ -46,19 +49,22 @@ impl By {
     }
 
     /// A label, or one of the dataset's own columns, whose name may be in any letter case.
-    fn value(&self, row: &PredictionRow) -> Option<String> {
-        let own = || row.extra.iter().find(|(name, _)| name.eq_ignore_ascii_case(&self.column));
-        let value = match scoring::label_and_answer(row, &self.column.to_lowercase()) {
-            Some((label, _)) => label.to_string(),
-            None if self.column == "image" => row.image.clone(),
-            None => text_of(own()?.1),
-        };
-        Some(value).filter(|value| !value.trim().is_empty())
+    fn value(&self, task: &Task, row: &PredictionRow) -> Option<String> {
+        let find = |wanted: &str| row.extra.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+        match find(&format!("true_{}", self.column)).or_else(|| find(&self.column).filter(|_| !self.is_label(task))) {
+            Some((_, value)) => Some(text_of(value)).filter(|text| !value.is_null() && !text.trim().is_empty()),
+            None => (self.column == "image").then(|| row.image.clone()),
+        }
+    }
+
+    pub(super) fn is_label(&self, task: &Task) -> bool {
+        task.names().iter().any(|name| name.eq_ignore_ascii_case(&self.column))
     }
 }
 
 /// The parts that a column cuts test images into.
 pub struct Breakdown<'a> {
+    task: &'a Task,
     by: &'a By,
     /// The name of each part, in order. The last is for images that have no value.
     pub(super) names: Vec<String>,
@@ -68,12 +74,14 @@ pub struct Breakdown<'a> {
 }
 
 impl<'a> Breakdown<'a> {
-    pub fn new(by: &'a By, rows: &[&PredictionRow]) -> Result<Self> {
-        let mut values = Vec::from_iter(rows.iter().filter_map(|row| by.value(row)).collect::<BTreeSet<_>>());
+    pub fn new(task: &'a Task, by: &'a By, rows: &[&PredictionRow]) -> Result<Self> {
+        let mut values = Vec::from_iter(rows.iter().filter_map(|row| by.value(task, row)).collect::<BTreeSet<_>>());
         if values.is_empty() {
-            let labelled = |target: &&str| rows.iter().any(|row| scoring::label_and_answer(row, target).is_some());
-            let own: BTreeSet<&str> = rows.iter().flat_map(|row| row.extra.keys()).map(String::as_str).collect();
-            let known: Vec<_> = scoring::TARGETS.into_iter().filter(labelled).chain(own).collect();
+            let columns = rows
+                .iter()
+                .flat_map(|row| &row.extra)
+                .filter(|(name, value)| !value.is_null() && !task.names().contains(name));
+            let known = distinct(columns.map(|(name, _)| name.strip_prefix("true_").unwrap_or(name)));
             ensure!(!rows.is_empty(), "there are no test results to break down\nhint: name a dataset in `data.test`");
             bail!("the test images have no column `{}`\nhint: choose from {}", by.column, known.join(", "));
         }
@@ -84,7 +92,8 @@ impl<'a> Breakdown<'a> {
         let mut edges = by.edges.clone();
         if text.is_none() {
             values.sort_by(|a, b| number(a).unwrap_or_default().total_cmp(&number(b).unwrap_or_default()));
-            let is_name = NAMING_COLUMNS.iter().any(|name| name.eq_ignore_ascii_case(&by.column));
+            let is_class = by.is_label(task) && matches!(task, Task::Classification { .. });
+            let is_name = is_class || NAMING_COLUMNS.iter().any(|name| name.eq_ignore_ascii_case(&by.column));
             if edges.is_empty() && values.len() > MAX_VALUES && !is_name {
                 edges = round_edges([&values[0], &values[values.len() - 1]].map(|end| number(end).unwrap_or_default()));
             }
@@ -98,26 +107,20 @@ impl<'a> Breakdown<'a> {
             }
         };
         names.push(NO_VALUE.to_owned());
-        Ok(Self { by, names, edges, places })
+        Ok(Self { task, by, names, edges, places })
     }
 
-    /// For each part that has images: its place in `names`, and its `value`, its `n` and its metrics.
+    /// For each part that has images: its place in `names`, and its [`PART`], its `n` and its metrics.
     pub fn errors(&self, rows: &[&PredictionRow]) -> Vec<(usize, Map<String, Value>)> {
         let mut parts: BTreeMap<usize, Vec<&PredictionRow>> = BTreeMap::new();
         rows.iter().for_each(|row| parts.entry(self.place(row).unwrap_or(self.names.len() - 1)).or_default().push(row));
         let errors = |(place, rows): (usize, Vec<&PredictionRow>)| {
-            let metric = |metric: &str| {
-                Some((metric.to_owned(), mean(rows.iter().filter_map(|row| scoring::score(row, metric)))?.into()))
-            };
-            let mut values: Map<_, _> = Self::metrics().into_iter().filter_map(metric).collect();
-            values.extend([("value".into(), self.names[place].as_str().into()), ("n".into(), rows.len().into())]);
+            let score = |metric: String| Some((metric.clone(), scoring::score(self.task, &rows, &metric)?.into()));
+            let mut values: Map<_, _> = scoring::metrics(self.task).into_iter().filter_map(score).collect();
+            values.extend([(PART.into(), self.names[place].as_str().into()), ("n".into(), rows.len().into())]);
             (place, values)
         };
         parts.into_iter().map(errors).collect()
-    }
-
-    pub fn metrics() -> Vec<&'static str> {
-        [&scoring::TARGETS[..], &[scoring::MAIN]].concat()
     }
 
     pub(super) fn has_ranges(&self) -> bool {
@@ -131,7 +134,7 @@ impl<'a> Breakdown<'a> {
     }
 
     fn place(&self, row: &PredictionRow) -> Option<usize> {
-        let value = self.by.value(row)?;
+        let value = self.by.value(self.task, row)?;
         if !self.has_ranges() {
             return self.places.get(&value).copied();
         }

@@ -1,12 +1,13 @@
 //! What a named column holds: its heading, which way is better, and how it is summed up over repeats.
 
 use engine_runtime::collections::distinct;
+use engine_task::Task;
 use engine_task::statistics::{Estimate, mean, median};
 use serde_json::Value;
 
 use super::chart::Span;
 use super::record::{CANDIDATE, Record, TEST_SET, VALIDATION_SET};
-use super::scoring;
+use super::scoring::ACCURACY;
 use super::table::{Digits, Entry};
 use crate::spec::report::Rows;
 
@@ -27,7 +28,7 @@ pub(super) enum Kind {
 }
 
 /// The name, the heading, the unit and the kind of the columns that no task decides.
-const KNOWN: [(&str, &str, &str, Kind); 20] = [
+const KNOWN: [(&str, &str, &str, Kind); 19] = [
     ("fitness", "Fitness", "", Kind::Fitness),
     ("mflops", "Head MFLOPs", "", Kind::Size),
     ("head_mb", "Head", "MB", Kind::Size),
@@ -38,7 +39,6 @@ const KNOWN: [(&str, &str, &str, Kind); 20] = [
     ("trials", "Trials", "", Kind::Count),
     ("samples", "Samples", "", Kind::Count),
     ("n", "Images", "", Kind::Other),
-    ("zero_mae", "Always zero", scoring::UNIT, Kind::Other),
     ("genome", "Genome", "", Kind::Other),
     ("stop", "Stopped by", "", Kind::Other),
     ("experiment", "Experiment", "", Kind::Other),
@@ -65,20 +65,25 @@ pub(super) struct Column {
 }
 
 impl Column {
-    pub fn new(name: &str, from: Rows) -> Self {
+    pub fn new(task: &Task, name: &str, from: Rows) -> Self {
         let (plain, test_set) = name.split_once('@').map_or((name, None), |(plain, set)| (plain, Some(set)));
         let (place, quantity) = match plain.split_once('_') {
+            _ if from == Rows::Tests => ("", plain),
             Some(("val", quantity)) => ("Val. ", quantity),
             Some(("test", quantity)) => ("Test ", quantity),
             _ => ("", plain),
         };
-        let (mut label, unit, kind) = match KNOWN.iter().find(|(known, ..)| *known == quantity) {
-            Some(&(_, label, unit, kind)) => (label.to_owned(), unit, kind),
-            None if quantity == "mae" => ("MAE".to_owned(), scoring::UNIT, Kind::Metric),
-            None if scoring::is_metric(quantity) => (capitalised(quantity), scoring::UNIT, Kind::Metric),
-            None => (quantity.to_owned(), "", Kind::Other),
-        };
         let is_tested = from == Rows::Tests || place == "Test ";
+        let metric = |name: &str| metric_label(task, name).filter(|_| is_tested || !place.is_empty());
+        let (known, unit) = (KNOWN.iter().find(|(known, ..)| *known == quantity), task.metric().unit);
+        let (mut label, unit, kind) =
+            match (metric(quantity), quantity.strip_prefix("constant_").and_then(metric), known) {
+                (Some(label), ..) => (label, unit, Kind::Metric),
+                (_, Some(label), _) => (format!("{label} of a constant"), unit, Kind::Other),
+                (.., Some(&(_, label, unit, kind))) => (label.to_owned(), unit, kind),
+                _ if quantity == "zero_mae" => ("Always zero".to_owned(), unit, Kind::Other),
+                _ => (quantity.to_owned(), "", Kind::Other),
+            };
         let place = if is_tested && kind == Kind::Size { "Shipped " } else { place };
         if !place.is_empty() && label.chars().nth(1).is_some_and(char::is_lowercase) {
             label = label.chars().take(1).flat_map(char::to_lowercase).chain(label.chars().skip(1)).collect();
@@ -88,7 +93,7 @@ impl Column {
     }
 
     /// The columns that a name stands for in these records: `test_mae` is one for each test set.
-    pub fn matching(name: &str, from: Rows, records: &[Record]) -> Vec<Self> {
+    pub fn matching(task: &Task, name: &str, from: Rows, records: &[Record]) -> Vec<Self> {
         let names = records.iter().flat_map(|record| {
             record
                 .tests
@@ -97,8 +102,8 @@ impl Column {
                 .filter(|name| record.values.contains_key(name))
         });
         match distinct(names) {
-            none if none.is_empty() => vec![Self::new(name, from)],
-            names => names.into_iter().map(|name| Self::new(&name, from)).collect(),
+            none if none.is_empty() => vec![Self::new(task, name, from)],
+            names => names.into_iter().map(|name| Self::new(task, &name, from)).collect(),
         }
     }
 
@@ -130,7 +135,11 @@ impl Column {
 
     /// 1 if less is better, -1 if more is, and `None` if neither.
     pub fn direction(&self) -> Option<f64> {
-        matches!(self.kind, Kind::Metric | Kind::Fitness | Kind::Size).then_some(1.0)
+        matches!(self.kind, Kind::Metric | Kind::Fitness | Kind::Size).then_some(if self.quantity == ACCURACY {
+            -1.0
+        } else {
+            1.0
+        })
     }
 
     pub fn numbers<'r>(&self, records: impl IntoIterator<Item = &'r Record<'r>>) -> Vec<f64> {
@@ -142,7 +151,7 @@ impl Column {
         let sizes: Vec<f64> = self.numbers(records).into_iter().map(f64::abs).filter(|&size| size > 0.0).collect();
         let (usual, least) = (median(&sizes).unwrap_or(1.0), sizes.iter().copied().fold(f64::INFINITY, f64::min));
         let decimals = Digits::significant(usual, 3);
-        let is_error = matches!(self.kind, Kind::Metric | Kind::Fitness) || self.quantity.starts_with("zero_");
+        let is_error = matches!(self.kind, Kind::Metric | Kind::Fitness) || self.unit == "°";
         match self.kind {
             _ if usual < 100.0 && is_error => Digits::Decimals(decimals.max(2)),
             Kind::Size | Kind::Count if usual >= 1e5 => Digits::Short,
@@ -188,6 +197,18 @@ impl Column {
         let span = self.entry(records, Digits::Short).span()?;
         Some(if self.kind == Kind::Metric { Span { ends: span.ends.map(|end| end.max(0.0)), ..span } } else { span })
     }
+}
+
+/// `None` unless the name is that of one of the task's metrics.
+fn metric_label(task: &Task, name: &str) -> Option<String> {
+    Some(match task {
+        _ if name == task.metric().name => capitalised(task.metric().title),
+        Task::Pose { .. } if name == "geodesic" => capitalised(name),
+        _ if !task.part_names().iter().any(|part| part == name) => return None,
+        Task::Regression { .. } if name == "mae" => "Mean MAE".to_owned(),
+        Task::Regression { .. } => format!("MAE of {name}"),
+        _ => capitalised(name),
+    })
 }
 
 pub(super) fn capitalised(text: &str) -> String {

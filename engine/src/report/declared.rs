@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use engine_runtime::collections::distinct;
+use engine_task::{Column, Kind, Task};
 use serde::Deserialize;
 
 use super::breakdown::By;
@@ -35,8 +36,10 @@ pub(super) fn read(folder: &Path) -> Result<Settings> {
 
 /// Finds the mistakes that show before an experiment has any results.
 pub fn check(experiment: &spec::Experiment) -> Result<()> {
-    let planned =
-        |run: &spec::Run| Run { swept: run.info.swept.clone(), settings: run.info.settings.clone(), ..Run::default() };
+    let planned = |run: &spec::Run| {
+        let (swept, settings) = (run.info.swept.clone(), run.info.settings.clone());
+        Run { swept, settings, task: unfitted(&run.spec.task), ..Run::default() }
+    };
     let (settings, runs) = (&experiment.report, Vec::from_iter(experiment.runs.iter().map(planned)));
     settings.by.iter().try_for_each(|by| by.parse::<By>().map(drop)).context("in `report.by`")?;
     for (index, table) in settings.table.iter().enumerate() {
@@ -46,6 +49,16 @@ pub fn check(experiment: &spec::Experiment) -> Result<()> {
             .with_context(|| format!("in the table `{}` of `report.table`", table.name))?;
     }
     Ok(())
+}
+
+/// A task that has seen no labels, which is enough to name its columns.
+fn unfitted(settings: &engine_task::Settings) -> Task {
+    let column = |name: &String| Column { name: name.clone(), centre: 0.0, spread: 1.0 };
+    match settings.kind {
+        Kind::Pose => Task::default(),
+        Kind::Regression => Task::Regression { columns: settings.columns.iter().map(column).collect() },
+        Kind::Classification => Task::Classification { column: settings.columns.concat(), classes: Vec::new() },
+    }
 }
 
 pub(super) fn check_table(table: &Table, runs: &[&Run]) -> Result<()> {
@@ -100,18 +113,24 @@ pub(super) fn without_set(name: &str) -> &str {
 }
 
 fn columns_of(from: Rows, runs: &[&Run]) -> Vec<String> {
+    let task = &runs[0].task;
     let names = |values: serde_json::Map<String, _>| Vec::from_iter(values.into_iter().map(|(name, _)| name));
-    let tests = [names(values_of(&TestRow::default(), &Default::default())), vec!["total_mflops".to_owned()]].concat();
+    let prefixed = |prefix: &str, names: &[String]| Vec::from_iter(names.iter().map(|name| format!("{prefix}{name}")));
+    let metrics = [task.part_names(), vec![task.metric().name.to_owned()]].concat();
+    let more = match task {
+        Task::Pose { .. } => ["geodesic", "zero_mae"].map(str::to_owned).to_vec(),
+        _ => prefixed("constant_", &metrics),
+    };
+    let tests =
+        [names(values_of(&TestRow::default(), task)), metrics.clone(), more, vec!["total_mflops".to_owned()]].concat();
     let components = runs.iter().filter_map(|run| run.setting("fitness.component").as_object().cloned());
     let own = match from {
-        Rows::Summary => [
-            names(values_of(&SummaryRow::default(), &Default::default())),
-            tests.iter().map(|name| format!("test_{name}")).collect(),
-        ],
-        Rows::Tests => [tests, vec![CANDIDATE.to_owned()]],
-        Rows::Trials => {
-            [names(values_of(&TrialRow::default(), &Default::default())), components.flat_map(names).collect()]
+        Rows::Summary => {
+            [names(values_of(&SummaryRow::default(), task)), prefixed("val_", &metrics), prefixed("test_", &tests)]
+                .concat()
         }
+        Rows::Tests => [tests, vec![CANDIDATE.to_owned()]].concat(),
+        Rows::Trials => [names(values_of(&TrialRow::default(), task)), components.flat_map(names).collect()].concat(),
     };
-    own.concat().into_iter().chain([EXPERIMENT, "repeat", REPEATS, VALIDATION_SET].map(str::to_owned)).collect()
+    own.into_iter().chain([EXPERIMENT, "repeat", REPEATS, VALIDATION_SET].map(str::to_owned)).collect()
 }

@@ -18,12 +18,13 @@ mod tabulate;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-pub use breakdown::{Breakdown, By};
+pub use breakdown::{Breakdown, By, PART};
 pub use declared::check;
 use engine_runtime::collections::{distinct, group};
 use page::Section;
 pub use page::{PAGE, Report};
 use rayon::prelude::*;
+pub use scoring::metrics;
 use study::{Source, Study};
 pub use table::{Format, Table};
 
@@ -38,7 +39,7 @@ pub fn write(folder: &Path) -> Result<()> {
 /// The report of one result folder, or the comparison of several, with the errors `by` these columns too.
 pub fn build(folders: &[PathBuf], by: &[By]) -> Result<Report> {
     let sources = read(folders)?;
-    let study = Study::new(&sources);
+    let study = Study::new(&sources)?;
     let settings: Vec<_> = sources.iter().map(|source| declared::read(&source.folder)).collect::<Result<_>>()?;
 
     // What a folder declares may not suit these results. That must not cost the rest of the report.
@@ -72,7 +73,7 @@ pub fn build(folders: &[PathBuf], by: &[By]) -> Result<Report> {
 
 /// One table of these folders.
 pub fn table(folders: &[PathBuf], declared: &report::Table) -> Result<Table> {
-    sections::declared_table(&Study::new(&read(folders)?), declared)
+    sections::declared_table(&Study::new(&read(folders)?)?, declared)
 }
 
 fn read(folders: &[PathBuf]) -> Result<Vec<Source>> {

@@ -54,7 +54,7 @@ fn sums<'a>(column: &Column, records: &[&Record<'a>]) -> Option<Sums<'a>> {
     let tests = tests.filter(|test| column.test_set.as_ref().is_none_or(|set| *set == test.set));
     let (mut sums, weight) = (Sums::new(), 1.0 / records.len() as f64);
     for row in tests.filter(|_| column.is_tested && column.kind == Kind::Metric).flat_map(|test| &test.predictions) {
-        if let Some(score) = scoring::score(row, &column.quantity) {
+        if let Some(score) = scoring::score(&records[0].run.info.task, &[row], &column.quantity) {
             let (sum, count) = sums.entry(group_of(row)).or_default();
             (*sum, *count) = (*sum + weight * score, *count + weight);
         }

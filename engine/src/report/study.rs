@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, ensure};
 use engine_runtime::collections::{distinct, group};
 use engine_runtime::key::Key;
+use engine_task::Task;
 use engine_task::statistics::mean;
 use serde_json::Value;
 
@@ -128,13 +130,31 @@ impl<'a> Cell<'a> {
 
 pub(super) struct Study<'a> {
     pub sources: &'a [Source],
+    /// That of the first run. All have the same kind and columns.
+    pub task: &'a Task,
     /// What differs between cells: the experiment, the case and the swept keys.
     pub keys: Vec<String>,
     pub cells: Vec<Cell<'a>>,
 }
 
 impl<'a> Study<'a> {
-    pub fn new(sources: &'a [Source]) -> Self {
+    pub fn new(sources: &'a [Source]) -> Result<Self> {
+        let first = &sources[0];
+        let task = &first
+            .results
+            .manifest
+            .runs
+            .first()
+            .with_context(|| format!("{} has no runs", first.folder.display()))?
+            .task;
+        for other in sources {
+            ensure!(
+                other.results.manifest.runs.iter().all(|run| run.task.settings() == task.settings()),
+                "the models of {} and {} predict different things\nhint: report each by itself",
+                first.folder.display(),
+                other.folder.display()
+            );
+        }
         let swept = sources.iter().flat_map(|source| source.results.manifest.runs.first()).flat_map(|run| &run.swept);
         let mut keys = distinct(std::iter::once(EXPERIMENT.to_owned()).chain(swept.map(|(key, _)| key.clone())));
         let mut cells = Vec::new();
@@ -152,9 +172,9 @@ impl<'a> Study<'a> {
                 cells.iter_mut().for_each(|cell| drop(cell.values.remove(index)));
             }
         }
-        let mut study = Self { sources, keys, cells };
+        let mut study = Self { sources, task, keys, cells };
         study.name_sets();
-        study
+        Ok(study)
     }
 
     /// Gives each validation set and each test set a name that no other has.
@@ -170,7 +190,7 @@ impl<'a> Study<'a> {
                 for Test { row, set: name, .. } in tests {
                     test_sets.push((
                         name,
-                        Key::of(&(source.content_of(&row.dataset), row.n, set.labels)),
+                        Key::of(&(source.content_of(&row.dataset), row.n, set.lacks_roll)),
                         label.as_str(),
                     ));
                 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use engine_runtime::collections::distinct;
+use engine_task::Task;
 use engine_task::statistics::MIN_DRAWS;
 
 use super::column::{Column, Kind};
@@ -15,14 +16,19 @@ use crate::spec::report::{self, Rows};
 type Row<'r> = Vec<&'r Record<'r>>;
 
 /// A declaration whose rows are named by the study's keys and then by `rows`.
-pub(super) fn declare(study: &Study, name: &str, caption: &str, rows: &[&str], columns: &[&str]) -> report::Table {
-    let owned = |names: &[&str]| Vec::from_iter(names.iter().map(|&name| name.to_owned()));
+pub(super) fn declare(
+    study: &Study,
+    name: &str,
+    caption: &str,
+    rows: &[&str],
+    columns: &[impl AsRef<str>],
+) -> report::Table {
     let labels = [("fitness.w", "w"), ("optimizer.kind", "Optimiser"), ("backbone.layer", "Layer")];
     report::Table {
         name: name.to_owned(),
         caption: Some(caption.to_owned()),
-        rows: Some([study.keys.clone(), owned(rows)].concat()),
-        columns: owned(columns),
+        rows: Some(study.keys.iter().cloned().chain(rows.iter().map(|&name| name.to_owned())).collect()),
+        columns: columns.iter().map(|name| name.as_ref().to_owned()).collect(),
         labels: labels.into_iter().map(|(key, label)| (key.to_owned(), label.to_owned())).collect(),
         ..report::Table::default()
     }
@@ -63,6 +69,7 @@ pub(super) fn tabulate(study: &Study, declared: &report::Table, records: &[Recor
 }
 
 struct Tabulation<'r> {
+    task: &'r Task,
     declared: &'r report::Table,
     records: &'r [Record<'r>],
     /// The declared keys of the rows, and then the names of the data where those differ.
@@ -76,7 +83,8 @@ struct Tabulation<'r> {
 
 impl<'r> Tabulation<'r> {
     fn new(study: &'r Study, declared: &'r report::Table, records: &'r [Record<'r>]) -> Self {
-        let columns = declared.columns.iter().flat_map(|name| Column::matching(name, declared.from, records));
+        let columns =
+            declared.columns.iter().flat_map(|name| Column::matching(study.task, name, declared.from, records));
         let columns: Vec<Column> = columns.collect();
         let mut keys = distinct(declared.rows.as_ref().unwrap_or(&study.keys).clone());
         let declared_keys = keys.len();
@@ -96,7 +104,7 @@ impl<'r> Tabulation<'r> {
         }
         let is_pooled = |key: &&str| rows.iter().any(|row| values(row.iter().copied(), key).len() > 1);
         let pooled = study.keys.iter().map(String::as_str).filter(is_pooled).collect();
-        Self { declared, records, keys, declared_keys, pooled, columns, rows }
+        Self { task: study.task, declared, records, keys, declared_keys, pooled, columns, rows }
     }
 
     /// A test set is named over its columns, unless all are of the one that the caption names.
@@ -115,7 +123,7 @@ impl<'r> Tabulation<'r> {
     }
 
     fn key_column(&self, key: &str) -> (String, Vec<Entry>) {
-        let column = Column::new(key, self.declared.from);
+        let column = Column::new(self.task, key, self.declared.from);
         let entry = |row: &Row| {
             let text = row[0].text(key);
             column.text(self.declared.labels.get(&text).cloned().unwrap_or(text))

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use engine_runtime::collections::group;
+use engine_task::Task;
 use engine_task::statistics::mean;
 use serde::Serialize;
 use serde_json::Value;
@@ -30,8 +31,8 @@ pub struct ValidationSet<'a> {
     pub datasets: Vec<&'a str>,
     /// The settings that pick a part of them; empty for a validation dataset, which is used whole.
     pub split: Vec<&'a Value>,
-    /// The columns that are predicted.
-    pub labels: &'a [Value],
+    /// A pose's error is then over two angles, and not three.
+    pub lacks_roll: bool,
 }
 
 impl Run {
@@ -41,14 +42,14 @@ impl Run {
     }
 
     pub fn validation_set(&self) -> ValidationSet<'_> {
-        let labels = self.setting("task.columns").as_array().map_or(&[][..], Vec::as_slice);
+        let lacks_roll = self.task == Task::Pose { roll: false };
         let file = self.setting("data.validation").as_str();
         match file.and_then(|file| Path::new(file).file_stem()?.to_str()) {
-            Some(dataset) => ValidationSet { datasets: vec![dataset], split: Vec::new(), labels },
+            Some(dataset) => ValidationSet { datasets: vec![dataset], split: Vec::new(), lacks_roll },
             None => ValidationSet {
                 datasets: self.train_data.iter().map(String::as_str).collect(),
                 split: SPLIT_KEYS.map(|key| self.setting(key)).to_vec(),
-                labels,
+                lacks_roll,
             },
         }
     }

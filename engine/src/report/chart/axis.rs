@@ -134,7 +134,7 @@ fn linear_ticks(low: f64, high: f64, most: usize, least_step: f64) -> Vec<(f64, 
 fn label(value: f64, power: i32) -> String {
     match power {
         _ if value == 0.0 => "0".to_owned(),
-        ..-6 | 10.. => format!("{value:.1e}"),
+        ..-4 | 10.. => format!("{value:.*e}", (value.abs().log10().floor() as i32 - power).max(0) as usize),
         5.. if value.abs() >= 1e6 => format!("{}M", value / 1e6),
         3.. => format!("{}k", value / 1e3),
         _ => format!("{value:.*}", (-power).max(0) as usize),

@@ -8,26 +8,25 @@ use crate::report::markup::wrap;
 
 const LINE_HEIGHT: f64 = 10.0;
 const RAMP_STEPS: usize = 30;
-const MAX_TICK_WIDTH: f64 = 64.0;
-/// What a page leaves for the plots of a column, beside their legend and caption.
-const MAX_COLUMN_HEIGHT: f64 = 440.0;
+/// What a page leaves for a figure above its caption.
+const MAX_COLUMN_HEIGHT: f64 = 470.0;
 /// The least distance between ticks, along the x and the y axis.
 const TICK_DISTANCE: Point = [30.0, 17.0];
 
 impl Draw for Chart {
     fn draw(&self, width: f64) -> Canvas {
         let count = self.plots.len();
-        let (columns, size) = match count {
-            _ if width <= NARROW => {
-                let columns = if count <= 4 { 1 } else { 2 };
-                (columns, [width / columns as f64, (MAX_COLUMN_HEIGHT / count.div_ceil(columns) as f64).min(140.0)])
-            }
-            0 | 1 => (1, [0.7 * width, 225.0]),
-            2 | 4 => (2, [width / 2.0, 185.0]),
-            _ => (3, [width / 3.0, 170.0]),
+        let (columns, width, height) = match count {
+            ..=4 if width <= NARROW => (1, width, 140.0),
+            _ if width <= NARROW => (2, width, 140.0),
+            0 | 1 => (1, 0.7 * width, 225.0),
+            2 | 4 => (2, width, 185.0),
+            _ => (3, width, 170.0_f64),
         };
-        let mut canvas = Canvas { size: [columns as f64 * size[0], 0.0], ..Canvas::default() };
+        let mut canvas = Canvas { size: [width, 0.0], ..Canvas::default() };
         let mut top = self.draw_legend(&mut canvas);
+        let most = if width <= NARROW { (MAX_COLUMN_HEIGHT - top) / count.div_ceil(columns) as f64 } else { height };
+        let size = [width / columns as f64, height.min(most)];
         // One margin for all keeps the axes in line.
         let margin = self.plots.iter().map(|plot| plot.left_margin(size)).fold(0.0, f64::max);
         for row in self.plots.chunks(columns) {
@@ -87,11 +86,7 @@ impl Plot {
         let (scale, most) = (self.scale(axis), ((length / TICK_DISTANCE[axis]) as usize).clamp(3, 8));
         // One tick alone gives no scale.
         let ticks = (most..most + 3).map(|most| scale.ticks(most)).find(|ticks| ticks.len() > 1);
-        ticks
-            .unwrap_or_else(|| scale.ticks(most))
-            .into_iter()
-            .map(|(value, label)| (value, font::shortened(&label, MAX_TICK_WIDTH)))
-            .collect()
+        ticks.unwrap_or_else(|| scale.ticks(most))
     }
 
     /// The lines of an axis' label, along a plot of this length.
@@ -106,7 +101,9 @@ impl Plot {
 
     fn draw(&self, canvas: &mut Canvas, corner: Point, size: Point, margin: f64) {
         let (left, right) = (corner[0] + margin, corner[0] + size[0] - 7.0);
-        let (x_ticks, x_label) = (self.ticks(0, right - left), self.label_lines(0, size[0]));
+        let (mut x_ticks, x_label) = (self.ticks(0, right - left), self.label_lines(0, size[0]));
+        // Slanted names must leave the plot some height.
+        x_ticks.iter_mut().for_each(|(_, label)| *label = font::shortened(label, 0.4 * size[1]));
         let (widest, space) = (widest(&x_ticks), (right - left) / x_ticks.len() as f64);
         let slant = (widest + 2.0 > space).then_some(if space < 16.0 { 70.0_f64 } else { 35.0 });
         let ticks_height = LINE_HEIGHT + slant.map_or(1.0, |degrees| widest * degrees.to_radians().sin());

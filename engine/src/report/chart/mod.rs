@@ -4,6 +4,7 @@ mod axis;
 mod canvas;
 mod font;
 mod layout;
+mod matrix;
 mod pdf;
 mod style;
 mod svg;
@@ -11,6 +12,7 @@ mod svg;
 pub use axis::{Axis, round_step};
 pub use canvas::{Anchor, Canvas};
 use engine_task::statistics::{Estimate, median};
+pub use matrix::Matrix;
 pub use style::{Colour, Style};
 
 /// The width of a figure in points: in a column of a two-column article or on a phone, and on a larger screen.

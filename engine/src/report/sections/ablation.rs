@@ -10,6 +10,7 @@ use crate::report::page::Section;
 use crate::report::record::Record;
 use crate::report::study::{Cell, Finished, Run, Study};
 use crate::report::tabulate::{declare, tabulate};
+use crate::results::column_name;
 use crate::spec::report::Table;
 
 const FLOPS_TERM: &str = "FLOPs term";
@@ -36,7 +37,7 @@ pub(super) fn section(study: &Study) -> Section {
     let caption = "Each search's finished candidates, ranked again without one factor of the fitness: Spearman's \
                    correlation with the full ranking, in how many repeats another candidate would win, and the winner. \
                    A search without the factor would also try other candidates; sweep its weight to see that.";
-    let columns = [CORRELATION, CHANGED, &validation_error().name, "mflops", "head_mb"];
+    let columns = [CORRELATION, CHANGED, &validation_error(study).name, "mflops", "head_mb"];
     let table = Table { bold: Some(false), ..declare(study, "ablation-components", caption, &[LEFT_OUT], &columns) };
     section.table(tabulate(study, &table, &records));
     section
@@ -82,7 +83,7 @@ fn rerank<'a>(run: &'a Run<'a>, factor: &Factor) -> Option<Record<'a>> {
     let judged = order.into_iter().map(|index| over_all_trainings(run, trials[index]));
     let scored = judged.filter_map(|trial| Some((trial, trial.fitness / factor(&trial)?)));
     let (first, _) = scored.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| trials.len() > 1)?;
-    let record = Record::of_trial(run, first).with(&validation_error().name, first.val_error);
+    let record = Record::of_trial(run, first).with(&column_name("val_error", &run.info.task), first.val_error);
     Some(record.with(CORRELATION, rank_correlation(&with, &without)).with(CHANGED, !run.is_winner(&first)))
 }
 

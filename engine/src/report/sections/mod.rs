@@ -2,6 +2,7 @@
 
 mod ablation;
 mod accuracy;
+mod answers;
 mod architecture;
 mod data;
 mod few_shot;
@@ -51,7 +52,7 @@ pub(super) fn declared_table(study: &Study, declared: &report::Table) -> Result<
     let values = |name: &str| distinct(records.iter().map(|record| record.text(name)));
     let sets = distinct(study.runs().flat_map(|run| &run.tests).map(|test| test.set.clone()));
     for name in declared.columns.iter().filter(|name| *name != REPEATS) {
-        let columns = Column::matching(name, declared.from, &records);
+        let columns = Column::matching(study.task, name, declared.from, &records);
         if columns.iter().all(|column| values(&column.name).iter().all(String::is_empty)) {
             let of_sets = format!("the test sets are {}", sets.join(", "));
             let hint = if name.contains('@') && !sets.is_empty() { &of_sets } else { "take it out of the columns" };
@@ -72,13 +73,15 @@ pub(super) fn declared_table(study: &Study, declared: &report::Table) -> Result<
 }
 
 /// The column of the error that searches are judged by.
-fn validation_error() -> Column {
-    Column::new(&format!("val_{}", scoring::MAIN), Rows::Summary)
+fn validation_error(study: &Study) -> Column {
+    Column::new(study.task, &format!("val_{}", study.task.metric().name), Rows::Summary)
 }
 
-/// The name of the same error on each test set.
-fn test_error() -> String {
-    format!("test_{}", scoring::MAIN)
+/// The names of that column and of the winners' test results, and then `more`.
+fn errors_and(study: &Study, more: &[&str]) -> Vec<String> {
+    let tested = distinct([scoring::headline(study.task), study.task.metric().name]).into_iter();
+    let errors = [validation_error(study).name].into_iter().chain(tested.map(|metric| format!("test_{metric}")));
+    errors.chain(more.iter().map(|&name| name.to_owned())).collect()
 }
 
 /// Sets one of several series a little off its category, so that error bars do not hide each other.

@@ -3,11 +3,13 @@
 use engine_nn::head::Genome;
 use engine_runtime::collections::distinct;
 use engine_runtime::units;
+use engine_task::Task;
 
-use super::{test_error, validation_error};
-use crate::report::column::{Column, REPEATS};
+use super::errors_and;
+use crate::report::column::{Column, REPEATS, capitalised};
 use crate::report::page::Section;
 use crate::report::record::Record;
+use crate::report::scoring;
 use crate::report::study::{Cell, Run, Study};
 use crate::report::table::Digits;
 use crate::report::tabulate::{declare, tabulate};
@@ -26,15 +28,15 @@ pub(super) fn section(study: &Study) -> Section {
     failures(study, &mut section);
 
     let winners = Record::all(study.runs(), Rows::Summary);
-    let (validation, test) = (validation_error().name, test_error());
     let has_one_genome = |cell: &Cell| distinct(cell.runs.iter().filter_map(|run| Some(&run.winner?.genome))).len() < 2;
     let has_repeats = study.cells.iter().any(|cell| cell.runs.len() > 1);
-    let mut columns = vec![REPEATS, "genome", &validation, &test, "mflops", "head_mb", "test_total_mb"];
-    columns.retain(|&name| name != "genome" || study.cells.iter().all(has_one_genome));
+    let mut columns = errors_and(study, &["mflops", "head_mb", "test_total_mb"]);
+    columns.splice(..0, [REPEATS, "genome"].map(str::to_owned));
+    columns.retain(|name| name != "genome" || study.cells.iter().all(has_one_genome));
     let caption = "The winners. A head's sizes are nominal, and the shipped model includes the backbone.";
     section.table(tabulate(study, &declare(study, "summary", caption, &[], &columns), &winners));
     if has_repeats {
-        let columns = ["genome", &validation, &test, "fitness", "mflops", "head_mb"];
+        let columns = [vec!["genome".to_owned()], errors_and(study, &["fitness", "mflops", "head_mb"])].concat();
         let mut runs = declare(study, "runs", "The winner of each repeat.", &["repeat"], &columns);
         runs.bold = Some(false);
         section.table(tabulate(study, &runs, &winners));
@@ -48,22 +50,38 @@ fn findings(study: &Study, cell: &Cell, section: &mut Section) {
     let (run, all) = (winners[0].run, Vec::from_iter(&winners));
     let shown = |column: &Column| column.entry(&all, column.digits(&winners)).shown();
     let error = |column: &Column| format!("{}{}", shown(column), column.unit);
-    let name = Column::new(&validation_error().quantity, Rows::Summary).label;
+    let column = |name: String| Column::new(study.task, &name, Rows::Summary);
+    let (metric, title) = (scoring::headline(study.task), study.task.metric().title);
+    let (name, meaning, constant) = match study.task {
+        Task::Pose { .. } => (title, "a mean absolute error (MAE)".to_owned(), "always answering zero"),
+        Task::Regression { columns } if columns.len() == 1 => {
+            (title, format!("a mean absolute error (MAE) in {}", columns[0].name), "the best constant answer")
+        }
+        Task::Regression { .. } => {
+            let meaning =
+                "a relative MAE (each column's mean absolute error over the spread of its training labels, averaged)";
+            (title, meaning.to_owned(), "the best constant answer")
+        }
+        Task::Classification { column, .. } => {
+            (metric, format!("an accuracy in {column}"), "always the commonest class")
+        }
+    };
+    let name = capitalised(name);
 
     let (mut headlines, mut errors) = (Vec::new(), Vec::new());
     for test in run.winners_tests() {
-        let on_set = |name: &str| Column::new(&format!("{name}@{}", test.set), Rows::Summary);
-        let (value, images) = (error(&on_set(&test_error())), Digits::Decimals(0).of(test.row.n as f64));
-        let constant = error(&on_set("test_zero_mae"));
-        errors.push(format!("{value} on the {images} test images of {} (always answering zero: {constant})", test.set));
+        let on_set = |name: &str| column(format!("test_{name}@{}", test.set));
+        let (value, images) = (error(&on_set(metric)), Digits::Decimals(0).of(test.row.n as f64));
+        let baseline = error(&on_set(&scoring::constant(study.task)));
+        errors.push(format!("{value} on the {images} test images of {} ({constant}: {baseline})", test.set));
         headlines.push((value, format!("{name} on {}", test.set)));
     }
-    let value = error(&validation_error());
+    let value = error(&column(format!("val_{metric}")));
     errors.push(format!("{value} in validation"));
     headlines.push((value, format!("{name} in validation")));
 
     let (prefix, how) = if run.tests.is_empty() { ("", "nominal") } else { ("test_", "as shipped") };
-    let [size, cost] = ["total_mb", "total_mflops"].map(|name| Column::new(&format!("{prefix}{name}"), Rows::Summary));
+    let [size, cost] = ["total_mb", "total_mflops"].map(|name| column(format!("{prefix}{name}")));
     let median =
         |column: &Column| column.span(&all).map(|span| column.digits(&winners).of(span.centre)).unwrap_or_default();
     let heads = run.setting("final.ensemble").as_u64().filter(|_| !run.tests.is_empty()).unwrap_or(1) as usize;
@@ -77,9 +95,10 @@ fn findings(study: &Study, cell: &Cell, section: &mut Section) {
         (label, n) if label.is_empty() => format!("Over {n} repeats, the models that were found have"),
         (label, n) => format!("In the setting {label}, over {n} repeats, the models that were found have"),
     };
-    let spreads = " Errors are the mean ± standard deviation over the repeats, and sizes and costs the median (range).";
+    let spreads =
+        " Results are the mean ± standard deviation over the repeats, and sizes and costs the median (range).";
     section.text(format!(
-        "{subject} a mean absolute error ({name}) of {}. The whole model takes {size} MB, and one image costs it {cost} \
+        "{subject} {meaning} of {}. The whole model takes {size} MB, and one image costs it {cost} \
          million floating-point operations (MFLOPs), which sets its speed.{}",
         errors.join(", and of "),
         if winners.len() > 1 { spreads } else { "" }
@@ -114,7 +133,8 @@ fn best_model(study: &Study, cell: &Cell, run: &Run) -> String {
     let is_saved = run.winner.is_some_and(|winner| winner.model.is_some());
     format!(
         "A model is a pretrained backbone with a small network on top, called the head. A run trains candidate heads, \
-         and its winner is the one with the lowest fitness, a score that weighs validation error against cost. {best}{}.",
+         and its winner is the one with the lowest fitness, a score that weighs validation error ({}) against cost. {best}{}.",
+        study.task.metric().title,
         if is_saved { ", which is saved as best.safetensors" } else { "" }
     )
 }

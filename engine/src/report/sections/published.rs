@@ -1,6 +1,7 @@
 //! Our test errors beside published ones.
 
 use engine_runtime::collections::group;
+use engine_task::Task;
 use serde::Deserialize;
 
 use crate::report::column::Column;
@@ -29,6 +30,9 @@ type Row = Vec<(&'static str, Entry)>;
 
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Published models");
+    if !matches!(study.task, Task::Pose { .. }) {
+        return section;
+    }
     let rows = csv::Reader::from_reader(PUBLISHED.as_bytes()).into_deserialize();
     let published: Vec<Published> = rows.collect::<Result<_, _>>().expect("the bundled table is well formed");
     for (dataset, published) in group(&published, |row| row.dataset.clone()) {
@@ -74,11 +78,13 @@ fn our_rows(study: &Study, cell: &Cell, dataset: &str) -> Vec<Row> {
     let images = Digits::Decimals(0).of((info.train_images + info.validation_images) as f64);
     let row = |((candidate, _), tests): ((String, _), Vec<&Record>)| {
         let model = match study.label(cell) {
+            label if label.is_empty() && tests.len() == 1 => tests[0].text("genome"),
             label if label.is_empty() => candidate,
             label if candidate == "winner" => label,
             label => format!("{label}: {candidate}"),
         };
-        let entry = |name, decimals| Column::new(name, Rows::Tests).entry(&tests, Digits::Decimals(decimals));
+        let entry =
+            |name, decimals| Column::new(study.task, name, Rows::Tests).entry(&tests, Digits::Decimals(decimals));
         vec![
             ("Source", Entry::text("ours")),
             ("Model", Entry::Text(model)),
@@ -89,7 +95,8 @@ fn our_rows(study: &Study, cell: &Cell, dataset: &str) -> Vec<Row> {
             ("Yaw", entry("yaw", 2)),
             ("Pitch", entry("pitch", 2)),
             ("Roll", entry("roll", 2)),
-            ("MAE", entry("mae", 2)),
+            // The published means are over three angles.
+            ("MAE", if info.validation_set().lacks_roll { Entry::Missing } else { entry("mae", 2) }),
         ]
     };
     group(own, |test| (test.text(CANDIDATE), test.text(TEST_SET))).into_iter().map(row).collect()

@@ -22,7 +22,7 @@ const WIDTH: &str = "Width";
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Depth against width");
     let Some(records) = scales(study) else { return section };
-    let error = validation_error();
+    let error = validation_error(study);
 
     let multipliers = distinct(records.iter().map(|record| record.text(MULTIPLIER)));
     let plot = |((setting, _), records): ((String, _), Vec<&Record>)| {

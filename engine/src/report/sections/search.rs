@@ -98,7 +98,7 @@ fn trade_off(study: &Study, section: &mut Section) {
     // A few candidates that barely learn would squeeze all others into a line.
     let highest = highest.min(lowest + 2.0 * (most - lowest));
     let margin = 0.06 * (highest - lowest).max(0.01);
-    let y = Axis::linear(validation_error().heading()).starting_at(lowest - margin).ending_at(highest + margin);
+    let y = Axis::linear(validation_error(study).heading()).starting_at(lowest - margin).ending_at(highest + margin);
     let x = Axis::log("Head MFLOPs")
         .starting_at(costs().fold(f64::INFINITY, f64::min) / 1.15)
         .ending_at(costs().fold(0.0, f64::max) * 1.15);
@@ -172,7 +172,7 @@ fn candidates(study: &Study) -> Table {
 }
 
 fn trials_table(study: &Study, name: &str, caption: &str, records: &[Record]) -> Table {
-    let columns = [&validation_error().name, "fitness", "mflops", "params", "head_mb"];
+    let columns = [&validation_error(study).name, "fitness", "mflops", "params", "head_mb"];
     let mut table = declare(study, name, caption, &["genome"], &columns);
     table.bold = Some(false);
     tabulate(study, &table, records)

@@ -1,8 +1,9 @@
 //! How the winner moves with each thing that differs between cells.
 
 use engine_runtime::collections::group;
+use engine_task::Task;
 
-use super::{dodge, test_error, validation_error};
+use super::{dodge, errors_and};
 use crate::report::chart::{Axis, Chart, Plot, Style};
 use crate::report::column::Column;
 use crate::report::page::Section;
@@ -126,8 +127,9 @@ fn figure(study: &Study, factor: &Factor, more: &[&str], winners: &[Record]) -> 
         note += " Sizes are the median, with bars for the range.";
     }
 
-    let errors = [vec![validation_error()], Column::matching(&test_error(), Rows::Summary, winners)].concat();
-    let mut columns = [errors, more.iter().map(|name| Column::new(name, Rows::Summary)).collect()].concat();
+    let names = errors_and(study, more);
+    let mut columns: Vec<_> =
+        names.iter().flat_map(|name| Column::matching(study.task, name, Rows::Summary, winners)).collect();
     columns.retain(|column| !column.numbers(winners).is_empty() && column.is_comparable(winners));
     if !study.has_one_validation_set() {
         note += " Validation errors are left out, since they are from different data.";
@@ -153,7 +155,6 @@ fn figure(study: &Study, factor: &Factor, more: &[&str], winners: &[Record]) -> 
 }
 
 fn table(study: &Study, named: &Named, winners: &[Record]) -> Table {
-    let (validation, test) = (validation_error().name, test_error());
     let (more, remark) = match named.name {
         "layers" if winners.iter().any(|winner| !winner.get(THESIS).is_null()) => (
             &[THESIS][..],
@@ -162,7 +163,7 @@ fn table(study: &Study, named: &Named, winners: &[Record]) -> Table {
         "optimizers" => (&["trials", "samples"][..], " Samples are those that the search trained on, cached or not."),
         _ => (&[][..], ""),
     };
-    let columns = [&[validation.as_str(), &test], named.columns, more].concat();
+    let columns = errors_and(study, &[named.columns, more].concat());
     let mut declared = declare(study, named.name, &format!("{}{remark}", named.caption), &[], &columns);
     declared.rows.get_or_insert_default().insert(0, named.key.to_owned());
     tabulate(study, &declared, winners)
@@ -170,7 +171,9 @@ fn table(study: &Study, named: &Named, winners: &[Record]) -> Table {
 
 fn with_thesis_error(winner: Record) -> Record {
     match THESIS_LAYERS.iter().find(|(layer, _)| winner.get(LAYER) == *layer) {
-        Some(&(_, error)) if winner.get("backbone.model") == "facenet" => winner.with(THESIS, error),
+        Some(&(_, error)) if winner.get("backbone.model") == "facenet" && winner.run.info.task == Task::default() => {
+            winner.with(THESIS, error)
+        }
         _ => winner,
     }
 }

@@ -28,7 +28,7 @@ pub(super) fn section(study: &Study) -> Section {
     if let Some(usual) = quantile(others.iter().chain(&winners).map(highest), 0.9) {
         let top = winners.iter().map(highest).fold(usual, f64::max);
         let mut plot =
-            Plot::new(Axis::whole("Epoch"), Axis::linear(validation_error().heading()).ending_at(1.05 * top))
+            Plot::new(Axis::whole("Epoch"), Axis::linear(validation_error(study).heading()).ending_at(1.05 * top))
                 .titled("Search");
         draw(&mut plot, &winners, shown.iter().copied(), error);
         plots.push(plot);

@@ -102,7 +102,7 @@ impl Entry {
 impl Digits {
     /// The decimals that give a value this many significant digits.
     pub fn significant(value: f64, count: i32) -> usize {
-        if value.is_normal() { (count - 1 - value.abs().log10().floor() as i32).clamp(0, 8) as usize } else { 0 }
+        if value.is_normal() { (count - 1 - value.abs().log10().floor() as i32).clamp(0, 15) as usize } else { 0 }
     }
 
     /// Whole numbers get commas between their thousands.
