@@ -53,8 +53,8 @@ gpu-pack features="cuda":
     #!/usr/bin/env bash
     set -euo pipefail
     mkdir -p dist/gpu
-    cargo build --release --locked --features "{{features}}" --bin engine --test training --test inference \
-        --message-format json-render-diagnostics | grep -o '"executable":"[^"]*' | cut -d'"' -f4 |
+    cargo build --release --locked --features "{{features}}" --bin engine --example backbone_speed \
+        --test training --test inference --message-format json-render-diagnostics | grep -o '"executable":"[^"]*' | cut -d'"' -f4 |
         while read -r built; do strip -o "dist/gpu/$(basename "$built" | cut -d- -f1)" "$built"; done
 
 # Check and time a GPU from the binaries in dist/gpu, with no network; see docs/gpu.md

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 const MODULE: &str = "src/cuda/kernels.cu";
-const INCLUDED: &[&str] = &["src/train/cuda/kernels"];
+const INCLUDED: &[&str] = &["src/infer/cuda/kernels", "src/train/cuda/kernels"];
 
 fn main() {
     println!("cargo::rerun-if-changed={MODULE}");

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -31,6 +32,7 @@ struct alignas(16) int4 {
     int x, y, z, w;
 };
 
+using std::min;
 using __half = _Float16;
 
 inline float __half2float(__half value) { return value; }

@@ -6,11 +6,14 @@
 #include <tuple>
 
 #include "builtins.h"
+#include "tensor_cores.h"
 
 // With internal linkage, the sanitizer also guards the arrays in shared memory.
 namespace {
 
 #include "cuda/kernels.cu"
+
+using namespace inference;
 
 struct Kernel {
     std::vector<size_t> argument_sizes;
@@ -31,10 +34,22 @@ Kernel describe(void (*kernel)(Arguments...)) {
 #define BOTH_PASSES(layer) KERNEL_ENTRY(layer##_forward), KERNEL_ENTRY(layer##_backward)
 
 const std::map<std::string, Kernel> KERNELS = {
-    KERNEL_ENTRY(load_features), KERNEL_ENTRY(finish_forward), KERNEL_ENTRY(update_weights),
-    BOTH_PASSES(conv),           BOTH_PASSES(depthwise),       BOTH_PASSES(pool),
-    BOTH_PASSES(channelwise),    BOTH_PASSES(elementwise),     BOTH_PASSES(join),
+    KERNEL_ENTRY(load_features),
+    KERNEL_ENTRY(finish_forward),
+    KERNEL_ENTRY(update_weights),
+    BOTH_PASSES(channelwise),
+    BOTH_PASSES(conv),
+    BOTH_PASSES(depthwise),
     BOTH_PASSES(dropout),
+    BOTH_PASSES(elementwise),
+    BOTH_PASSES(join),
+    BOTH_PASSES(pool),
+
+    KERNEL_ENTRY(average_pool),
+    KERNEL_ENTRY(convolve_directly),
+    KERNEL_ENTRY(convolve_narrow),
+    KERNEL_ENTRY(convolve_wide),
+    KERNEL_ENTRY(max_pool),
 };
 
 bool is_within_limits(uint3 grid, unsigned warps, unsigned shared_bytes) {

@@ -5,6 +5,7 @@ mod common;
 
 mod caching;
 mod commands;
+mod cuda;
 mod every_key;
 mod faults;
 mod files;

@@ -8,9 +8,11 @@ use anyhow::{Result, bail};
 use engine_nn::Device;
 use engine_nn::backbone::{Backbone, random_weights};
 use engine_nn::infer::{Precision, Runner};
+use rayon::prelude::*;
 use serde_json::json;
 
 const BATCH: usize = 48;
+const GPU_BATCHES: usize = 64;
 
 fn main() -> Result<()> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
@@ -21,14 +23,17 @@ fn main() -> Result<()> {
     let precision = serde_json::from_value::<Precision>(json!(precision))?.on(&device);
     let model = random_weights(backbone.parse::<Backbone>()?.network(size.parse()?, &[layer])?, 0);
     let elements = model.network.input.elements();
-    let images: Vec<_> = (0..BATCH * elements).map(|at| (at as f32 * 0.37).sin()).collect();
 
     let start = Instant::now();
     let runner = Runner::new(&model, &device, precision)?;
     let prepare_ms = 1e3 * start.elapsed().as_secs_f64();
-    let batch_seconds = median_seconds(5, || runner.run_f16(&images).map(drop))?;
+    // As in a run, a GPU gets whole batches from several threads.
+    let (batch, calls) =
+        if matches!(device, Device::Cuda(_)) { (runner.batch_size(), GPU_BATCHES) } else { (BATCH, 1) };
+    let images: Vec<_> = (0..batch * elements).map(|at| (at as f32 * 0.37).sin()).collect();
+    let seconds = median_seconds(5, || (0..calls).into_par_iter().try_for_each(|_| runner.run_f16(&images).map(drop)))?;
     let one_image_ms = 1e3 * median_seconds(21, || runner.run(&images[..elements]).map(drop))?;
-    let images_per_second = (BATCH as f64 / batch_seconds).round();
+    let images_per_second = ((calls * batch) as f64 / seconds).round();
     let result = json!({
         "numerics": device.numerics(),
         "precision": precision,

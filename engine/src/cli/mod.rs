@@ -76,7 +76,7 @@ impl Global {
 
     /// The device for work that uses only one.
     pub fn device(&self) -> Result<Device> {
-        Ok(Device::open(&self.device)?.swap_remove(0))
+        Ok(crate::steps::open_devices(&self.device, self.cache_dir.as_deref())?.swap_remove(0))
     }
 }
 

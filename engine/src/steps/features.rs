@@ -28,6 +28,7 @@ use crate::results::{Tables, TimingRow};
 
 /// Enough for reads to be long and files few, and few enough that a small dataset still gives every core a job.
 const MAPS_PER_SHARD: usize = 256;
+/// The fewest that go to the backbone at once. A GPU asks for more.
 const MAPS_PER_BATCH: usize = 32;
 const GUESSED_FLOPS_PER_SECOND: f64 = 2e11;
 
@@ -274,7 +275,7 @@ impl Job for ShardJob {
             let mut writers = writers.collect::<Result<Vec<_>>>()?;
             let views = self.extraction.views();
             let mut crops = Vec::new();
-            for batch in self.samples.chunks(MAPS_PER_BATCH.div_ceil(views)) {
+            for batch in self.samples.chunks(MAPS_PER_BATCH.div_ceil(views).max(runner.batch_size() / views)) {
                 crops.resize(batch.len() * views * input.values(), 0.0);
                 let images = batch.par_iter().zip(crops.par_chunks_mut(views * input.values()));
                 images.try_for_each(|((sample, image), crops)| self.write_views(&source, sample, *image, crops))?;

@@ -1,5 +1,6 @@
 //! The devices that jobs run on, here and on a node of a cluster.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -8,7 +9,8 @@ use engine_nn::infer::Precision;
 use engine_nn::simd::Isa;
 use engine_runtime::executor::slurm::worker::Host;
 use engine_runtime::job::{self, AnyJob, Job, Profile};
-use engine_runtime::store::Store;
+use engine_runtime::key::Key;
+use engine_runtime::store::{Kind, Store};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -25,7 +27,11 @@ impl Host for Context {
         // A newer processor than the run's falls back to the run's instructions.
         let mut processors = Isa::available().into_iter().map(Device::Cpu);
         let fallback = processors.find(|processor| device == "cpu" && wanted == Some(&profile(processor)));
-        Ok(Self::new(store, fallback.map_or_else(|| Device::open(device), |processor| Ok(vec![processor]))?))
+        let devices = match fallback {
+            Some(processor) => vec![processor],
+            None => open_devices(device, Some(store.folder()))?,
+        };
+        Ok(Self::new(store, devices))
     }
 
     fn profile(&self) -> Profile {
@@ -47,6 +53,19 @@ impl Host for Context {
     }
 }
 
+/// Remembers in the cache which checks a GPU has passed with this build. Only a GPU needs the cache, and where that
+/// cannot be written, the checks run each time.
+pub fn open_devices(request: &str, cache_dir: Option<&Path>) -> Result<Vec<Device>> {
+    Device::open_remembering(request, &|name, check| {
+        let (store, key) = (Store::open(cache_dir).ok(), Key::of(&(crate::CODE, name)));
+        if store.as_ref().and_then(|store| store.get::<bool>(Kind::Memos, key)).is_none() {
+            check()?;
+            let _only_saves_time = store.map(|store| store.put(Kind::Memos, key, &true));
+        }
+        Ok(())
+    })
+}
+
 fn read<J: Job<Context = Context> + DeserializeOwned>(job: Value, context: &Arc<Context>) -> Result<Box<dyn AnyJob>> {
     Ok(job::boxed(serde_json::from_value::<J>(job)?, context))
 }
@@ -58,5 +77,10 @@ fn profile(device: &Device) -> Profile {
 
 /// The precision that is in effect when `asked` is asked for.
 pub fn precision(profile: &Profile, asked: Precision) -> Precision {
-    if profile.precisions.contains(&format!("{asked:?}")) { asked } else { Precision::F32 }
+    match asked {
+        _ if profile.precisions.contains(&format!("{asked:?}")) => asked,
+        // A GPU has bf16 alone.
+        Precision::Int8 => precision(profile, Precision::Bf16),
+        _ => Precision::F32,
+    }
 }

@@ -22,6 +22,7 @@ pub use data::{CheckLeaks, ReadDataset, SplitData};
 pub use features::{Extraction, FeatureSet, Features};
 pub use few_shot::{Adapt, Latent, Validate};
 pub use final_training::FinalTraining;
+pub use host::open_devices;
 pub use host::precision;
 pub use labels::{LabelledSet, Labels};
 pub use model::{Head, JoinModel, ModelParts};

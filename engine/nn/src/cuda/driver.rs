@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bytemuck::Pod;
+use half::bf16;
 
 /// A place in the GPU's memory.
 pub type Address = u64;
@@ -17,11 +18,24 @@ pub type Graph = Box<dyn Fn() -> Result<()>>;
 
 /// One open GPU, with our kernels loaded.
 pub trait Driver: Send + Sync {
-    fn name(&self) -> Result<String>;
+    /// Changes when the same kernels may become other machine code.
+    fn version(&self) -> String;
     fn free_memory(&self) -> Result<usize>;
     fn stream(&self) -> Result<Arc<dyn Stream>>;
-    /// A new candle device, whose tensors our kernels can read and write, and the stream that it computes on.
-    fn candle(&self) -> Result<(candle_core::Device, Arc<dyn Stream>)>;
+    fn candle_stream(&self) -> Result<CandleStream>;
+    fn pinned(&self, len: usize) -> Result<Box<dyn Pinned>>;
+}
+
+/// A candle device, whose tensors our kernels can read and write, and the one stream that it computes on.
+#[derive(Clone)]
+pub struct CandleStream {
+    pub device: candle_core::Device,
+    pub stream: Arc<dyn Stream>,
+}
+
+/// Host memory that a GPU copies from and to directly, while it computes.
+pub trait Pinned: Send {
+    fn values(&mut self) -> Result<&mut [bf16]>;
 }
 
 /// A queue of work, which runs in order and beside that of other streams.
@@ -30,7 +44,7 @@ pub trait Stream: Send + Sync {
     fn allocate(&self, len: usize) -> Result<(Address, Box<dyn Send + Sync>)>;
 
     /// # Safety
-    /// `to` must have room for `bytes`.
+    /// `to` must be large enough for `bytes`. Pinned bytes must stay as they are until a read has waited for the copy.
     unsafe fn write(&self, to: Address, bytes: &[u8]) -> Result<()>;
 
     /// Copies once the queued work is done, and waits for that.

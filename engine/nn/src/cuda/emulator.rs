@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::{ptr, slice};
 
 use anyhow::{Context, Result, bail};
+use half::bf16;
 use libloading::Library;
 
-use super::driver::{Address, Driver, Graph, Launch, Stream};
+use super::driver::{Address, CandleStream, Driver, Graph, Launch, Pinned, Stream};
 
 /// The environment variable that names the library.
 pub const LIBRARY: &str = "ENGINE_CUDA_EMULATOR";
@@ -28,6 +29,7 @@ type Emulate = unsafe extern "C" fn(
 
 #[derive(Clone)]
 pub struct Emulator {
+    path: String,
     emulate: Emulate,
     _library: Arc<Library>,
 }
@@ -37,14 +39,18 @@ impl Emulator {
         // SAFETY: the variable names the emulator, whose one function has this type and lives as long as the library.
         unsafe {
             let library = Library::new(path).with_context(|| format!("{LIBRARY} names no library"))?;
-            Ok(Self { emulate: *library.get("emulate")?, _library: Arc::new(library) })
+            Ok(Self {
+                path: path.display().to_string(),
+                emulate: *library.get("emulate")?,
+                _library: Arc::new(library),
+            })
         }
     }
 }
 
 impl Driver for Emulator {
-    fn name(&self) -> Result<String> {
-        Ok("emulator".to_owned())
+    fn version(&self) -> String {
+        self.path.clone()
     }
 
     fn free_memory(&self) -> Result<usize> {
@@ -55,8 +61,18 @@ impl Driver for Emulator {
         Ok(Arc::new(self.clone()))
     }
 
-    fn candle(&self) -> Result<(candle_core::Device, Arc<dyn Stream>)> {
-        Ok((candle_core::Device::Cpu, self.stream()?))
+    fn candle_stream(&self) -> Result<CandleStream> {
+        Ok(CandleStream { device: candle_core::Device::Cpu, stream: self.stream()? })
+    }
+
+    fn pinned(&self, len: usize) -> Result<Box<dyn Pinned>> {
+        Ok(Box::new(vec![bf16::ZERO; len]))
+    }
+}
+
+impl Pinned for Vec<bf16> {
+    fn values(&mut self) -> Result<&mut [bf16]> {
+        Ok(self)
     }
 }
 

@@ -51,7 +51,7 @@ impl Buffer {
     }
 }
 
-/// Where a contiguous tensor of floats lies, for as long as it lives. It must be on a device from `Driver::candle`.
+/// Where a contiguous tensor of floats lies, for as long as it lives. It must be on the device of a `CandleStream`.
 pub fn address_of(tensor: &Tensor) -> Result<Address> {
     ensure!(tensor.is_contiguous(), "a kernel needs a contiguous tensor");
     let locate = Locate { dtype: tensor.dtype(), storage: Cell::new(0) };

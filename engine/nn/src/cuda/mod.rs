@@ -1,6 +1,6 @@
 //! GPUs: their memory, their streams and the launch of our kernels.
 //!
-//! All that differs between a real GPU and the tests' emulator is behind the two traits in `driver`.
+//! All that differs between a real GPU and the tests' emulator is behind the traits in `driver`.
 #![allow(unsafe_code)]
 
 mod driver;
@@ -13,6 +13,6 @@ mod nvidia;
 mod requirements;
 mod resident;
 
-pub(crate) use driver::{Address, Graph, Launch, Stream, WARP};
+pub(crate) use driver::{Address, CandleStream, Graph, Launch, Stream, WARP};
 pub use gpu::Gpu;
 pub(crate) use memory::{Buffer, address_of};

@@ -10,6 +10,10 @@ pub fn count() -> Result<usize> {
     bail!(REFUSAL)
 }
 
+pub fn name(_number: usize) -> Result<String> {
+    bail!(REFUSAL)
+}
+
 pub fn open(_number: usize) -> Result<Box<dyn Driver>> {
     bail!(REFUSAL)
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use candle_core::cuda::cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
-use candle_core::cuda::cudarc::driver::{CudaContext, CudaModule, CudaStream, DevicePtr, result};
+use candle_core::cuda::cudarc::driver::{CudaContext, CudaModule, CudaStream, DevicePtr, PinnedHostSlice, result};
 use candle_core::cuda::cudarc::nvrtc::Ptx;
 use candle_core::{CudaStorage, DType};
 use half::{bf16, f16};
 
-use super::driver::{Address, Driver, Graph, Launch, Stream, WARP};
+use super::driver::{Address, CandleStream, Driver, Graph, Launch, Pinned, Stream, WARP};
 use super::requirements;
 
 const KERNELS: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
@@ -17,6 +17,10 @@ const KERNELS: &str = include_str!(concat!(env!("OUT_DIR"), "/kernels.ptx"));
 pub fn count() -> Result<usize> {
     let count = CudaContext::device_count().context("CUDA finds no GPU\nhint: `--device cpu` runs without one")?;
     Ok(count.try_into()?)
+}
+
+pub fn name(number: usize) -> Result<String> {
+    Ok(result::device::get_name(result::device::get(number.try_into()?)?)?)
 }
 
 pub fn open(number: usize) -> Result<Box<dyn Driver>> {
@@ -29,10 +33,11 @@ pub fn open(number: usize) -> Result<Box<dyn Driver>> {
     unsafe { context.disable_event_tracking() };
     // There may be more trainings than cores, so their threads must sleep while they wait.
     context.set_blocking_synchronize()?;
-    Ok(Box::new(Nvidia { kernels: context.load_module(Ptx::from_src(KERNELS))?, context }))
+    Ok(Box::new(Nvidia { version, kernels: context.load_module(Ptx::from_src(KERNELS))?, context }))
 }
 
 struct Nvidia {
+    version: i32,
     context: Arc<CudaContext>,
     kernels: Arc<CudaModule>,
 }
@@ -44,8 +49,8 @@ impl Nvidia {
 }
 
 impl Driver for Nvidia {
-    fn name(&self) -> Result<String> {
-        Ok(self.context.name()?)
+    fn version(&self) -> String {
+        format!("driver {}, toolkit {}", self.version, sys::CUDA_VERSION)
     }
 
     fn free_memory(&self) -> Result<usize> {
@@ -56,12 +61,28 @@ impl Driver for Nvidia {
         Ok(self.wrap(self.context.new_stream()?))
     }
 
-    fn candle(&self) -> Result<(candle_core::Device, Arc<dyn Stream>)> {
+    fn candle_stream(&self) -> Result<CandleStream> {
         let device = candle_core::Device::new_cuda_with_stream(self.context.ordinal())?;
         // SAFETY: the device has one stream. Other streams only read its tensors, after waiting for it.
         unsafe { device.as_cuda_device()?.disable_event_tracking() };
         let stream = self.wrap(device.as_cuda_device()?.cuda_stream());
-        Ok((device, stream))
+        Ok(CandleStream { device, stream })
+    }
+
+    fn pinned(&self, len: usize) -> Result<Box<dyn Pinned>> {
+        // SAFETY: the values are set before they are read. Without flags the memory is cached, and so quick to read.
+        unsafe {
+            let mut memory = self.context.alloc_pinned_with_flags::<bf16>(len, 0)?;
+            memory.as_mut_ptr()?.write_bytes(0, len);
+            Ok(Box::new(memory))
+        }
+    }
+}
+
+impl Pinned for PinnedHostSlice<bf16> {
+    fn values(&mut self) -> Result<&mut [bf16]> {
+        self.context().bind_to_thread()?;
+        Ok(self.as_mut_slice()?)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Inference through candle: the CUDA path, and on the CPU the oracle for the tuned one.
+//! Inference through candle alone: f32 on a GPU, and on the CPU the oracle for the tuned back ends.
 
 use std::sync::{Mutex, PoisonError};
 

@@ -3,6 +3,9 @@
 mod candle;
 #[allow(unsafe_code)]
 mod cpu;
+#[allow(unsafe_code)]
+mod cuda;
+mod fuse;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -22,10 +25,10 @@ use crate::weights::Model;
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
     F32,
-    /// Weights and maps in bfloat16, and sums in f32, on processors with AVX-512 BF16. Elsewhere it means f32.
+    /// Weights and maps in bfloat16, and sums in f32, on processors with AVX-512 BF16 and on GPUs. Elsewhere it means f32.
     Bf16,
     /// As bf16, but most convolutions that follow a ReLU run on bytes, on processors with AVX2 or Arm's dot product.
-    /// Elsewhere it means f32.
+    /// It means bf16 on GPUs, and f32 elsewhere.
     Int8,
 }
 
@@ -35,6 +38,7 @@ impl Precision {
         match (self, device) {
             (Self::Bf16, Device::Cpu(isa)) if isa.has_bf16() => self,
             (Self::Int8, Device::Cpu(isa)) if isa.has_int8() => self,
+            (Self::Bf16 | Self::Int8, Device::Cuda(gpu)) if gpu.kernels().inference => Self::Bf16,
             _ => Self::F32,
         }
     }
@@ -64,9 +68,15 @@ impl Runner {
         let model = model.folded()?;
         let backend = match device {
             Device::Cpu(isa) => cpu::compile(&model, *isa, precision.on(device))?,
+            Device::Cuda(gpu) if precision.on(device) == Precision::Bf16 => Box::new(cuda::Pass::new(&model, gpu)?),
             Device::Candle | Device::Cuda(_) => Box::new(candle::Pass::new(&model, device.candle())?),
         };
         Ok(Self { network: model.network, backend, calls_in_progress: AtomicUsize::new(0) })
+    }
+
+    /// How many samples one pass takes. Calls with fewer leave part of the device idle.
+    pub fn batch_size(&self) -> usize {
+        self.backend.group_size(&self.network)
     }
 
     /// Takes any number of samples back to back, channels-last, and gives each of the network's outputs likewise.

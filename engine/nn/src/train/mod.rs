@@ -202,7 +202,7 @@ fn learner(device: &Device, trainee: &Trainee, capacity: usize) -> Result<Box<dy
     );
     match device {
         Device::Cpu(isa) => cpu::learner(*isa, trainee, capacity),
-        Device::Cuda(gpu) if gpu.is_fused() => cuda::learner(gpu, trainee, capacity),
+        Device::Cuda(gpu) if gpu.kernels().training => cuda::learner(gpu, trainee, capacity),
         Device::Candle | Device::Cuda(_) => Ok(Box::new(candle::CandleLearner::new(trainee, device)?)),
     }
 }

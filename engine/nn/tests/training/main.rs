@@ -2,6 +2,7 @@
 //!
 //! Each test runs on every instruction set of this processor, and on the GPU in a CUDA build or on the emulator.
 
+mod faults;
 mod gradients;
 mod reference;
 

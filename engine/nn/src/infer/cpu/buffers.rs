@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::fuse::Fused;
+use crate::infer::fuse::Fused;
 use crate::network::{Network, Op, Value};
 
 /// Buffers start at multiples of this many elements, which is at least a cache line.

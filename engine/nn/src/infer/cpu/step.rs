@@ -4,13 +4,13 @@ use anyhow::Result;
 
 use super::direct::{Direct, Operand};
 use super::epilogue::{Epilogue, Rectifier};
-use super::fuse::{Fused, is_weighted_sum};
 use super::int8::{Quantization, Quantized};
 use super::memory::Map;
 use super::windows::{self, Reduction};
 use super::winograd::Winograd;
 use super::{attention, pixels};
 use crate::fold::Affine;
+use crate::infer::fuse::{Fused, is_weighted_sum};
 use crate::network::{Activation, Network, Op, Shape, Value, Window};
 use crate::simd::bytes::ByteDot;
 use crate::simd::lanes::{Lanes, flush_to_zero};
