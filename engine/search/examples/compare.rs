@@ -5,6 +5,7 @@
 mod objectives;
 
 use engine_search::{Kind, Settings, Space, run};
+use engine_task::statistics::{Estimate, mean};
 use objectives::{Heads, THESIS_GENES, choices};
 
 const LANDSCAPES: u64 = 40;
@@ -29,12 +30,10 @@ fn main() {
     println!("| Optimiser | Budget | Epochs trained | Winner's fitness against random search's |\n|---|--:|--:|--:|");
     for settings in [of(Kind::Bayes, 200), of(Kind::Bayes, 100), unpruned].iter().chain(&others) {
         let results = searches(settings);
-        let n = LANDSCAPES as f64;
-        let gains: Vec<f64> =
-            results.iter().zip(&random).map(|(ours, random)| 100.0 * (ours.0 - random.0).exp_m1()).collect();
-        let gain = gains.iter().sum::<f64>() / n;
-        let error = (gains.iter().map(|each| (each - gain).powi(2)).sum::<f64>() / (n * (n - 1.0))).sqrt();
-        let epochs = results.iter().map(|(_, epochs)| epochs).sum::<f64>() / n;
+        let gains = results.iter().zip(&random).map(|(ours, random)| 100.0 * (ours.0 - random.0).exp_m1());
+        let Estimate { mean: gain, spread } = Estimate::of(gains).unwrap();
+        let error = spread.unwrap() / (LANDSCAPES as f64).sqrt();
+        let epochs = mean(results.iter().map(|&(_, epochs)| epochs)).unwrap();
         let remark = if settings.prune == Some(false) { ", `prune = false`" } else { "" };
         println!("| `{}`{remark} | {} | {epochs:.0} | {gain:+.1}% ± {error:.1} |", settings.kind, settings.budget);
     }

@@ -1,7 +1,6 @@
 //! The loop that every optimiser shares: repeats, constraints, the budget and the reasons to stop.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use crate::methods::{self, Method, Proposal};
 use crate::{Candidate, Kind, Objective, Outcome, Request, Settings, Space, Trial};
@@ -30,17 +29,6 @@ impl Stop {
             Self::Iterations => "iterations",
             Self::Exhausted => "exhausted",
             Self::Stalled => "stalled",
-        }
-    }
-}
-
-impl fmt::Display for Stop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Budget => f.write_str("the budget is spent"),
-            Self::Iterations => f.write_str("the last iteration is done"),
-            Self::Exhausted => f.write_str("every candidate has been tried"),
-            Self::Stalled => write!(f, "{STALL_AFTER} proposals in a row were repeats or infeasible"),
         }
     }
 }
@@ -153,7 +141,7 @@ impl<O: Objective> Driver<'_, O> {
         let trial = self.trials.len();
         let preview = self.objective.preview(&candidate)?;
         if preview.violation <= 0.0 {
-            self.pending.push(Request { trial, iteration, candidate: candidate.clone(), cutoffs });
+            self.pending.push(Request { trial, candidate: candidate.clone(), cutoffs });
             self.trainings += 1;
             self.idle_proposals = 0;
         }

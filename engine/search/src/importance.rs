@@ -1,5 +1,7 @@
 //! Which genes matter.
 
+use engine_task::statistics::mean;
+
 /// Each choice's effect is shrunk as if this many more trials had shown none, so that a rare choice cannot dominate.
 const SHRINKAGE: f64 = 1.0;
 const SWEEPS: usize = 30;
@@ -20,7 +22,7 @@ pub struct Importance {
 /// one gene's choices would credit it with the effects of others. Each trial is its choices and its value.
 pub fn gene_importance(trials: &[(Vec<usize>, f64)]) -> Importance {
     let genes = trials.iter().map(|(choices, _)| choices.len()).min().unwrap_or(0);
-    let mean = trials.iter().map(|(_, value)| value).sum::<f64>() / trials.len() as f64;
+    let mean = mean(trials.iter().map(|&(_, value)| value)).unwrap_or_default();
     let mut residuals: Vec<f64> = trials.iter().map(|(_, value)| value - mean).collect();
     let total: f64 = residuals.iter().map(|residual| residual * residual).sum();
 

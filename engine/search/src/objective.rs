@@ -35,20 +35,10 @@ pub struct Trial {
 pub struct Request {
     /// Its place in [`Search::trials`](crate::Search::trials).
     pub trial: usize,
-    /// The optimiser's iteration, from 0.
-    pub iteration: usize,
     pub candidate: Candidate,
     /// For each of the first epochs, the error above which training should stop. Empty without early stopping.
-    /// All are finite, so that they survive JSON.
+    /// The last epoch never has one. All are finite, so that they survive JSON.
     pub cutoffs: Vec<f64>,
-}
-
-impl Request {
-    /// The number of epochs after which to give up, given the validation error of each epoch so far. There is never
-    /// a cutoff for the last epoch. A cached curve may be longer than the answer; the outcome must hold no more.
-    pub fn prune_after(&self, curve: &[f64]) -> Option<usize> {
-        curve.iter().zip(&self.cutoffs).position(|(error, cutoff)| error > cutoff).map(|epoch| epoch + 1)
-    }
 }
 
 /// How a candidate fared. `curve` is the validation error after each epoch.
@@ -60,7 +50,7 @@ pub enum Outcome {
         error: f64,
         curve: Vec<f64>,
     },
-    /// Stopped where [`Request::prune_after`] said.
+    /// Stopped after the first epoch whose error was above its cutoff. The curve ends there.
     Pruned {
         curve: Vec<f64>,
     },

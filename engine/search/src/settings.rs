@@ -1,6 +1,6 @@
 //! The `[optimizer]` table of an experiment file.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 
 use schemars::JsonSchema;
@@ -38,20 +38,6 @@ impl Kind {
     pub const ALL: &[Self] =
         &[Self::Bayes, Self::Ga, Self::CmaEs, Self::Pso, Self::Bobyqa, Self::NsgaIi, Self::Random, Self::List];
 
-    /// As written in a file.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Bayes => "bayes",
-            Self::Ga => "ga",
-            Self::CmaEs => "cma-es",
-            Self::Pso => "pso",
-            Self::Bobyqa => "bobyqa",
-            Self::NsgaIi => "nsga-ii",
-            Self::Random => "random",
-            Self::List => "list",
-        }
-    }
-
     /// The keys that this kind takes beside `kind`, `budget`, `iterations` and `seed`.
     pub fn keys(self) -> &'static [&'static str] {
         match self {
@@ -67,9 +53,9 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+        self.serialize(f)
     }
 }
 
@@ -161,26 +147,9 @@ impl Default for Settings {
     }
 }
 
-/// A key of `[optimizer]` whose value cannot be used.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct InvalidSetting {
-    /// Without the table's name.
-    pub key: &'static str,
-    /// Completes a sentence that starts with the key.
-    pub problem: String,
-}
-
-impl fmt::Display for InvalidSetting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`optimizer.{}` {}", self.key, self.problem)
-    }
-}
-
-impl std::error::Error for InvalidSetting {}
-
 impl Settings {
     /// Checks that each key that the kind takes lies in its range.
-    pub fn validate(&self) -> Result<(), InvalidSetting> {
+    pub fn validate(&self) -> Result<(), String> {
         self.check("budget", Some(self.budget), 1..=MAX_BUDGET)?;
         self.check("iterations", self.iterations, 1..=MAX_BUDGET)?;
         self.check("warmup", self.warmup, 2..=MAX_POPULATION)?;
@@ -197,8 +166,7 @@ impl Settings {
         self.check("evaluations", self.evaluations, 1..=MAX_EVALUATIONS)?;
         self.check("radius", self.radius, 0.001..=0.5)?;
         if self.kind == Kind::List && self.genomes.as_ref().is_none_or(Vec::is_empty) {
-            let problem = "must name at least one genome when `kind` is \"list\"".to_owned();
-            return Err(InvalidSetting { key: "genomes", problem });
+            return Err("`optimizer.genomes` must name at least one genome when `kind` is \"list\"".to_owned());
         }
         Ok(())
     }
@@ -216,15 +184,17 @@ impl Settings {
         self.sigma.unwrap_or(0.3)
     }
 
-    fn check<T>(&self, key: &'static str, value: Option<T>, range: RangeInclusive<T>) -> Result<(), InvalidSetting>
-    where
-        T: PartialOrd + fmt::Display,
-    {
+    fn check<T: PartialOrd + Display>(
+        &self,
+        key: &str,
+        value: Option<T>,
+        range: RangeInclusive<T>,
+    ) -> Result<(), String> {
         let Some(value) = value else { return Ok(()) };
         let is_taken = ["budget", "iterations"].contains(&key) || self.kind.keys().contains(&key);
         if !is_taken || range.contains(&value) {
             return Ok(());
         }
-        Err(InvalidSetting { key, problem: format!("must be from {} to {}, not {value}", range.start(), range.end()) })
+        Err(format!("`optimizer.{key}` must be from {} to {}, not {value}", range.start(), range.end()))
     }
 }

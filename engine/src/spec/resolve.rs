@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use engine_faces::{Augment, Input};
 use engine_nn::head::{Genome, Real};
 use engine_nn::infer::Precision;
@@ -262,7 +262,7 @@ fn optimizer(
     model: backbone::Kind,
     seed: u64,
 ) -> Result<(engine_search::Settings, Vec<Genome>)> {
-    optimizer.validate()?;
+    optimizer.validate().map_err(Error::msg)?;
     optimizer.seed.get_or_insert(seed);
     let written = optimizer.genomes.iter().flatten().filter(|_| optimizer.kind == Kind::List);
     let mut genomes = written.map(|text| parse_genome(text, space, model)).collect::<Result<Vec<_>>>()?;

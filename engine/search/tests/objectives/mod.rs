@@ -104,10 +104,10 @@ impl Heads {
             error * (still_to_learn * (slowness + self.early_noise * self.normal(6 + epoch, &choices))).exp()
         };
         let mut curve: Vec<f64> = (0..6).map(after).collect();
-        let pruned_after = request.prune_after(&curve);
-        curve.truncate(pruned_after.unwrap_or(6));
+        let last_epoch = curve.iter().zip(&request.cutoffs).position(|(error, cutoff)| error > cutoff);
+        curve.truncate(last_epoch.map_or(6, |epoch| epoch + 1));
         self.epochs += curve.len();
-        match pruned_after {
+        match last_epoch {
             Some(_) => Outcome::Pruned { curve },
             None => Outcome::Ok { fitness: error * cost_factor(Self::mflops(&choices)), error, curve },
         }

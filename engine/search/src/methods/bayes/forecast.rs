@@ -1,11 +1,13 @@
 //! Splits fitness into a known and an unknown part, and forecasts the unknown part from the first epochs.
 
+use engine_task::statistics::mean;
+
 use crate::{Outcome, Preview, Trial};
 
 /// Fewer finished trainings than this say too little about how a curve goes on.
 const MIN_CURVES: usize = 6;
-/// The benefit of the doubt that a training gets, in deviations of the forecast.
-const DOUBT: f64 = 1.5;
+/// A cutoff lies this many standard deviations above the forecast error.
+const CUTOFF_DEVIATIONS: f64 = 1.5;
 
 /// A least-squares line from the unknown part to the logarithm of one epoch's error. Fitted the other way round, an
 /// epoch that says little would forecast the average for every candidate, and so stop them all.
@@ -18,23 +20,19 @@ struct Line {
 impl Line {
     /// `None` unless a higher error foretells a worse end.
     fn fit(pairs: &[(f64, f64)]) -> Option<Self> {
-        let n = pairs.len() as f64;
-        let mean_x = pairs.iter().map(|(x, _)| x).sum::<f64>() / n;
-        let mean_y = pairs.iter().map(|(_, y)| y).sum::<f64>() / n;
+        let n = (pairs.len() >= MIN_CURVES).then_some(pairs.len() as f64)?;
+        let mean_x = mean(pairs.iter().map(|&(x, _)| x))?;
+        let mean_y = mean(pairs.iter().map(|&(_, y)| y))?;
         let spread: f64 = pairs.iter().map(|(x, _)| (x - mean_x).powi(2)).sum();
         let slope = pairs.iter().map(|(x, y)| (x - mean_x) * (y - mean_y)).sum::<f64>() / spread;
         let intercept = mean_y - slope * mean_x;
         let variance = pairs.iter().map(|(x, y)| (y - intercept - slope * x).powi(2)).sum::<f64>() / (n - 2.0);
-        (pairs.len() >= MIN_CURVES && slope > 0.0 && variance.is_finite()).then_some(Self {
-            intercept,
-            slope,
-            variance,
-        })
+        (slope > 0.0 && variance.is_finite()).then_some(Self { intercept, slope, variance })
     }
 }
 
 /// A trial that trained to the end, with its fitness on the model's scale.
-struct Finished {
+struct FinishedTrial {
     curve: Vec<f64>,
     known_part: f64,
     unknown_part: f64,
@@ -44,7 +42,7 @@ pub(super) struct Forecast {
     /// Fitness is a product, so it is modelled by its logarithm, unless a script has made it zero or negative.
     logarithmic: bool,
     /// The fittest first.
-    finished: Vec<Finished>,
+    finished: Vec<FinishedTrial>,
     /// The most that an unknown part counts for. How bad a bad candidate is would only distract the model.
     ceiling: f64,
     /// One for each epoch but the last.
@@ -61,7 +59,7 @@ impl Forecast {
             if let Outcome::Ok { fitness, curve, .. } = &trial.outcome {
                 let known_part = forecast.known_part(&trial.preview);
                 let unknown_part = forecast.scale(*fitness) - known_part;
-                finished.push(Finished { curve: curve.clone(), known_part, unknown_part });
+                finished.push(FinishedTrial { curve: curve.clone(), known_part, unknown_part });
             }
         }
         finished.sort_by(|a, b| a.unknown_part.total_cmp(&b.unknown_part));
@@ -104,7 +102,8 @@ impl Forecast {
     pub fn cutoffs(&self, preview: &Preview, leaders: usize) -> Vec<f64> {
         let Some(to_beat) = self.finished.get(leaders - 1) else { return Vec::new() };
         let allowed = to_beat.known_part + to_beat.unknown_part - self.known_part(preview);
-        let cutoff = |line: &Line| (line.intercept + line.slope * allowed + DOUBT * line.variance.sqrt()).exp();
+        let cutoff =
+            |line: &Line| (line.intercept + line.slope * allowed + CUTOFF_DEVIATIONS * line.variance.sqrt()).exp();
         self.lines.iter().map(|line| line.as_ref().map_or(f64::MAX, cutoff).min(f64::MAX)).collect()
     }
 }

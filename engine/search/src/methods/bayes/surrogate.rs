@@ -2,8 +2,8 @@
 
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 
-/// How many deviations below its expected fitness a candidate is taken to be.
-const OPTIMISM: f64 = 1.5;
+/// A candidate's lower confidence bound lies this many standard deviations below its expected fitness.
+const BOUND_DEVIATIONS: f64 = 1.5;
 const TUNING_STEPS: usize = 12;
 /// The deviation of the normal prior on the logarithm of each of the kernel's parameters.
 const PRIOR_WIDTH: f64 = 1.0;
@@ -160,7 +160,7 @@ impl Surrogate {
     }
 
     /// Picks among sites, each with its known part, by the lower confidence bound of their fitness. Each pick
-    /// shrinks the uncertainty of its like, as if it had been trained, so that a batch is not all the same bet.
+    /// shrinks the uncertainty of similar sites, as if it had been trained, so that a batch is varied.
     pub fn choose(&self, offers: &[(&Site, f64)], count: usize) -> Vec<usize> {
         let mut expected = Vec::new();
         // The posterior covariance of two offers is the prior's minus the dot product of their rows.
@@ -175,7 +175,8 @@ impl Surrogate {
         let mut chosen = Vec::new();
         while chosen.len() < count {
             let variance = |index: usize| (self.kernel.signal() - dot(&explained[index], &explained[index])).max(0.0);
-            let bound = |index| (index, expected[index] - OPTIMISM * self.fit.deviation * variance(index).sqrt());
+            let bound =
+                |index| (index, expected[index] - BOUND_DEVIATIONS * self.fit.deviation * variance(index).sqrt());
             let open = (0..offers.len()).filter(|index| !chosen.contains(index));
             let Some((pick, _)) = open.map(bound).min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
             let (picked_row, scale) = (explained[pick].clone(), (variance(pick) + self.kernel.noise()).sqrt());
