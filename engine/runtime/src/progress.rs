@@ -47,10 +47,10 @@ pub struct Progress {
 struct State {
     total: u64,
     done: u64,
-    shown: Option<Shown>,
+    shown: Option<VisibleBar>,
 }
 
-struct Shown {
+struct VisibleBar {
     bar: ProgressBar,
     started: Instant,
     last_line: Instant,
@@ -85,16 +85,20 @@ impl Progress {
         }
     }
 
-    fn show(&self) -> Shown {
+    fn show(&self) -> VisibleBar {
         let style = ProgressStyle::with_template("{prefix:>16.bold} [{bar:30}] {human_pos}/{human_len}  {msg}")
             .expect("the template is valid")
             .progress_chars("=> ");
         let bar = if tracing::enabled!(Level::INFO) { BARS.add(ProgressBar::new(0)) } else { ProgressBar::hidden() };
-        Shown { bar: bar.with_style(style).with_prefix(self.title), started: Instant::now(), last_line: Instant::now() }
+        VisibleBar {
+            bar: bar.with_style(style).with_prefix(self.title),
+            started: Instant::now(),
+            last_line: Instant::now(),
+        }
     }
 }
 
-impl Drop for Shown {
+impl Drop for VisibleBar {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

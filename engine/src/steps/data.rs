@@ -26,10 +26,6 @@ impl Step<Context> for ReadDataset {
         facts().with("name", &self.0.file.name).with("task", &self.0.file.task).with("files and labels", self.0.content)
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
-        Estimate::default()
-    }
-
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Arc<Data>> {
         let start = SystemTime::now();
         let data = self.0.read(&scope.context().store)?;
@@ -64,10 +60,6 @@ impl Step<Context> for SplitData {
             HeldOut::Dataset(data) => facts.with("data.validation", data.name()),
         };
         facts.with("data.limit", self.limit).with("data.seed", self.seed).with("data.overlap", self.overlap)
-    }
-
-    fn estimate(&self, _: &Context) -> Estimate {
-        Estimate::default()
     }
 
     fn run(&self, _: &Scope, _: &mut Tables) -> Result<Arc<Split>> {

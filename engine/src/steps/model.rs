@@ -5,7 +5,7 @@ use engine_model::Calibration;
 use engine_model::file::{Info, Stored, encode_head};
 use engine_nn::train;
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::graph::{Handle, NodeIndex, Step};
 use engine_runtime::key::Key;
 use engine_runtime::store::Kind;
 
@@ -59,10 +59,6 @@ impl Step<Context> for JoinModel {
 
     fn facts(&self) -> Facts {
         Facts::default()
-    }
-
-    fn estimate(&self, _: &Context) -> Estimate {
-        Estimate::default()
     }
 
     fn run(&self, scope: &Scope, _: &mut Tables) -> Result<Option<ModelParts>> {

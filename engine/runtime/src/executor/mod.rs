@@ -176,17 +176,22 @@ impl<'a, C: Context> Executor<'a, C> {
         for job in jobs {
             let (key, units, seconds) = (job.key(), job.units(), job.seconds());
             let mut promises = self.promises.lock().unwrap();
-            // One that has ended since the store was asked has left its result there.
+            let can_be_shared = |promise: &Promise| match promise.get() {
+                None => Ok(true),
+                // One that has ended since the store was asked has left its result there.
+                Some(Outcome::Done(_)) => job.cached(self.context).map(|output| output.is_some()),
+                Some(_) => Ok(false),
+            };
             if let Some(promise) = promises.get(&key)
-                && (promise.is_pending() || promise.is_done() && job.cached(self.context)?.is_some())
+                && can_be_shared(promise)?
             {
                 launched.push((promise.clone(), false));
                 continue;
             }
             let job = job::boxed(job.clone(), self.context);
             let ticket = Ticket::new(job, units, seconds, self.progress(units.title), failed.clone());
-            promises.insert(key, ticket.promise());
-            launched.push((ticket.promise(), true));
+            promises.insert(key, ticket.promise.clone());
+            launched.push((ticket.promise.clone(), true));
             tickets.push(ticket);
         }
         queue.push(tickets, priority);

@@ -19,30 +19,15 @@ pub enum Outcome {
 }
 
 /// A job's outcome, once it has one.
-#[derive(Default)]
-pub struct Promise(OnceLock<Outcome>);
+pub type Promise = OnceLock<Outcome>;
 
-impl Promise {
-    pub fn wait(&self) -> &Outcome {
-        self.0.wait()
-    }
-
-    pub fn is_pending(&self) -> bool {
-        self.0.get().is_none()
-    }
-
-    pub fn is_done(&self) -> bool {
-        matches!(self.0.get(), Some(Outcome::Done(_)))
-    }
-}
-
-/// A job in a back end's hands. Dropping it settles its promise, so that nobody waits for ever.
+/// A job that has been queued. Dropping it settles its promise, so that nobody waits for ever.
 pub struct Ticket {
     pub job: Box<dyn AnyJob>,
     pub units: Units,
     /// As the job guesses.
     pub seconds: f64,
-    promise: Arc<Promise>,
+    pub promise: Arc<Promise>,
     progress: Arc<Progress>,
     units_done: AtomicU64,
     batch_failed: Arc<AtomicBool>,
@@ -59,10 +44,6 @@ impl Ticket {
         Self { job, units, seconds, promise: Arc::default(), progress, units_done: AtomicU64::new(0), batch_failed }
     }
 
-    pub fn promise(&self) -> Arc<Promise> {
-        self.promise.clone()
-    }
-
     pub fn is_wanted(&self) -> bool {
         !self.batch_failed.load(Ordering::Relaxed)
     }
@@ -77,13 +58,13 @@ impl Ticket {
             Outcome::Done(_) => self.advance(self.units.count.saturating_sub(self.units_done.load(Ordering::Relaxed))),
             _ => self.batch_failed.store(true, Ordering::Relaxed),
         }
-        let _ = self.promise.0.set(outcome);
+        let _ = self.promise.set(outcome);
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        let _ = self.promise.0.set(Outcome::Dropped);
+        let _ = self.promise.set(Outcome::Dropped);
     }
 }
 

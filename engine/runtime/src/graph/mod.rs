@@ -36,7 +36,10 @@ pub trait Step<C: Context>: Any + Send + Sync {
     /// All that its result depends on, beside those steps.
     fn facts(&self) -> Facts;
 
-    fn estimate(&self, context: &C) -> Estimate;
+    /// The default suits a step that asks for no jobs.
+    fn estimate(&self, _: &C) -> Estimate {
+        Estimate::default()
+    }
 
     fn run(&self, scope: &Scope<C>, record: &mut C::Record) -> Result<Self::Output>;
 }

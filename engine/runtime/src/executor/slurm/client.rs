@@ -31,51 +31,41 @@ pub struct ArrayId {
     cluster: ClusterName,
 }
 
-pub struct Client<'a> {
-    settings: &'a Settings,
-}
+/// Submits a worker for each of the first `tasks` packs in `folder`, as one job array.
+pub fn submit(settings: &Settings, folder: &Path, tasks: usize, excluded_nodes: &[String]) -> Result<ArrayId> {
+    let Settings { partition, time, cpus, gpus, options, program, .. } = settings;
+    let script = folder.join("worker.sh");
+    files::write(&script, SCRIPT)?;
+    let program = program.as_ref().map_or_else(std::env::current_exe, |program| Ok(program.into()))?;
 
-impl<'a> Client<'a> {
-    pub fn new(settings: &'a Settings) -> Self {
-        Self { settings }
-    }
+    // Of two excludes only the last would count, so the user's own joins ours.
+    let own_excludes = options.iter().filter_map(|option| option.strip_prefix("--exclude="));
+    let excluded: Vec<&str> = own_excludes.chain(excluded_nodes.iter().map(String::as_str)).collect();
+    let mut sbatch = Command::new("sbatch");
+    sbatch
+        .args(["--nodes=1", "--ntasks=1", &format!("--cpus-per-task={cpus}")])
+        .args(partition.iter().map(|partition| format!("--partition={partition}")))
+        .args(time.iter().map(|time| format!("--time={time}")))
+        .args(gpus.iter().map(|gpus| format!("--gres=gpu:{gpus}")))
+        .args(options)
+        .args((!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))))
+        .args(["--parsable", "--no-requeue", "--output=%a.log"])
+        .args([format!("--job-name={}", *JOB_NAME), format!("--array=0-{}", tasks - 1)])
+        .arg("--chdir")
+        .args([folder, &script, &program])
+        .args(["--jobs", &cpus.to_string(), "worker"])
+        .arg(folder);
 
-    /// Submits a worker for each of the first `tasks` packs in `folder`, as one job array.
-    pub fn submit(&self, folder: &Path, tasks: usize, excluded_nodes: &[String]) -> Result<ArrayId> {
-        let Settings { partition, time, cpus, gpus, options, program, .. } = self.settings;
-        let script = folder.join("worker.sh");
-        files::write(&script, SCRIPT)?;
-        let program = program.as_ref().map_or_else(std::env::current_exe, |program| Ok(program.into()))?;
-
-        // Of two excludes only the last would count, so the user's own joins ours.
-        let own_excludes = options.iter().filter_map(|option| option.strip_prefix("--exclude="));
-        let excluded: Vec<&str> = own_excludes.chain(excluded_nodes.iter().map(String::as_str)).collect();
-        let mut sbatch = Command::new("sbatch");
-        sbatch
-            .args(["--nodes=1", "--ntasks=1", &format!("--cpus-per-task={cpus}")])
-            .args(partition.iter().map(|partition| format!("--partition={partition}")))
-            .args(time.iter().map(|time| format!("--time={time}")))
-            .args(gpus.iter().map(|gpus| format!("--gres=gpu:{gpus}")))
-            .args(options)
-            .args((!excluded.is_empty()).then(|| format!("--exclude={}", excluded.join(","))))
-            .args(["--parsable", "--no-requeue", "--output=%a.log"])
-            .args([format!("--job-name={}", *JOB_NAME), format!("--array=0-{}", tasks - 1)])
-            .arg("--chdir")
-            .args([folder, &script, &program])
-            .args(["--jobs", &cpus.to_string(), "worker"])
-            .arg(folder);
-
-        let mut clusters = CLUSTERS.lock().unwrap();
-        let array = output(&mut sbatch).and_then(|answer| {
-            let line = answer.lines().last().unwrap_or_default().trim();
-            let (number, cluster) = line.split_once(';').map_or((line, None), |(number, name)| (number, Some(name)));
-            let number = number.parse().with_context(|| format!("sbatch gave no job number, but: {answer}"))?;
-            Ok(ArrayId { number, cluster: cluster.map(str::to_owned) })
-        });
-        // An sbatch that timed out may have submitted its job all the same.
-        clusters.insert(array.as_ref().ok().and_then(|array| array.cluster.clone()));
-        array
-    }
+    let mut clusters = CLUSTERS.lock().unwrap();
+    let array = output(&mut sbatch).and_then(|answer| {
+        let line = answer.lines().last().unwrap_or_default().trim();
+        let (number, cluster) = line.split_once(';').map_or((line, None), |(number, name)| (number, Some(name)));
+        let number = number.parse().with_context(|| format!("sbatch gave no job number, but: {answer}"))?;
+        Ok(ArrayId { number, cluster: cluster.map(str::to_owned) })
+    });
+    // An sbatch that timed out may have submitted its job all the same.
+    clusters.insert(array.as_ref().ok().and_then(|array| array.cluster.clone()));
+    array
 }
 
 /// The tasks that are waiting, running or still ending, on the clusters of `arrays`.

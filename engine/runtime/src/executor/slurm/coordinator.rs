@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::client::{self, ArrayId, Client, cancel_all};
+use super::client::{self, ArrayId, cancel_all};
 use super::worker::{self, Node, Pack};
 use super::{Cluster, Outage, log_of, new_folder};
 use crate::executor::Rates;
@@ -18,23 +18,23 @@ use crate::units;
 /// How often the arrays' folders are listed. Jobs that are asked for within one tick share an array.
 const TICK: Duration = Duration::from_millis(250);
 /// How long Slurm may take no job, while it has none of this run's, before the waiting jobs fail.
-const PATIENCE: Duration = Duration::from_secs(900);
+const MAX_REFUSAL: Duration = Duration::from_secs(900);
 /// The most jobs of one task, however short, so that a pack stays a small file.
 const MAX_PACK: usize = 256;
 
 /// A job that has not been done yet.
-struct Wanted {
+struct OpenJob {
     ticket: Ticket,
     /// The tasks that it was in which ended without finishing anything.
     failures: usize,
 }
 
-struct Task {
+struct ArrayTask {
     /// By their place in the pack. Those with an outcome are gone.
-    jobs: Vec<Option<Wanted>>,
+    jobs: Vec<Option<OpenJob>>,
 }
 
-impl Task {
+impl ArrayTask {
     fn is_open(&self) -> bool {
         self.jobs.iter().any(Option::is_some)
     }
@@ -43,7 +43,7 @@ impl Task {
 struct Array {
     id: ArrayId,
     folder: PathBuf,
-    tasks: Vec<Task>,
+    tasks: Vec<ArrayTask>,
     /// An error has named a log in the folder.
     keep_folder: bool,
 }
@@ -51,9 +51,8 @@ struct Array {
 pub struct Coordinator<'a> {
     cluster: &'a Cluster,
     store: &'a Store,
-    client: Client<'a>,
     rates: Rates,
-    waiting: VecDeque<Wanted>,
+    waiting: VecDeque<OpenJob>,
     arrays: Vec<Array>,
     /// Nodes that have another numerics profile.
     excluded: Vec<String>,
@@ -75,7 +74,6 @@ impl<'a> Coordinator<'a> {
         Self {
             cluster,
             store,
-            client: Client::new(&cluster.settings),
             rates: Rates::recall(store, &cluster.profile),
             waiting: VecDeque::new(),
             arrays: Vec::new(),
@@ -92,7 +90,7 @@ impl<'a> Coordinator<'a> {
 
     pub fn serve(mut self, queue: &Queue) {
         while let Some(tickets) = queue.drain_after(TICK) {
-            self.waiting.extend(tickets.into_iter().map(|ticket| Wanted { ticket, failures: 0 }));
+            self.waiting.extend(tickets.into_iter().map(|ticket| OpenJob { ticket, failures: 0 }));
             self.collect_outcomes();
             let is_time_to_poll = self.last_poll.elapsed() >= self.cluster.settings.poll_interval();
             if is_time_to_poll {
@@ -139,25 +137,20 @@ impl<'a> Coordinator<'a> {
     }
 
     fn submit_packs(&mut self, sizes: &[usize]) -> Result<()> {
+        let Cluster { settings, device, profile, code } = self.cluster;
         let folder = new_folder(self.store)?;
         let mut jobs = self.waiting.iter().map(|wanted| wanted.ticket.job.serialized());
         let written = sizes.iter().enumerate().try_for_each(|(task, &size)| {
-            let profile = Some(self.cluster.profile.clone());
-            Pack::new(
-                self.cluster.code,
-                self.store,
-                &self.cluster.device,
-                profile,
-                jobs.by_ref().take(size).collect::<Result<_>>()?,
-            )
-            .write(&folder, task)
+            let jobs = jobs.by_ref().take(size).collect::<Result<_>>()?;
+            Pack::new(code, self.store, device, Some(profile.clone()), jobs).write(&folder, task)
         });
-        let submitted = written.and_then(|()| self.client.submit(&folder, sizes.len(), &self.excluded));
+        let submitted = written.and_then(|()| client::submit(settings, &folder, sizes.len(), &self.excluded));
         let id = submitted.inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
         self.is_accepted = true;
 
         self.waiting.iter().take(sizes.iter().sum()).for_each(|wanted| wanted.ticket.advance(0));
-        let tasks = sizes.iter().map(|&size| Task { jobs: self.waiting.drain(..size).map(Some).collect() }).collect();
+        let tasks =
+            sizes.iter().map(|&size| ArrayTask { jobs: self.waiting.drain(..size).map(Some).collect() }).collect();
         self.arrays.push(Array { id, folder, tasks, keep_folder: false });
         Ok(())
     }
@@ -184,7 +177,7 @@ impl<'a> Coordinator<'a> {
     }
 
     fn collect_outcomes(&mut self) {
-        for array in self.arrays.iter_mut().filter(|array| array.tasks.iter().any(Task::is_open)) {
+        for array in self.arrays.iter_mut().filter(|array| array.tasks.iter().any(ArrayTask::is_open)) {
             // Listing the folder, unlike asking for a name, is never answered from an NFS client's stale memory.
             let listed = fs::read_dir(&array.folder).into_iter().flatten().flatten();
             let names: HashSet<_> = listed.filter_map(|entry| entry.file_name().into_string().ok()).collect();
@@ -233,14 +226,14 @@ impl<'a> Coordinator<'a> {
         let is_free = self.exclude_if_different(Node::read(&array.folder, task)) || jobs.iter().any(Option::is_none);
 
         let mut again = 0;
-        for Wanted { ticket, failures } in jobs.into_iter().flatten().rev() {
+        for OpenJob { ticket, failures } in jobs.into_iter().flatten().rev() {
             let failures = failures + usize::from(!is_free);
             if failures > self.cluster.settings.retries {
                 array.keep_folder = true;
                 let (tries, log) = (units::count(failures, "time"), log_of(&array.folder, task));
                 ticket.finish(Outcome::Failed(format!("{name} ended without a result, {tries} now; {log}")));
             } else {
-                self.waiting.push_front(Wanted { ticket, failures });
+                self.waiting.push_front(OpenJob { ticket, failures });
                 again += 1;
             }
         }
@@ -275,7 +268,7 @@ impl<'a> Coordinator<'a> {
         // The run's own jobs may be what fills the queue, however long they take.
         let since = self.refusing_since.filter(|_| self.open_tasks() == 0).unwrap_or_else(Instant::now);
         self.refusing_since = Some(since);
-        if !may_pass || since.elapsed() >= PATIENCE {
+        if !may_pass || since.elapsed() >= MAX_REFUSAL {
             self.waiting.drain(..).for_each(|wanted| wanted.ticket.finish(Outcome::Failed(format!("{error:#}"))));
         }
     }

@@ -13,7 +13,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-use client::Client;
 pub use client::cancel_all;
 use coordinator::Coordinator;
 pub use settings::Settings;
@@ -90,7 +89,7 @@ fn probe(settings: &Settings, device: &str, store: &Store, code: &str) -> Result
     tracing::info!("asking Slurm for a node, to learn its device");
     let folder = new_folder(store)?;
     Pack::new(code, store, device, None, Vec::new()).write(&folder, 0)?;
-    let array = Client::new(settings).submit(&folder, 1, &[]).inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
+    let array = client::submit(settings, &folder, 1, &[]).inspect_err(|_| drop(fs::remove_dir_all(&folder)))?;
     let mut outage = Outage::default();
     let has_answered = || worker::Node::read(&folder, 0).is_some();
     while !outage.tolerate(client::live_tasks([&array])).map_or_else(has_answered, |tasks| tasks.is_empty()) {
