@@ -12,7 +12,7 @@ use engine_nn::Device;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
 use engine_nn::network::Shape;
-use engine_nn::train::{Settings, train};
+use engine_nn::train::{Settings, Start, train};
 use engine_task::random;
 use rand::RngExt;
 
@@ -43,7 +43,7 @@ fn main() -> Result<()> {
         while let Some(genome) = next() {
             let head = Space::default().parse(genome)?.network(shape, 3);
             let start = Instant::now();
-            train(&device, &head, &settings, &examples, None, |_| ControlFlow::Continue(()))?;
+            train(&device, Start::Fresh(&head), &settings, &examples, None, |_| ControlFlow::Continue(()))?;
             let per_step = (start.elapsed().as_secs_f64() * 1e6 / steps as f64).round() / 1e3;
             milliseconds.lock().ok().context("another training failed")?.insert(genome, per_step);
         }

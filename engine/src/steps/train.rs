@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use engine_model::file::{Stored, encode_head};
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Shape};
-use engine_nn::train::Trunk;
+use engine_nn::train::{Start, Trunk};
 use engine_nn::{few_shot, train};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex};
@@ -197,15 +197,14 @@ impl Job for TrainingJob {
             pruned = self.is_cut(epoch);
             if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        let (device, head, settings, validation) =
-            (context.device(worker), self.head(), &self.settings, validation.as_ref());
-        let trained = context.compute(|| match (&self.design, &trunk) {
-            (Design::FewShot { pretrained: Some(key), .. }, _) => {
-                train::resume(device, context.head(*key)?, settings, &training, validation, after_epoch)
-            }
-            (_, Some(trunk)) => train::fine_tune(device, trunk, &head, settings, &training, validation, after_epoch),
-            (_, None) => train::train(device, &head, settings, &training, validation, after_epoch),
-        })?;
+        let (device, head) = (context.device(worker), self.head());
+        let start = match (&self.design, &trunk) {
+            (Design::FewShot { pretrained: Some(key), .. }, _) => Start::Trained(context.head(*key)?),
+            (_, Some(trunk)) => Start::FineTune(trunk, &head),
+            (_, None) => Start::Fresh(&head),
+        };
+        let train = || train::train(device, start, &self.settings, &training, validation.as_ref(), after_epoch);
+        let trained = context.compute(train)?;
 
         let (key, stored) = (self.key(), Stored::of(&trained.model.network));
         if self.is_final() && !trained.diverged {
@@ -243,10 +242,8 @@ impl TrainingJob {
     }
 
     fn head(&self) -> Network {
-        self.design.network(
-            self.sets.tuning.as_ref().map_or(self.sets.features().shape, |tuning| tuning.shape),
-            &self.sets.task,
-        )
+        let input = self.sets.tuning.as_ref().map_or(self.sets.features().shape, |tuning| tuning.shape);
+        self.design.network(input, &self.sets.task)
     }
 
     fn is_final(&self) -> bool {
@@ -254,11 +251,8 @@ impl TrainingJob {
     }
 
     fn is_cut(&self, epoch: &train::Epoch) -> bool {
-        epoch
-            .validation
-            .as_ref()
-            .zip(self.cutoffs.get(epoch.number - 1))
-            .is_some_and(|(score, cutoff)| score.error > *cutoff)
+        let cutoff = self.cutoffs.get(epoch.number - 1);
+        epoch.validation.as_ref().zip(cutoff).is_some_and(|(score, cutoff)| score.error > *cutoff)
     }
 }
 

@@ -7,7 +7,7 @@ const HIDDEN_UNITS: usize = 128;
 const NORM_EPSILON: f32 = 1e-5;
 
 impl Genome {
-    /// The head on features of shape `input`, with its nominal kernels. It puts out yaw, pitch and roll.
+    /// The head on features of shape `input`, with its nominal kernels.
     pub fn network(&self, input: Shape, outputs: usize) -> Network {
         let mut head = Layers::new(input);
         if self.input_prelu {

@@ -74,60 +74,34 @@ trait Learner {
     fn first_moments(&self) -> Result<Weights>;
 }
 
-/// Trains `head` from fresh weights. `after_epoch` may stop it before the schedule ends.
+/// The weights that a training starts from.
+pub enum Start<'a> {
+    /// Fresh ones for this head.
+    Fresh(&'a Network),
+    /// A trunk's own, and fresh ones for the head on it. The examples are the features below the trunk, and the trained
+    /// model is the trunk followed by the head.
+    FineTune(&'a Trunk, &'a Network),
+    /// Those of a head that has been trained. Adam and the schedule start afresh.
+    Trained(Model),
+}
+
+/// Trains a head. `after_epoch` may stop it before the schedule ends.
 ///
 /// The result depends on the device's numerics profile, but not on the number of threads.
 pub fn train(
     device: &Device,
-    head: &Network,
-    settings: &Settings,
-    training: &Examples,
-    validation: Option<&Examples>,
-    after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
-) -> Result<Trained> {
-    resume(device, fresh(head, settings), settings, training, validation, after_epoch)
-}
-
-/// Like [`train`], on the features below `trunk`, which trains too. The model is the trunk followed by the head.
-pub fn fine_tune(
-    device: &Device,
-    trunk: &Trunk,
-    head: &Network,
-    settings: &Settings,
-    training: &Examples,
-    validation: Option<&Examples>,
-    after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
-) -> Result<Trained> {
-    fit(
-        device,
-        Trainee::new(Some(trunk), fresh(head, settings), settings, &training.task)?,
-        settings,
-        training,
-        validation,
-        after_epoch,
-    )
-}
-
-/// Like [`train`], from the weights of a `head` that it returned. Adam and the schedule start afresh.
-pub fn resume(
-    device: &Device,
-    head: Model,
-    settings: &Settings,
-    training: &Examples,
-    validation: Option<&Examples>,
-    after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
-) -> Result<Trained> {
-    fit(device, Trainee::new(None, head, settings, &training.task)?, settings, training, validation, after_epoch)
-}
-
-fn fit(
-    device: &Device,
-    trainee: Trainee,
+    start: Start,
     settings: &Settings,
     training: &Examples,
     validation: Option<&Examples>,
     mut after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
+    let (trunk, head) = match start {
+        Start::Fresh(head) => (None, fresh(head, settings)),
+        Start::FineTune(trunk, head) => (Some(trunk), fresh(head, settings)),
+        Start::Trained(head) => (None, head),
+    };
+    let trainee = Trainee::new(trunk, head, settings, &training.task)?;
     settings.check()?;
     [training].into_iter().chain(validation).try_for_each(|examples| examples.check(trainee.model.network.input))?;
     ensure!(training.images() >= 2, "training needs at least 2 images, but has {}", training.images());
@@ -175,11 +149,8 @@ pub fn gradients(device: &Device, model: &Model, settings: &Settings, batch: &Ex
 
 /// [`gradients`], in the arithmetic of a fine-tuning that may use bfloat16.
 pub fn bf16_gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
-    gradients_of(
-        device,
-        &Trainee { allows_bf16: true, ..Trainee::new(None, model.clone(), settings, &batch.task)? },
-        batch,
-    )
+    let trainee = Trainee::new(None, model.clone(), settings, &batch.task)?;
+    gradients_of(device, &Trainee { allows_bf16: true, ..trainee }, batch)
 }
 
 fn gradients_of(device: &Device, trainee: &Trainee, batch: &Examples) -> Result<(f32, Weights)> {

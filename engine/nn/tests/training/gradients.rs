@@ -9,7 +9,7 @@ use engine_nn::head::Space;
 use engine_nn::infer::Precision;
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Parameter, Shape, Value, Window};
 use engine_nn::simd::Isa;
-use engine_nn::train::{Loss, Schedule, Settings, Trunk, bf16_gradients, fine_tune, gradients};
+use engine_nn::train::{Loss, Schedule, Settings, Start, Trunk, bf16_gradients, gradients, train};
 use engine_nn::weights::{Model, Tensor, Weights};
 use engine_task::{Column, Task, random};
 use rand::RngExt;
@@ -209,7 +209,8 @@ fn fine_tuning_matches_candle() {
         let (trunk, untrained) = (Trunk::cut(&backbone, Precision::F32).unwrap(), backbone.folded().unwrap().weights);
         let head = linear_head(backbone.network.shape(backbone.network.outputs[1]));
         let trunk_changes = |device: &Device| {
-            let trained = fine_tune(device, &trunk, &head, &settings, &training, None, |_| ControlFlow::Continue(()));
+            let start = Start::FineTune(&trunk, &head);
+            let trained = train(device, start, &settings, &training, None, |_| ControlFlow::Continue(()));
             changes(trained.unwrap().model.weights, &untrained)
         };
         let expected = trunk_changes(&Device::Candle);

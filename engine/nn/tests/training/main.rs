@@ -13,7 +13,7 @@ use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
 use engine_nn::simd::Isa;
-use engine_nn::train::{Loss, Schedule, Settings, Trained, ensemble, train};
+use engine_nn::train::{Loss, Schedule, Settings, Start, Trained, ensemble, train};
 use engine_nn::weights::{Model, Weights};
 use engine_nn::{Device, Gpu};
 use engine_task::random;
@@ -81,7 +81,7 @@ fn worst_error(actual: &Weights, expected: &Weights) -> (f64, String) {
 
 fn fit(device: &Device, genome: &str, settings: &Settings, training: &Examples, validation: &Examples) -> Trained {
     let head = head(genome, training.shards[0].shape());
-    train(device, &head, settings, training, Some(validation), |_| ControlFlow::Continue(())).unwrap()
+    train(device, Start::Fresh(&head), settings, training, Some(validation), |_| ControlFlow::Continue(())).unwrap()
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_training_that_stops_early_is_the_start_of_the_whole_one() {
         let stop = |epoch: &engine_nn::train::Epoch| {
             if epoch.number == last { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        train(&device, &head, &settings, &training, Some(&training), stop).unwrap().epochs
+        train(&device, Start::Fresh(&head), &settings, &training, Some(&training), stop).unwrap().epochs
     };
     assert_eq!(until(2), until(6)[..2]);
 }
