@@ -1,4 +1,4 @@
-//! Datasets as the stages see them: read, hashed, split, and checked for leaks.
+//! Datasets as the steps see them: read, hashed, split, and checked for leaks.
 
 mod copies;
 mod leaks;

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use engine_faces::Sample;
+use engine_task::statistics::quantile;
 
 use super::Part;
 use super::copies::thumbnails;
@@ -32,9 +33,7 @@ pub fn frame_order(part: &Part) -> Result<Option<Vec<usize>>> {
     let thumbnails = thumbnails(&part.data, &part.indices)?;
     let median_distance = |apart: usize| {
         let pairs = order.iter().zip(&order[apart..]);
-        let mut distances = Vec::from_iter(pairs.map(|(&a, &b)| thumbnails[a].distance(&thumbnails[b])));
-        distances.sort_by(f32::total_cmp);
-        distances[distances.len() / 2]
+        quantile(pairs.map(|(&a, &b)| thumbnails[a].distance(&thumbnails[b]).into()), 0.5).unwrap_or_default()
     };
     Ok((2.0 * median_distance(1) < median_distance(order.len() / 2)).then_some(order))
 }

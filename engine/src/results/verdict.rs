@@ -25,11 +25,7 @@ pub enum Verdict {
 
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Identical => "identical",
-            Self::WithinSeedNoise => "within seed noise",
-            Self::Different => "different",
-        })
+        self.serialize(f)
     }
 }
 

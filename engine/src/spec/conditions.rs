@@ -113,11 +113,8 @@ fn of_candidates(spec: &Spec, unread: &mut Unread) {
     }
     if kind != Kind::List && !spec.space.uses_multiplier() && spec.space.flops_multipliers.values() != [1] {
         let causes = ["space.layout", "space.middle_width", "space.last_width"];
-        unread.add(
-            &["space.flops_multipliers"],
-            &causes,
-            "is compact, with `space.middle_width` and `space.last_width`",
-        );
+        let state = "is compact, with `space.middle_width` and `space.last_width`";
+        unread.add(&["space.flops_multipliers"], &causes, state);
     }
     if let Some(causes) = gene_causes(spec, "space.layers", |genome| genome.layer.is_some()) {
         unread.add(&["backbone.layer"], &causes, "gives each candidate its own");
@@ -175,11 +172,8 @@ fn of_trainings(spec: &Spec, tree: &Node, unread: &mut Unread) {
         let keys = tree.at("final").and_then(Node::as_table).into_iter().flat_map(|table| table.keys());
         let keys = keys.filter(|key| *key != "top").map(|key| format!("final.{key}"));
         let tests = (!spec.data.test.is_empty()).then(|| "data.test".to_owned());
-        unread.add(
-            &Vec::from_iter(keys.chain(tests)),
-            &["final.top"],
-            "is 0, which skips the final training and tests",
-        );
+        let state = "is 0, which skips the final training and tests";
+        unread.add(&Vec::from_iter(keys.chain(tests)), &["final.top"], state);
     }
 
     let both = |holds: fn(&engine_nn::train::Settings) -> bool| [trials, &last.train].map(holds);
@@ -229,11 +223,8 @@ fn of_augment(augment: &Augment, most_views: u32, unread: &mut Unread) {
         }
     }
     if augment.mirror && most_views == 1 {
-        unread.add(
-            &["augment.mirror"],
-            &["augment.views", "augment.recipe"],
-            "is 1, and only second views are mirrored",
-        );
+        let state = "is 1, and only second views are mirrored";
+        unread.add(&["augment.mirror"], &["augment.views", "augment.recipe"], state);
     }
     let ranges = [augment.scale, augment.contrast, augment.saturation, augment.gain, augment.gamma];
     let is_random = by_chance.iter().any(|(_, strength, chance)| strength * chance > 0.0)

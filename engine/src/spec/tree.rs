@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, anyhow, bail, ensure};
+use engine_runtime::facts::text_of;
 use engine_runtime::files;
 use serde_json::Value;
 use toml::Spanned;
@@ -206,7 +207,7 @@ impl Node {
 
     /// The value as a person would write it.
     pub fn to_text(&self) -> String {
-        self.as_str().map_or_else(|| self.to_json().to_string(), str::to_owned)
+        text_of(&self.to_json())
     }
 
     pub fn as_table(&self) -> Option<&Table> {

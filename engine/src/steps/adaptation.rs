@@ -20,7 +20,7 @@ use crate::few_shot::{Candidate, Draw, Embedded, Episode, Pools, Starts, Trial};
 use crate::spec::few_shot::Settings;
 
 /// A validation person is in this many times fewer tasks than a test person, as each setting is tried on them.
-const VALIDATION_THRIFT: usize = 3;
+const VALIDATION_TASK_DIVISOR: usize = 3;
 /// The query images of a task that the report shows.
 const SHOWN_QUERIES: usize = 10;
 
@@ -110,11 +110,8 @@ impl Job for AdaptationJob {
             let sensitivity = total / training.len() as f32;
             ensure!(sensitivity.is_normal(), "the latent features are not finite\nhint: lower `train.learning_rate`");
             let (settings, task_seed) = (&self.settings, self.task_seed);
-            self.measure(
-                &Trial { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed },
-                &training,
-                context,
-            )
+            let trial = Trial { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed };
+            self.measure(&trial, &training, context)
         })?;
         context.store.put(Kind::Results, self.key(), &outcome)
     }
@@ -132,16 +129,15 @@ impl AdaptationJob {
 
     /// The tasks that each judged person is in.
     pub fn rounds(&self) -> usize {
-        if self.is_test { self.settings.tasks } else { self.settings.tasks.div_ceil(VALIDATION_THRIFT) }
+        if self.is_test { self.settings.tasks } else { self.settings.tasks.div_ceil(VALIDATION_TASK_DIVISOR) }
     }
 
     fn measure(&self, trial: &Trial, training: &[Embedded], context: &Context) -> Result<Outcome> {
         let mut outcome = Outcome { sensitivity: trial.sensitivity, ..Outcome::default() };
         for candidates in self.candidates.chunk_by(|a, b| a.ways == b.ways) {
             let (ways, mut starts) = (candidates[0].ways, Starts::new());
-            for (method, order) in
-                self.settings.methods().into_iter().filter_map(|method| Some((method, method.order()?)))
-            {
+            for method in self.settings.methods() {
+                let Some(order) = method.order() else { continue };
                 let (learner, curve) = trial.meta_train(training, order, ways, self.train_seed, self.is_test)?;
                 if self.is_test && ways == self.candidates[0].ways {
                     let head = encode_head(&trial.cut.joined(&learner))?;

@@ -47,14 +47,8 @@ pub(super) fn task(task: &Shown, part: &Part, input: Input) -> Result<Vec<Pictur
     });
     let query = task.query.iter().map(|&(image, [yaw, pitch, roll])| {
         let sample = samples[image];
-        compared(
-            "query",
-            &title,
-            part,
-            sample,
-            Pose { yaw, pitch, roll: sample.pose().and_then(|pose| pose.roll).and(Some(roll)) },
-            input,
-        )
+        let roll = sample.pose().and_then(|pose| pose.roll).and(Some(roll));
+        compared("query", &title, part, sample, Pose { yaw, pitch, roll }, input)
     });
     support.chain(query).collect()
 }
@@ -76,13 +70,7 @@ fn with_axes(part: &Part, sample: &Sample, input: Input, poses: &[Pose]) -> Resu
 fn row(kind: &str, group: &str, label: String, picture: &RgbImage) -> Result<PictureRow> {
     let mut png = Cursor::new(Vec::new());
     picture.write_to(&mut png, ImageFormat::Png)?;
-    Ok(PictureRow {
-        kind: kind.to_owned(),
-        group: group.to_owned(),
-        label,
-        png: png.into_inner(),
-        ..PictureRow::default()
-    })
+    Ok(PictureRow { kind: kind.into(), group: group.into(), label, png: png.into_inner(), ..PictureRow::default() })
 }
 
 fn most_frontal(part: &Part) -> (usize, &Sample) {
@@ -100,11 +88,11 @@ fn heat_maps(map: &[f32], shape: Shape) -> Vec<(String, RgbImage)> {
     let mean: Vec<f32> = map.chunks(shape.channels).map(|values| values.iter().sum()).collect();
     let mut channels: Vec<_> = (0..shape.channels).map(|index| (index, range(&channel(index)))).collect();
     channels.sort_by(|(_, a), (_, b)| (b.1 - b.0).total_cmp(&(a.1 - a.0)));
-    let liveliest =
+    let most_varied =
         channels.iter().take(CHANNELS_SHOWN).map(|&(index, _)| (format!("channel {index}"), channel(index)));
     [("mean".to_owned(), mean)]
         .into_iter()
-        .chain(liveliest)
+        .chain(most_varied)
         .map(|(label, values)| (label, heat_map(&values, shape)))
         .collect()
 }

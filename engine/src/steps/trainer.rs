@@ -32,12 +32,8 @@ impl Trainer {
     }
 
     pub(super) fn job(&self, genome: Genome, settings: train::Settings) -> TrainingJob {
-        TrainingJob {
-            design: Design::Genome(genome),
-            settings,
-            sets: self.layer(&genome).1.clone(),
-            cutoffs: Vec::new(),
-        }
+        let (_, sets) = self.layer(&genome);
+        TrainingJob { design: Design::Genome(genome), settings, sets: sets.clone(), cutoffs: Vec::new() }
     }
 
     pub fn facts(&self) -> Facts {
@@ -50,8 +46,8 @@ impl Trainer {
     }
 }
 
-/// The same training with another seed. That is far from the small seeds of the repeats, which would otherwise share
-/// trainings that count as independent.
+/// The same training with another seed. The seed is hashed, because adding one would give that of the next
+/// repeat, and two repeats must not share a training.
 pub(super) fn reseeded(mut job: TrainingJob, purpose: &str, round: usize) -> TrainingJob {
     job.settings.seed = random::stream(job.settings.seed, &format!("{purpose} {round}")).random::<u32>().into();
     job

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result};
 use engine_faces::{Augment, Region};
 use engine_model::file::{Info, TrainingData, stored_weights};
 use engine_nn::network::Network;
-use engine_runtime::collections::distinct;
+use engine_runtime::collections::{distinct, group};
 use engine_runtime::graph::{Graph, Handle, NodeIndex, Step};
 use engine_runtime::job::Profile;
 use engine_runtime::key::Key;
@@ -43,18 +43,23 @@ pub struct Builder<'a> {
     inputs: BTreeMap<String, Key>,
     /// The backbone's weights in each model that is sure to differ from the others.
     pub models: HashMap<Key, u64>,
-    // A sweep asks for the same few of each of these hundreds of times.
     datasets: BTreeMap<PathBuf, Arc<Data>>,
+    memos: Memos,
+}
+
+/// A sweep asks for the same few of each of these hundreds of times.
+#[derive(Default)]
+struct Memos {
     listings: HashMap<PathBuf, Arc<Listing>>,
     views: Memo<Key, Arc<Views>>,
     tasks: Memo<Key, Task>,
     wholes: Memo<PathBuf, Arc<Part>>,
-    backbones: Memo<Key, Arc<Backbone>>,
+    backbones: Memo<Key, Arc<TappedBackbone>>,
     fitnesses: Memo<Key, Arc<Fitness>>,
 }
 
 /// A backbone up to one layer.
-pub struct Backbone {
+pub struct TappedBackbone {
     pub frozen: Frozen,
     pub network: Network,
     pub stored_weights: u64,
@@ -67,25 +72,8 @@ impl<'a> Builder<'a> {
         task: engine_task::Settings,
         context: Arc<Context>,
     ) -> Self {
-        let (used, inputs, models, datasets, listings) = Default::default();
-        let (views, tasks, wholes, backbones, fitnesses) = Default::default();
-        let graph = Graph::new(context);
-        Self {
-            folders,
-            profile,
-            task,
-            graph,
-            used,
-            inputs,
-            models,
-            datasets,
-            listings,
-            views,
-            tasks,
-            wholes,
-            backbones,
-            fitnesses,
-        }
+        let (used, inputs, models, datasets, memos) = Default::default();
+        Self { folders, profile, task, graph: Graph::new(context), used, inputs, models, datasets, memos }
     }
 
     pub fn add<S: Step<Context>>(&mut self, subject: &str, step: S) -> Handle<S::Output> {
@@ -110,11 +98,11 @@ impl<'a> Builder<'a> {
     }
 
     pub fn dataset(&mut self, path: &Path) -> Result<(NodeIndex, Arc<Data>)> {
-        let listing = match self.listings.get(path) {
+        let listing = match self.memos.listings.get(path) {
             Some(listing) => listing.clone(),
             None => self.list(path)?,
         };
-        self.listings.insert(path.to_owned(), listing.clone());
+        self.memos.listings.insert(path.to_owned(), listing.clone());
         self.inputs.insert(format!("dataset {}", listing.file.name), listing.content);
         let (node, data) = self.add_and_run(&listing.file.name, ReadDataset(listing.clone()))?;
         self.datasets.insert(path.to_owned(), data.clone());
@@ -123,7 +111,8 @@ impl<'a> Builder<'a> {
 
     fn list(&self, path: &Path) -> Result<Arc<Listing>> {
         let place = path.canonicalize().ok();
-        if let Some(same) = self.listings.values().find(|listing| listing.file.path.canonicalize().ok() == place) {
+        if let Some(same) = self.memos.listings.values().find(|listing| listing.file.path.canonicalize().ok() == place)
+        {
             return Ok(same.clone());
         }
         let mut file = load_dataset(path, self.folders.data_dir, &[])?;
@@ -154,23 +143,14 @@ impl<'a> Builder<'a> {
             }
         };
         let names = Vec::from_iter(datasets.iter().map(|data| data.name())).join(" + ");
-        self.add_and_run(
-            &names,
-            SplitData {
-                datasets,
-                held_out,
-                limit: settings.limit,
-                seed: settings.seed,
-                overlap: settings.overlap,
-                inputs,
-            },
-        )
+        let spec::Data { limit, seed, overlap, .. } = *settings;
+        self.add_and_run(&names, SplitData { datasets, held_out, limit, seed, overlap, inputs })
     }
 
     /// A whole dataset, which is refused if it shares images with what `split` trains and validates on.
     pub fn test_set(&mut self, path: &Path, split: &(NodeIndex, Arc<Split>)) -> Result<(NodeIndex, Arc<Part>)> {
         let (node, data) = self.dataset(path)?;
-        let part = self.wholes.get(path.to_owned(), || Ok(Part::whole(&data)))?;
+        let part = self.memos.wholes.get(path.to_owned(), || Ok(Part::whole(&data)))?;
         let (trained, judged, inputs) = (split.1.parts().cloned().collect(), vec![part.clone()], vec![split.0, node]);
         let check = CheckLeaks { trained, judged, role: "test", overlap: split.1.overlap, inputs };
         Ok((self.add_and_run(data.name(), check)?.0, part))
@@ -178,29 +158,28 @@ impl<'a> Builder<'a> {
 
     /// The task of a model that trains on `parts`.
     pub fn task<'p>(&self, parts: impl Iterator<Item = &'p Arc<Part>> + Clone) -> Result<Task> {
-        self.tasks.get(Key::of(&Vec::from_iter(parts.clone().map(|part| part.labels_key))), || {
+        self.memos.tasks.get(Key::of(&Vec::from_iter(parts.clone().map(|part| part.labels_key))), || {
             let files = distinct(parts.clone().map(|part| part.data.file.path.display().to_string())).join(" and ");
             let labels = parts.flat_map(|part| part.samples()).map(|sample| &sample.label);
             Task::fit(&self.task, labels).with_context(|| format!("cannot train on {files}"))
         })
     }
 
-    pub fn backbone(&mut self, spec: &Spec, layer: &str) -> Result<Arc<Backbone>> {
+    pub fn backbone(&mut self, spec: &Spec, layer: &str) -> Result<Arc<TappedBackbone>> {
         let choice = Choice { layer: layer.to_owned(), ..spec.backbone.clone() };
         let (size, precision) = (spec.input.size, steps::precision(self.profile, spec.precision));
-        let backbone = self.backbones.get(Key::of(&(&choice, size, precision)), || {
+        let backbone = self.memos.backbones.get(Key::of(&(&choice, size, precision)), || {
             let network = choice.network(size)?;
             let frozen = Frozen::locate(&choice, size, precision, &self.graph.context.store)?;
-            Ok(Arc::new(Backbone { frozen, stored_weights: stored_weights(&network), network }))
+            Ok(Arc::new(TappedBackbone { frozen, stored_weights: stored_weights(&network), network }))
         })?;
         self.record_input(&format!("weights {}", choice.model), backbone.frozen.weights);
         Ok(backbone)
     }
 
     pub fn fitness(&mut self, spec: &Spec, task: &Task) -> Result<Arc<Fitness>> {
-        let fitness = self
-            .fitnesses
-            .get(Key::of(&(&spec.fitness, task)), || Ok(Arc::new(Fitness::load(&spec.fitness, task)?)))?;
+        let load = || Ok(Arc::new(Fitness::load(&spec.fitness, task)?));
+        let fitness = self.memos.fitnesses.get(Key::of(&(&spec.fitness, task)), load)?;
         self.record_input("fitness", fitness.digest().into());
         Ok(fitness)
     }
@@ -226,12 +205,8 @@ impl<'a> Builder<'a> {
     ) -> Result<FeatureSet> {
         let (backbone, numerics) = (self.backbone(spec, layer)?, self.profile.numerics.clone());
         let extraction = Extraction { backbone: backbone.frozen.clone(), input: spec.input, augment, numerics };
-        let node = self
-            .add(
-                &format!("{} {role}", part.data.name()),
-                Features::new(source, &self.views(part, augment)?, extraction, layer),
-            )
-            .node;
+        let features = Features::new(source, &self.views(part, augment)?, extraction, layer);
+        let node = self.add(&format!("{} {role}", part.data.name()), features).node;
         Ok(self.graph.step_mut::<Features>(node).tap(layer, &backbone.network, node))
     }
 
@@ -252,7 +227,7 @@ impl<'a> Builder<'a> {
 
     fn views(&self, part: &Arc<Part>, augment: Option<Augment>) -> Result<Arc<Views>> {
         let key = Key::of(&(part.data.name(), part.key, part.labels_key, augment));
-        self.views.get(key, || Ok(Arc::new(Views::new(part, augment))))
+        self.memos.views.get(key, || Ok(Arc::new(Views::new(part, augment))))
     }
 
     pub fn model(
@@ -283,35 +258,18 @@ impl<'a> Builder<'a> {
         let Self { graph, profile, datasets, inputs, models, .. } = self;
         // The best model is written twice.
         let model_bytes = models.values().chain(models.values().min()).sum::<u64>() * size_of::<f32>() as u64;
-        (
-            graph,
-            Study {
-                experiment,
-                profile: profile.clone(),
-                runs,
-                datasets,
-                inputs,
-                folder: folder.to_owned(),
-                model_bytes,
-            },
-        )
+        let (profile, folder) = (profile.clone(), folder.to_owned());
+        (graph, Study { experiment, profile, runs, datasets, inputs, folder, model_bytes })
     }
 }
 
 /// What a model says that it was trained on.
 fn training_data(parts: &[Arc<Part>]) -> Vec<TrainingData> {
-    let mut all: Vec<TrainingData> = Vec::new();
-    for part in parts {
-        let (images, has_roll) = (part.labelled(), part.has_roll());
-        match all.iter_mut().find(|data| data.dataset == part.data.name()) {
-            Some(data) => (data.images, data.has_roll) = (data.images + images, data.has_roll || has_roll),
-            None => all.push(TrainingData {
-                dataset: part.data.name().into(),
-                images,
-                rendered: part.data.is_rendered(),
-                has_roll,
-            }),
-        }
-    }
-    all
+    let of_dataset = |(name, parts): (&str, Vec<&Arc<Part>>)| TrainingData {
+        dataset: name.to_owned(),
+        images: parts.iter().map(|part| part.labelled()).sum(),
+        rendered: parts[0].data.is_rendered(),
+        has_roll: parts.iter().any(|part| part.has_roll()),
+    };
+    group(parts, |&part| part.data.name()).into_iter().map(of_dataset).collect()
 }

@@ -44,9 +44,8 @@ impl<'a> Collected<'a> {
             for row in &mut tables.summary {
                 let test = tables.tests.iter().find(|test| test.rank == 1);
                 row.test_error = test.map(|test| test.error);
-                row.extra.extend(
-                    test.and_then(|test| Some(("test_accuracy".to_owned(), test.extra.get("accuracy")?.clone()))),
-                );
+                let accuracy = test.and_then(|test| test.extra.get("accuracy"));
+                row.extra.extend(accuracy.map(|accuracy| ("test_accuracy".to_owned(), accuracy.clone())));
                 row.model = models.first().and_then(|winner| Some(winner.as_ref()?.identity.clone()));
             }
             collected.name_models(models.into_iter().flatten(), &mut tables);
@@ -98,32 +97,19 @@ impl<'a> Collected<'a> {
         let (mut rows, mut layers) = (Vec::new(), HashSet::new());
         let best = best_run(&self.runs, &self.tables).map(|(run, _)| &run.name);
         for ((run, planned), info) in study.experiment.runs.iter().zip(&study.runs).zip(&self.runs) {
-            let mut own = Vec::new();
-            if let Some(set) =
-                planned.validation.as_ref().filter(|set| set.shape.positions() > 1 && info.failure.is_none())
-            {
+            let (mut own, input) = (Vec::new(), run.spec.input);
+            let maps = planned.validation.as_ref().filter(|set| set.shape.positions() > 1 && info.failure.is_none());
+            if let Some(set) = maps {
                 let layer = format!("{} {}", run.spec.backbone.model, set.layer);
                 if layers.len() < MAX_LAYERS_PICTURED && layers.insert(layer.clone()) {
-                    own = pictures::activations(
-                        &layer,
-                        &planned.split.validation[0],
-                        set,
-                        run.spec.input,
-                        &graph.context,
-                    )?;
+                    own = pictures::activations(&layer, &planned.split.validation[0], set, input, &graph.context)?;
                 }
             }
             if best == Some(&info.name) {
                 own.extend(self.tables.pictures.iter().filter(|row| row.run == info.name).cloned());
-                for (part, outputs) in
-                    planned.tests.iter().zip(planned.outputs.iter().map(|&handle| graph.output(handle)))
-                {
-                    own.extend(pictures::worst(
-                        &planned.task,
-                        part,
-                        outputs.map_or(&[], Vec::as_slice),
-                        run.spec.input,
-                    )?);
+                for (part, &test) in planned.tests.iter().zip(&planned.outputs) {
+                    let outputs = graph.output(test).map_or(&[][..], Vec::as_slice);
+                    own.extend(pictures::worst(&planned.task, part, outputs, input)?);
                 }
             }
             rows.extend(own.into_iter().map(|row| PictureRow { run: info.name.clone(), ..row }));

@@ -63,23 +63,16 @@ impl Builder<'_> {
         let choices = self.add(name, Validate(folds));
         let job =
             AdaptationJob { is_test: true, ..self.adaptation(run, settings, &start, "final", [augmented, tested]) };
-        let head = self
-            .add(name, Adapt { job, choices, design: start.design.to_string(), part: test.clone(), input: spec.input });
+        let adapt = Adapt { job, choices, design: start.design.to_string(), part: test.clone(), input: spec.input };
+        let head = self.add(name, adapt);
 
         let backbone = self.backbone(spec, &spec.backbone.layer)?;
         self.models.insert(Key::of(&(backbone.frozen.key(), &spec.backbone.layer)), backbone.stored_weights);
         let trained_on = Vec::from_iter([&training].into_iter().chain(pretraining).cloned());
         let models = vec![self.model((spec, &task), name, head, &backbone.frozen, &trained_on)];
         let split = Arc::new(Split { train: vec![training], validation: Vec::new(), overlap });
-        Ok(PlannedRun {
-            nodes: self.take_used(),
-            split,
-            task,
-            tests: vec![test],
-            outputs: Vec::new(),
-            models,
-            validation: None,
-        })
+        let (nodes, tests) = (self.take_used(), vec![test]);
+        Ok(PlannedRun { nodes, split, task, tests, outputs: Vec::new(), models, validation: None })
     }
 
     fn start(&mut self, run: &Run, settings: &Settings) -> Result<Start> {
@@ -150,10 +143,8 @@ impl Builder<'_> {
         let sets = TrainingSets { task: Task::default(), training, validation: Vec::new(), tuning: None };
         let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
         let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
-        (
-            self.add(&format!("{}, {phase}", run.info.name), Latent { job, phase: phase.to_owned(), pretraining }).node,
-            key,
-        )
+        let step = Latent { job, phase: phase.to_owned(), pretraining };
+        (self.add(&format!("{}, {phase}", run.info.name), step).node, key)
     }
 }
 

@@ -97,13 +97,8 @@ impl Builder<'_> {
                     training.extend(sets(&split.validation, "validation, to train on", Some(spec.augment))?)
                 }
             }
-            trainer.layers.insert(
-                layer,
-                (
-                    Tap::of(&backbone.network, task.outputs()),
-                    TrainingSets { task: task.clone(), training, validation, tuning },
-                ),
-            );
+            let sets = TrainingSets { task: task.clone(), training, validation, tuning };
+            trainer.layers.insert(layer, (Tap::of(&backbone.network, task.outputs()), sets));
         }
         Ok(trainer)
     }
