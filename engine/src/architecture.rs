@@ -3,7 +3,7 @@
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Op, Shape};
 
-use crate::fitness::{Architecture, Layer, Size};
+use crate::fitness::{Architecture, LayerSummary, ModelSize};
 
 /// What a head needs to know of the backbone below it.
 #[derive(Debug, Clone, Copy)]
@@ -28,15 +28,15 @@ impl Tap {
     }
 
     /// The size of a model whose head is empty.
-    pub fn backbone_size(&self) -> Size {
+    pub fn backbone_size(&self) -> ModelSize {
         let (total_mb, total_mflops) = (megabytes(self.params), mega(self.flops));
-        Size { total_params: self.params, total_mb, total_mflops, ..Size::default() }
+        ModelSize { total_params: self.params, total_mb, total_mflops, ..ModelSize::default() }
     }
 
-    pub fn size(&self, genome: &Genome) -> Size {
+    pub fn size(&self, genome: &Genome) -> ModelSize {
         let head = genome.network(self.shape, self.outputs);
         let (params, flops) = (head.params() as u64, head.flops());
-        Size {
+        ModelSize {
             params,
             mb: megabytes(params),
             mflops: mega(flops),
@@ -56,7 +56,7 @@ impl Tap {
                 // A head's nodes are named after what they do.
                 _ => (node.name.rsplit('.').next().unwrap_or_default(), 0),
             };
-            Layer {
+            LayerSummary {
                 name: node.name.clone(),
                 kind: kind.to_owned(),
                 kernel,

@@ -35,7 +35,7 @@ impl Stop {
 
 /// A finished search.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Search {
+pub struct SearchResult {
     /// In the order proposed. A larger budget only adds to them.
     pub trials: Vec<Trial>,
     pub stop: Stop,
@@ -43,7 +43,7 @@ pub struct Search {
     pub restarts: usize,
 }
 
-impl Search {
+impl SearchResult {
     /// Indices of the trials that can win, the fittest first; the earlier one wins a tie.
     pub fn ranking(&self) -> Vec<usize> {
         let fitness = |(index, trial): (usize, &Trial)| Some((index, trial.outcome.fitness()?));
@@ -54,7 +54,7 @@ impl Search {
 }
 
 /// Minimises `objective` over `space`, with settings that have passed [`Settings::validate`].
-pub fn run<O: Objective>(settings: &Settings, space: &Space, objective: &mut O) -> Result<Search, O::Error> {
+pub fn run<O: Objective>(settings: &Settings, space: &Space, objective: &mut O) -> Result<SearchResult, O::Error> {
     let mut driver = Driver {
         objective,
         trials: Vec::new(),
@@ -70,7 +70,7 @@ pub fn run<O: Objective>(settings: &Settings, space: &Space, objective: &mut O) 
         _ => driver.search(settings, space)?,
     };
     driver.train_pending()?;
-    Ok(Search { trials: driver.trials, stop, restarts: driver.restarts })
+    Ok(SearchResult { trials: driver.trials, stop, restarts: driver.restarts })
 }
 
 struct Driver<'a, O> {

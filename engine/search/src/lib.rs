@@ -11,7 +11,7 @@ mod pareto;
 mod settings;
 mod space;
 
-pub use driver::{Search, Stop, run};
+pub use driver::{SearchResult, Stop, run};
 pub use importance::{Importance, gene_importance};
 pub use objective::{Candidate, Objective, Outcome, Preview, Request, Trial};
 pub use pareto::pareto_front;

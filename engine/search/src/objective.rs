@@ -33,7 +33,7 @@ pub struct Trial {
 /// A feasible candidate to train, which the search has not asked for before.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
-    /// Its place in [`Search::trials`](crate::Search::trials).
+    /// Its place in [`SearchResult::trials`](crate::SearchResult::trials).
     pub trial: usize,
     pub candidate: Candidate,
     /// For each of the first epochs, the error above which training should stop. Empty without early stopping.

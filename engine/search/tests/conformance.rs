@@ -5,7 +5,7 @@ mod objectives;
 use std::collections::HashSet;
 
 use engine_search::{
-    Candidate, Kind, Objective, Outcome, Preview, Request, Search, Settings, Space, Stop, pareto_front, run,
+    Candidate, Kind, Objective, Outcome, Preview, Request, SearchResult, Settings, Space, Stop, pareto_front, run,
 };
 use objectives::{Function, Heads, THESIS_GENES, choices};
 use proptest::prelude::*;
@@ -18,12 +18,12 @@ fn settings(kind: Kind, budget: usize, seed: u64) -> Settings {
     Settings { kind, budget, seed: Some(seed), ..Settings::default() }
 }
 
-fn search_heads(settings: &Settings, heads: &mut Heads) -> Search {
+fn search_heads(settings: &Settings, heads: &mut Heads) -> SearchResult {
     settings.validate().unwrap();
     run(settings, &Space::new(THESIS_GENES), heads).unwrap()
 }
 
-fn best(search: &Search) -> f64 {
+fn best(search: &SearchResult) -> f64 {
     search.trials[search.ranking()[0]].outcome.fitness().unwrap()
 }
 

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{Global, output};
 use crate::architecture::Tap;
-use crate::fitness::{Architecture, Layer};
-use crate::spec::Head;
+use crate::fitness::{Architecture, LayerSummary};
+use crate::spec::HeadSpec;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -23,13 +23,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
-    let Head { genome, backbone, size: side } = Head::from_options(&args.genome, &args.sets)?;
+    let HeadSpec { genome, backbone, size: side } = HeadSpec::from_options(&args.genome, &args.sets)?;
     let tap = Tap::of(&backbone.network(side)?, engine_task::Task::default().outputs());
     let stored_weights = model::stored_weights(&genome.network(tap.shape, tap.outputs).without_dead_taps());
     let Architecture { genome, size, layers } = tap.architecture(&genome);
 
     if global.json {
-        let layer = |Layer { name, kind, kernel, shape, params, mflops }: Layer| json!({ "name": name, "kind": kind, "kernel": kernel, "shape": shape, "params": params, "mflops": mflops });
+        let layer = |LayerSummary { name, kind, kernel, shape, params, mflops }: LayerSummary| json!({ "name": name, "kind": kind, "kernel": kernel, "shape": shape, "params": params, "mflops": mflops });
         return output::json(&json!({
             "genome": genome,
             "backbone": backbone.model,
@@ -46,7 +46,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         }));
     }
     output::line(format!("{genome} on {} {} ({}), {side} pixels\n", backbone.model, backbone.layer, tap.shape))?;
-    let cells = |Layer { name, kernel, shape: [height, width, channels], params, mflops, .. }: Layer| {
+    let cells = |LayerSummary { name, kernel, shape: [height, width, channels], params, mflops, .. }: LayerSummary| {
         let kernel = if kernel == 0 { String::new() } else { format!("{kernel} x {kernel}") };
         [name, kernel, format!("{height} x {width} x {channels}"), params.to_string(), format!("{mflops:.3}")]
     };

@@ -3,10 +3,10 @@
 //! A head is trained on some persons, and each method then adapts it to tasks of others. Validation persons, taken
 //! in folds from the training persons, choose each method's setting and the method. Test persons are only measured.
 
+mod evaluation;
 mod persons;
 mod tasks;
-mod trial;
 
+pub use evaluation::{Embedded, Episode, Evaluation, MethodSetting, Starts, candidates, descent};
 pub use persons::{Person, Persons, find, groups, joined, listed};
 pub use tasks::{Draw, Pools};
-pub use trial::{Candidate, Embedded, Episode, Starts, Trial, candidates, descent};

@@ -25,7 +25,7 @@ pub struct Draw {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct Size {
+pub struct TaskSize {
     pub ways: usize,
     pub shots: usize,
     /// The most.
@@ -62,7 +62,7 @@ impl Pools {
         Ok(())
     }
 
-    fn draw(&self, person: usize, size: Size, rng: &mut impl Rng) -> Draw {
+    fn draw(&self, person: usize, size: TaskSize, rng: &mut impl Rng) -> Draw {
         let support: Vec<usize> = self.support.sample(rng, size.shots).copied().collect();
         let others = self.query.sample(rng, size.queries + size.shots).filter(|image| !support.contains(image));
         Draw { person, query: others.copied().take(size.queries).collect(), support }
@@ -71,7 +71,7 @@ impl Pools {
 
 /// The tasks of one round of an evaluation, in which each person takes part. With fewer persons than ways, they all
 /// make one task.
-pub fn round(persons: &[&Pools], size: Size, seed: u64, round: usize) -> Vec<Vec<Draw>> {
+pub fn round(persons: &[&Pools], size: TaskSize, seed: u64, round: usize) -> Vec<Vec<Draw>> {
     let mut order: Vec<usize> = (0..persons.len()).collect();
     order.shuffle(&mut random::stream(seed, &format!("persons of round {round}")));
     let ways = size.ways.min(persons.len());
@@ -85,7 +85,7 @@ pub fn round(persons: &[&Pools], size: Size, seed: u64, round: usize) -> Vec<Vec
 }
 
 /// A task to meta-train on.
-pub fn any(persons: &[&Pools], size: Size, rng: &mut impl Rng) -> Vec<Draw> {
+pub fn any(persons: &[&Pools], size: TaskSize, rng: &mut impl Rng) -> Vec<Draw> {
     let chosen = rand::seq::index::sample(rng, persons.len(), size.ways.min(persons.len()));
     chosen.into_iter().map(|person| persons[person].draw(person, size, rng)).collect()
 }
@@ -105,7 +105,7 @@ mod tests {
         let persons: Vec<_> = (0..7).map(|name| pools(name, 0..8, 4..12)).collect();
         let persons: Vec<_> = persons.iter().collect();
         for (ways, number) in (1..9).flat_map(|ways| (0..20).map(move |number| (ways, number))) {
-            let tasks = round(&persons, Size { ways, shots: 5, queries: 6 }, 3, number);
+            let tasks = round(&persons, TaskSize { ways, shots: 5, queries: 6 }, 3, number);
             assert_eq!(tasks.iter().flatten().map(|draw| draw.person).collect::<HashSet<_>>().len(), 7);
             for task in tasks {
                 assert_eq!(task.iter().map(|draw| draw.person).collect::<HashSet<_>>().len(), ways.min(7));

@@ -2,7 +2,7 @@
 
 /// Known before training. `total_` figures include the backbone up to the extraction layer; the rest are the head's.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Size {
+pub struct ModelSize {
     pub params: u64,
     pub mb: f64,
     /// The nominal count, padding included.
@@ -16,7 +16,7 @@ pub struct Size {
 
 /// One layer of a head.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Layer {
+pub struct LayerSummary {
     pub name: String,
     /// The operation, such as `conv` or `dense`.
     pub kind: String,
@@ -32,8 +32,8 @@ pub struct Layer {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Architecture {
     pub genome: String,
-    pub size: Size,
-    pub layers: Vec<Layer>,
+    pub size: ModelSize,
+    pub layers: Vec<LayerSummary>,
 }
 
 /// What training found.

@@ -11,7 +11,7 @@ mod variables;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-pub use candidate::{Architecture, Layer, Size, Training};
+pub use candidate::{Architecture, LayerSummary, ModelSize, Training};
 use engine_task::Task;
 use rhai::{Dynamic, Map};
 pub use script::Code;
@@ -20,7 +20,7 @@ pub use settings::{Component, Constraints, Settings};
 
 /// A candidate's fitness; lower is better.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Score {
+pub struct FitnessScore {
     /// Always finite.
     pub fitness: f64,
     /// Each component's value, before its weight.
@@ -63,7 +63,7 @@ impl Fitness {
     }
 
     /// Scores a real architecture with made-up errors, so that a faulty script fails before anything is trained.
-    pub fn rehearse(&self, architecture: &Architecture, epochs: usize, has_roll: bool) -> Result<()> {
+    pub fn check_before_training(&self, architecture: &Architecture, epochs: usize, has_roll: bool) -> Result<()> {
         let curve: Vec<f64> = (0..epochs).rev().map(|epochs_left| 5.0 + 0.5 * epochs_left as f64).collect();
         let mut parts = vec![Some(0.5); self.task.part_names().len()];
         if matches!(self.task, Task::Pose { .. }) {
@@ -74,9 +74,9 @@ impl Fitness {
     }
 
     /// The fitness of a candidate that trained without diverging.
-    pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<Score> {
+    pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<FitnessScore> {
         let plain = training.score.error * self.settings.cost_factor(architecture.size.mflops);
-        let mut score = Score { fitness: plain, components: BTreeMap::new() };
+        let mut score = FitnessScore { fitness: plain, components: BTreeMap::new() };
         if let Some(scripts) = &self.scripts {
             scripts.apply(&self.settings, variables::of_candidate(&self.task, architecture, training), &mut score)?;
         }
@@ -113,7 +113,7 @@ impl Scripts {
         Ok(Self { sandbox, formula, components, tables: tables.into() })
     }
 
-    fn apply(&self, settings: &Settings, mut variables: Map, score: &mut Score) -> Result<()> {
+    fn apply(&self, settings: &Settings, mut variables: Map, score: &mut FitnessScore) -> Result<()> {
         variables::add_settings(&mut variables, settings, &self.tables);
         for (name, script) in &self.components {
             let value = self.sandbox.run_component(script, &variables)?;

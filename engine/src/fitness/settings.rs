@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Size;
+use super::ModelSize;
 
 /// A component is a column of the trials table, so it cannot take the name of another one.
 const RESERVED_NAMES: &[&str] = &[
@@ -113,22 +113,22 @@ pub struct Constraints {
 
 impl Constraints {
     pub fn validate(&self) -> Result<()> {
-        self.limits(&Size::default()).try_for_each(|(key, limit, _)| ensure_positive(key, limit))
+        self.limits(&ModelSize::default()).try_for_each(|(key, limit, _)| ensure_positive(key, limit))
     }
 
     /// The sum of the shares by which `size` passes each limit; 0 if it is feasible.
-    pub fn violation(&self, size: &Size) -> f64 {
+    pub fn violation(&self, size: &ModelSize) -> f64 {
         self.limits(size).map(|(_, limit, value)| ((value - limit) / limit).max(0.0)).sum()
     }
 
     /// Says which limits `size` passes, for the message when no candidate is feasible.
-    pub fn explain(&self, size: &Size) -> String {
+    pub fn explain(&self, size: &ModelSize) -> String {
         let passed = self.limits(size).filter(|(_, limit, value)| value > limit);
         passed.map(|(key, limit, value)| format!("{value:.3} is over `{key}` = {limit}")).collect::<Vec<_>>().join(", ")
     }
 
     /// The key, the limit and the candidate's value of each limit that is set.
-    fn limits(&self, size: &Size) -> impl Iterator<Item = (&'static str, f64, f64)> + use<> {
+    fn limits(&self, size: &ModelSize) -> impl Iterator<Item = (&'static str, f64, f64)> + use<> {
         let all = [
             ("constraints.max_mflops", self.max_mflops, size.mflops),
             ("constraints.max_mb", self.max_mb, size.mb),

@@ -6,10 +6,17 @@ use tempfile::TempDir;
 use super::*;
 
 fn architecture() -> Architecture {
-    let layer = |kind: &str, mflops| Layer { kind: kind.into(), mflops, ..Layer::default() };
+    let layer = |kind: &str, mflops| LayerSummary { kind: kind.into(), mflops, ..LayerSummary::default() };
     Architecture {
         genome: "0123".into(),
-        size: Size { params: 500_000, mb: 2.0, mflops: 40.0, executed_mflops: 3.0, total_mb: 60.0, ..Size::default() },
+        size: ModelSize {
+            params: 500_000,
+            mb: 2.0,
+            mflops: 40.0,
+            executed_mflops: 3.0,
+            total_mb: 60.0,
+            ..ModelSize::default()
+        },
         layers: vec![layer("conv", 30.0), layer("dense", 10.0)],
     }
 }
@@ -62,7 +69,7 @@ fn a_component_is_a_weighted_factor_that_a_formula_can_read() {
     let folder = TempDir::new().unwrap();
     let mut settings = with_component(file(&folder, "a.rhai", "\u{feff}// Größe\r\nmb * 2\r\n"), 0.5);
     let score = |settings: &Settings| load(settings).unwrap().score(&architecture(), &training()).unwrap();
-    assert_eq!(score(&settings), Score { fitness: 10.0, components: [("extra".into(), 4.0)].into() });
+    assert_eq!(score(&settings), FitnessScore { fitness: 10.0, components: [("extra".into(), 4.0)].into() });
     settings.script = Some(file(&folder, "b.rhai", "val_mae - 2 * components.extra"));
     assert_eq!(score(&settings).fitness, -3.0);
 }
@@ -97,13 +104,13 @@ fn only_a_finite_number_is_a_result() {
         assert!(refusal(source).contains(cause), "{source}: {}", refusal(source));
     }
     let folder = TempDir::new().unwrap();
-    let rehearse = |source, weight| {
+    let check_before_training = |source, weight| {
         let fitness = load(&with_component(file(&folder, "c.rhai", source), weight)).unwrap();
-        fitness.rehearse(&architecture(), 6, false).unwrap_err().to_string()
+        fitness.check_before_training(&architecture(), 6, false).unwrap_err().to_string()
     };
-    assert!(rehearse("0", 1.0).contains("must be above zero"));
-    assert!(rehearse("1e300", 2.0).contains("not a finite number"));
-    assert!(rehearse("yaw + roll", 1.0).contains("no roll labels"));
+    assert!(check_before_training("0", 1.0).contains("must be above zero"));
+    assert!(check_before_training("1e300", 2.0).contains("not a finite number"));
+    assert!(check_before_training("yaw + roll", 1.0).contains("no roll labels"));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use engine_task::Task;
 use rhai::{Array, Dynamic, Map};
 
-use super::{Architecture, Layer, Settings, Training};
+use super::{Architecture, LayerSummary, Settings, Training};
 
 /// Only a whole formula sees the components.
 pub(super) fn names(task: &Task, is_formula: bool) -> Vec<String> {
@@ -63,7 +63,7 @@ pub(super) fn add_components(variables: &mut Map, components: &BTreeMap<String, 
     variables.insert("components".into(), components.into());
 }
 
-fn of_layer(layer: &Layer) -> Dynamic {
+fn of_layer(layer: &LayerSummary) -> Dynamic {
     let [height, width, channels] = layer.shape.map(|side| Dynamic::from(side as f64));
     Dynamic::from_map(map([
         ("name", layer.name.clone().into()),

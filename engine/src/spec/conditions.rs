@@ -14,13 +14,13 @@ use super::unread::Unread;
 use crate::fitness;
 
 /// What the conditions know of the images that a run trains on.
-pub struct TrainingData {
+pub struct DataSummary {
     pub images: usize,
     pub has_roll: bool,
 }
 
 /// Each condition asks for a value that would do something, so that two keys which both say "off" may stand together.
-pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&TrainingData>) -> Unread {
+pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Unread {
     let mut unread = Unread::default();
     match &spec.few_shot {
         Some(settings) => of_few_shot(settings, &mut unread),

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use super::conditions::{self, TrainingData};
+use super::conditions::{self, DataSummary};
 use super::resolve::{self, Spec};
 use super::sweep::{self, Cell};
 use super::tree::Node;
@@ -71,7 +71,7 @@ impl Experiment {
     }
 
     /// Refuses the keys that have no effect on the data, which is given for each run.
-    pub fn check_against(&self, data: &[TrainingData]) -> Result<()> {
+    pub fn check_against(&self, data: &[DataSummary]) -> Result<()> {
         runs_of(&mut self.tree.clone(), self.is_record, data).map(drop)
     }
 
@@ -85,7 +85,7 @@ impl Experiment {
 }
 
 /// Resolves each cell, and takes the keys that none reads out of `tree`. `data` is empty until it has been read.
-fn runs_of(tree: &mut Node, is_record: bool, data: &[TrainingData]) -> Result<Vec<Run>> {
+fn runs_of(tree: &mut Node, is_record: bool, data: &[DataSummary]) -> Result<Vec<Run>> {
     let must_act = |key: &UnreadKey| !is_record || key.origin.is_option();
     let mut cells = sweep::cells(tree)?;
     let report_varies = cells[0].swept_values(&Value::Null).iter().any(|(key, _)| key.starts_with("report."));

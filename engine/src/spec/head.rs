@@ -10,7 +10,7 @@ use super::unread::{Unread, UnreadKey};
 use super::{conditions, document, typed};
 use crate::backbone;
 
-pub struct Head {
+pub struct HeadSpec {
     pub genome: Genome,
     /// At the genome's layer.
     pub backbone: backbone::Choice,
@@ -20,17 +20,17 @@ pub struct Head {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Settings {
+struct HeadSettings {
     backbone: backbone::Settings,
     input: InputSettings,
     space: Space,
 }
 
-impl Head {
+impl HeadSpec {
     /// `sets` are the `KEY=VALUE` of `--set`. None may be shadowed by the genome.
     pub fn from_options(genome: &str, sets: &[String]) -> Result<Self> {
         let tree = document::of_options(sets)?;
-        let Settings { backbone, input, space } = typed::deserialize(&tree)?;
+        let HeadSettings { backbone, input, space } = typed::deserialize(&tree)?;
         let mut backbone = backbone.resolve()?;
         let size = input.resolve(backbone.default_size()?, engine_faces::Normalize::None)?.size;
         space.check()?;

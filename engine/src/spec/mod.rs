@@ -17,11 +17,11 @@ mod unread;
 
 use std::path::Path;
 
-pub use conditions::TrainingData;
+pub use conditions::DataSummary;
 pub use dataset::{DatasetFile, load_dataset};
 pub use experiment::{Experiment, Run, RunInfo};
-pub use head::Head;
-pub use resolve::{Data, Final, Spec};
+pub use head::HeadSpec;
+pub use resolve::{DataSpec, FinalSpec, Spec};
 pub use settings::{Rerank, Validation};
 pub use typed::nearest;
 

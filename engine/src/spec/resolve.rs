@@ -16,7 +16,7 @@ use engine_search::Kind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::settings::{DataSettings, FinalSettings, Rerank, Settings, Validation};
+use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, Validation};
 use super::tree::Node;
 use super::typed::checked;
 use super::{document, few_shot, report, sweep, typed};
@@ -34,7 +34,7 @@ pub struct Spec {
     pub seed: u64,
     pub precision: Precision,
     pub task: engine_task::Settings,
-    pub data: Data,
+    pub data: DataSpec,
     pub input: Input,
     pub augment: Augment,
     pub backbone: backbone::Choice,
@@ -48,7 +48,7 @@ pub struct Spec {
     pub fitness: fitness::Settings,
     pub rerank: Rerank,
     #[serde(rename = "final")]
-    pub final_training: Final,
+    pub final_training: FinalSpec,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub few_shot: Option<few_shot::Settings>,
     pub slurm: slurm::Settings,
@@ -58,7 +58,7 @@ pub struct Spec {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Data {
+pub struct DataSpec {
     pub train: Vec<PathBuf>,
     pub validation: Validation,
     pub test: Vec<PathBuf>,
@@ -68,7 +68,7 @@ pub struct Data {
 }
 
 #[derive(Debug, Clone, Serialize)]
-pub struct Final {
+pub struct FinalSpec {
     pub top: usize,
     pub tune_from: Option<String>,
     pub ensemble: usize,
@@ -91,7 +91,7 @@ impl Overrides {
     }
 }
 
-impl Final {
+impl FinalSpec {
     /// How a candidate trains. `[final]` wins over its genes, and they win over `[train]`.
     pub fn settings(&self, genome: &Genome) -> train::Settings {
         let dropout = self.over_genes.dropout.map(Real).or(genome.dropout);
@@ -107,7 +107,7 @@ pub fn repeats(cell: &Node, max_repeats: usize) -> Result<Vec<Spec>> {
         ensure!(path.exists(), missing_file(path));
         Ok(path.to_string_lossy().into_owned())
     })?;
-    let settings: Settings = typed::deserialize(&tree)?;
+    let settings: ExperimentSettings = typed::deserialize(&tree)?;
     let count = settings.repeats;
     require(&tree, "repeats", count > 0, "must be 1 or more")?;
     require(&tree, "repeats", count <= max_repeats, format!("makes more than the limit of {} runs", sweep::MAX_RUNS))?;
@@ -164,7 +164,7 @@ impl Spec {
     /// Equal for settings that are sure to give the same results. `images` is what the data has left under its limit.
     pub(super) fn fingerprint(&self, images: Option<usize>) -> Key {
         let space = if self.genomes.is_empty() { self.space.clone() } else { head::Space::default() };
-        let data = Data { limit: images.or(self.data.limit), ..self.data.clone() };
+        let data = DataSpec { limit: images.or(self.data.limit), ..self.data.clone() };
         Key::of(&Self { space, data, ..self.clone() })
     }
 
@@ -178,7 +178,7 @@ impl Spec {
 
 /// The defaults that differ for labels other than a pose. Those are standardised where angles are in degrees, and their
 /// datasets are small and not augmented, so that a head would otherwise learn them by heart.
-fn with_defaults_outside_pose(mut settings: Settings, tree: &Node) -> Settings {
+fn with_defaults_outside_pose(mut settings: ExperimentSettings, tree: &Node) -> ExperimentSettings {
     fn default<T>(tree: &Node, key: &str, field: &mut T, value: T) {
         if tree.at(key).is_none() {
             *field = value;
@@ -192,12 +192,12 @@ fn with_defaults_outside_pose(mut settings: Settings, tree: &Node) -> Settings {
     settings
 }
 
-fn resolve(settings: Settings, tree: &Node) -> Result<Spec> {
+fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let task = checked(tree, "task", settings.task.clone(), engine_task::Settings::resolve)?;
     let is_pose = task.kind == engine_task::Kind::Pose;
     require(tree, "task.kind", is_pose || settings.few_shot.is_none(), "must be pose in a few-shot experiment")?;
     let settings = if is_pose { settings } else { with_defaults_outside_pose(settings, tree) };
-    let Settings { seed, mut rerank, .. } = settings;
+    let ExperimentSettings { seed, mut rerank, .. } = settings;
     let (backbone, default_size) = checked(tree, "backbone", settings.backbone, |backbone| {
         let backbone = backbone.resolve()?;
         backbone.default_size().map(|size| (backbone, size))
@@ -281,7 +281,7 @@ pub fn parse_genome(text: &str, space: &head::Space, model: backbone::Kind) -> R
     Ok(genome)
 }
 
-fn final_training(settings: FinalSettings, train: &train::Settings, backbone: &backbone::Choice) -> Result<Final> {
+fn final_training(settings: FinalSettings, train: &train::Settings, backbone: &backbone::Choice) -> Result<FinalSpec> {
     let FinalSettings { top, ensemble, dropout, learning_rate, .. } = settings;
     ensure!(
         (1..=MAX_ENSEMBLE).contains(&ensemble),
@@ -291,10 +291,10 @@ fn final_training(settings: FinalSettings, train: &train::Settings, backbone: &b
     train.check()?;
     let tune_from = settings.tune_from.map(|layer| backbone.model.layer_named(&layer)).transpose()?;
     let tune_from = tune_from.or(backbone.tune_from.clone());
-    Ok(Final { top, tune_from, ensemble, train, over_genes: Overrides { dropout, learning_rate } })
+    Ok(FinalSpec { top, tune_from, ensemble, train, over_genes: Overrides { dropout, learning_rate } })
 }
 
-fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<Data> {
+fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<DataSpec> {
     let DataSettings { validation, limit, .. } = settings;
     let train = settings.train.to_vec();
     require(tree, "data.train", !train.is_empty(), "must name a dataset")?;
@@ -304,7 +304,7 @@ fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<Data> {
         require(tree, "data.validation", *share > 0.0 && *share < 1.0, problem)?;
     }
     let seed = settings.seed.unwrap_or(seed);
-    Ok(Data {
+    Ok(DataSpec {
         train,
         validation: validation.clone(),
         test: settings.test.to_vec(),

@@ -7,11 +7,11 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::settings::Settings;
+use super::settings::ExperimentSettings;
 
 /// The schema of an experiment file.
 pub fn experiment() -> Value {
-    let mut schema = file_schema::<Settings>();
+    let mut schema = file_schema::<ExperimentSettings>();
     let keys = &mut schema["properties"];
     // `data.train` may come from the file that is extended.
     keys["data"].as_object_mut().map(|data| data.remove("required"));

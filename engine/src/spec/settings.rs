@@ -16,7 +16,7 @@ use engine_runtime::executor::slurm;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "Experiment")]
-pub struct Settings {
+pub struct ExperimentSettings {
     /// The default of `data.seed`, `augment.seed`, `train.seed` and `optimizer.seed`.
     #[serde(default)]
     pub seed: u64,

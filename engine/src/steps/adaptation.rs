@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use super::labels::LabelledSet;
 use super::test::ONE_TEST;
-use crate::few_shot::{Candidate, Draw, Embedded, Episode, Pools, Starts, Trial};
+use crate::few_shot::{Draw, Embedded, Episode, Evaluation, MethodSetting, Pools, Starts};
 use crate::spec::few_shot::Settings;
 
 /// A validation person is in this many times fewer tasks than a test person, as each setting is tried on them.
@@ -42,7 +42,7 @@ pub struct AdaptationJob {
     pub training: Vec<Member>,
     pub judged: Vec<Member>,
     /// In the order of their ways.
-    pub candidates: Vec<Candidate>,
+    pub candidates: Vec<MethodSetting>,
     /// Whether the judged persons are the test persons.
     pub is_test: bool,
     /// The step that trains the head.
@@ -51,28 +51,28 @@ pub struct AdaptationJob {
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Outcome {
+pub struct AdaptationResult {
     /// For each candidate, and each judged person.
     pub errors: Vec<Vec<Score>>,
     pub sensitivity: f32,
     /// By method and ways.
     pub curves: Vec<(Method, usize, Vec<Episode>)>,
     /// The first task of each number of ways.
-    pub examples: Vec<Shown>,
+    pub examples: Vec<ExampleTask>,
 }
 
 /// A task for the report. Images are numbered through all the judged persons.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Shown {
-    pub candidate: Candidate,
+pub struct ExampleTask {
+    pub candidate: MethodSetting,
     pub support: Vec<usize>,
     /// Each with the candidate's answer.
     pub query: Vec<(usize, [f32; 3])>,
 }
 
-impl Shown {
+impl ExampleTask {
     pub fn title(&self) -> String {
-        let Candidate { method, ways, shots, .. } = self.candidate;
+        let MethodSetting { method, ways, shots, .. } = self.candidate;
         format!("a {ways}-way {shots}-shot task ({method})")
     }
 }
@@ -80,7 +80,7 @@ impl Shown {
 impl Job for AdaptationJob {
     const KIND: &'static str = "adaptation";
     type Context = Context;
-    type Output = Outcome;
+    type Output = AdaptationResult;
 
     /// The head's key brings in the engine's code.
     fn key(&self) -> Key {
@@ -91,7 +91,7 @@ impl Job for AdaptationJob {
         ONE_TEST
     }
 
-    fn cached(&self, context: &Context) -> Result<Option<Outcome>> {
+    fn cached(&self, context: &Context) -> Result<Option<AdaptationResult>> {
         let has_start = |method| context.store.read(Kind::Models, self.start(method)).is_some();
         let outcome = context.store.get(Kind::Results, self.key());
         Ok(outcome.filter(|_| !self.is_test || self.settings.methods().into_iter().all(has_start)))
@@ -110,8 +110,8 @@ impl Job for AdaptationJob {
             let sensitivity = total / training.len() as f32;
             ensure!(sensitivity.is_normal(), "the latent features are not finite\nhint: lower `train.learning_rate`");
             let (settings, task_seed) = (&self.settings, self.task_seed);
-            let trial = Trial { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed };
-            self.measure(&trial, &training, context)
+            let evaluation = Evaluation { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed };
+            self.measure(&evaluation, &training, context)
         })?;
         context.store.put(Kind::Results, self.key(), &outcome)
     }
@@ -132,23 +132,23 @@ impl AdaptationJob {
         if self.is_test { self.settings.tasks } else { self.settings.tasks.div_ceil(VALIDATION_TASK_DIVISOR) }
     }
 
-    fn measure(&self, trial: &Trial, training: &[Embedded], context: &Context) -> Result<Outcome> {
-        let mut outcome = Outcome { sensitivity: trial.sensitivity, ..Outcome::default() };
+    fn measure(&self, evaluation: &Evaluation, training: &[Embedded], context: &Context) -> Result<AdaptationResult> {
+        let mut outcome = AdaptationResult { sensitivity: evaluation.sensitivity, ..AdaptationResult::default() };
         for candidates in self.candidates.chunk_by(|a, b| a.ways == b.ways) {
             let (ways, mut starts) = (candidates[0].ways, Starts::new());
             for method in self.settings.methods() {
                 let Some(order) = method.order() else { continue };
-                let (learner, curve) = trial.meta_train(training, order, ways, self.train_seed, self.is_test)?;
+                let (learner, curve) = evaluation.meta_train(training, order, ways, self.train_seed, self.is_test)?;
                 if self.is_test && ways == self.candidates[0].ways {
-                    let head = encode_head(&trial.cut.joined(&learner))?;
+                    let head = encode_head(&evaluation.cut.joined(&learner))?;
                     context.store.write(Kind::Models, self.start(method), &head)?;
                 }
                 outcome.curves.push((method, ways, curve));
                 starts.insert(method, learner);
             }
-            outcome.errors.extend(trial.errors(candidates, &starts, ways, self.rounds()));
+            outcome.errors.extend(evaluation.errors(candidates, &starts, ways, self.rounds()));
             if self.is_test {
-                outcome.examples.extend(first_task(trial, candidates, &starts));
+                outcome.examples.extend(first_task(evaluation, candidates, &starts));
             }
         }
         Ok(outcome)
@@ -161,19 +161,19 @@ fn embed<'a>(member: &'a Member, encoder: &Runner, context: &Context) -> Result<
     Ok(Embedded { pools: &member.pools, latents: context.run_head(encoder, &member.set.features)?, angles })
 }
 
-fn first_task(trial: &Trial, candidates: &[Candidate], starts: &Starts) -> Vec<Shown> {
-    let mut draws = trial.round(candidates[0].ways, 0).swap_remove(0);
+fn first_task(evaluation: &Evaluation, candidates: &[MethodSetting], starts: &Starts) -> Vec<ExampleTask> {
+    let mut draws = evaluation.round(candidates[0].ways, 0).swap_remove(0);
     let each = SHOWN_QUERIES.div_ceil(draws.len());
     draws.iter_mut().for_each(|draw| draw.query.truncate(each));
     let number = |draw: &Draw, image: usize| {
-        image + trial.judged[..draw.person].iter().map(|person| person.angles.len()).sum::<usize>()
+        image + evaluation.judged[..draw.person].iter().map(|person| person.angles.len()).sum::<usize>()
     };
-    let show = |(&candidate, answers): (&Candidate, Vec<[f32; 3]>)| {
+    let show = |(&candidate, answers): (&MethodSetting, Vec<[f32; 3]>)| {
         let support =
             draws.iter().flat_map(|draw| draw.support[..candidate.shots].iter().map(|&image| number(draw, image)));
         let query = draws.iter().flat_map(|draw| draw.query.iter().map(|&image| number(draw, image)));
         let query = query.zip(answers).filter(|(_, answer)| answer.iter().all(|angle| angle.is_finite()));
-        Shown { candidate, support: support.collect(), query: query.collect() }
+        ExampleTask { candidate, support: support.collect(), query: query.collect() }
     };
-    candidates.iter().zip(trial.answers(candidates, starts, &draws)).map(show).collect()
+    candidates.iter().zip(evaluation.answers(candidates, starts, &draws)).map(show).collect()
 }

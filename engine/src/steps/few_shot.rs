@@ -14,14 +14,14 @@ use engine_runtime::job::Units;
 use engine_runtime::units::count;
 use engine_task::statistics::{Estimate, mean};
 
-use super::adaptation::{AdaptationJob, Outcome, Shown};
+use super::adaptation::{AdaptationJob, AdaptationResult, ExampleTask};
 use super::context::{Context, Scope};
 use super::model::Head;
 use super::pictures;
 use super::test::ONE_TEST;
 use super::train::{self, TrainingJob};
 use crate::data::Part;
-use crate::few_shot::{Candidate, descent};
+use crate::few_shot::{MethodSetting, descent};
 use crate::results::{EpisodeRow, FewShotRow, PersonRow, Tables, TimingRow};
 
 /// Ordinary training of the latent layers and the learner: as pretraining, for one fold, or for the test.
@@ -59,8 +59,8 @@ impl Step<Context> for Latent {
 
 /// The best setting of a method on tasks of one size.
 #[derive(Debug, Clone, Copy)]
-pub struct Choice {
-    candidate: Candidate,
+pub struct BestSetting {
+    candidate: MethodSetting,
     val_mae: f64,
 }
 
@@ -69,7 +69,7 @@ pub struct Validate(pub Vec<AdaptationJob>);
 
 impl Step<Context> for Validate {
     const KIND: &'static str = "validate";
-    type Output = Vec<Choice>;
+    type Output = Vec<BestSetting>;
 
     fn inputs(&self) -> Vec<NodeIndex> {
         self.0.iter().flat_map(AdaptationJob::nodes).collect()
@@ -84,7 +84,7 @@ impl Step<Context> for Validate {
         graph::Estimate { units, ..count(self.0.len(), "fold").into() }
     }
 
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<Choice>> {
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<BestSetting>> {
         Ok(choose(&self.0, &run(&self.0, Self::KIND, scope, tables)?, tables))
     }
 }
@@ -93,7 +93,7 @@ impl Step<Context> for Validate {
 pub struct Adapt {
     /// But for its candidates, which come from the validation.
     pub job: AdaptationJob,
-    pub choices: Handle<Vec<Choice>>,
+    pub choices: Handle<Vec<BestSetting>>,
     /// The layers of the head, in words.
     pub design: String,
     /// The test persons' images and their crop, for pictures.
@@ -124,7 +124,7 @@ impl Step<Context> for Adapt {
 }
 
 /// Runs the jobs, and records their times.
-fn run(jobs: &[AdaptationJob], stage: &str, scope: &Scope, tables: &mut Tables) -> Result<Vec<Outcome>> {
+fn run(jobs: &[AdaptationJob], stage: &str, scope: &Scope, tables: &mut Tables) -> Result<Vec<AdaptationResult>> {
     let done = scope.run(jobs)?;
     for (job, done) in jobs.iter().zip(&done) {
         let images = job.judged.iter().map(|member| member.set.images as u64).sum();
@@ -134,17 +134,17 @@ fn run(jobs: &[AdaptationJob], stage: &str, scope: &Scope, tables: &mut Tables) 
     Ok(done.into_iter().map(|done| done.output).collect())
 }
 
-fn choose(jobs: &[AdaptationJob], outcomes: &[Outcome], tables: &mut Tables) -> Vec<Choice> {
+fn choose(jobs: &[AdaptationJob], outcomes: &[AdaptationResult], tables: &mut Tables) -> Vec<BestSetting> {
     let rows_of = |index: usize| -> Vec<PersonRow> {
         jobs.iter().zip(outcomes).flat_map(|(job, outcome)| person_rows(job, outcome, index)).collect()
     };
     let judge = |(index, &candidate)| {
-        (index, Choice { candidate, val_mae: mean(rows_of(index).iter().map(|row| row.mae)).unwrap_or(f64::NAN) })
+        (index, BestSetting { candidate, val_mae: mean(rows_of(index).iter().map(|row| row.mae)).unwrap_or(f64::NAN) })
     };
     let tried = jobs[0].candidates.iter().enumerate().map(judge);
     let mut choices = Vec::new();
     for (_, settings) in
-        group(tried, |(_, Choice { candidate, .. })| (candidate.ways, candidate.shots, candidate.method))
+        group(tried, |(_, BestSetting { candidate, .. })| (candidate.ways, candidate.shots, candidate.method))
     {
         let best = settings.into_iter().min_by(|a, b| a.1.val_mae.total_cmp(&b.1.val_mae));
         let (index, choice) = best.expect("a group has a member");
@@ -194,7 +194,8 @@ fn test(Adapt { job, choices, design, part, input }: &Adapt, scope: &Scope, tabl
     for row in tables.few_shot.iter_mut().filter(|row| row.chosen && row.ways == choices[0].candidate.ways) {
         row.model = Some(head.identity());
     }
-    let is_shown = |shown: &Shown| shown.candidate.method == method && shown.candidate.shots == job.settings.shots()[0];
+    let is_shown =
+        |shown: &ExampleTask| shown.candidate.method == method && shown.candidate.shots == job.settings.shots()[0];
     for task in outcome.examples.into_iter().filter(is_shown) {
         tables.pictures.extend(pictures::task(&task, part, *input)?);
     }
@@ -202,16 +203,16 @@ fn test(Adapt { job, choices, design, part, input }: &Adapt, scope: &Scope, tabl
 }
 
 /// The method that adapts with the lowest validation error over the shot counts, unless there is none.
-fn best_method(choices: &[&Choice]) -> Method {
+fn best_method(choices: &[&BestSetting]) -> Method {
     let adapting = choices.iter().filter(|choice| choice.candidate.method != Method::None);
     let totals = group(adapting, |choice| choice.candidate.method).into_iter();
     let totals = totals.map(|(method, own)| (method, own.iter().map(|choice| choice.val_mae).sum::<f64>()));
     totals.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Method::None, |(method, _)| method)
 }
 
-fn row(job: &AdaptationJob, outcome: &Outcome, index: usize) -> FewShotRow {
-    let Candidate { method, ways, shots, setting } = job.candidates[index];
-    let is_plain = |other: &Candidate| (other.method, other.ways, other.shots) == (Method::None, ways, shots);
+fn row(job: &AdaptationJob, outcome: &AdaptationResult, index: usize) -> FewShotRow {
+    let MethodSetting { method, ways, shots, setting } = job.candidates[index];
+    let is_plain = |other: &MethodSetting| (other.method, other.ways, other.shots) == (Method::None, ways, shots);
     let plain = job.candidates.iter().position(is_plain).expect("no adaptation is always measured");
     let errors = &outcome.errors[index];
     let maes: Vec<f64> = errors.iter().map(|score| score.error).collect();
@@ -237,8 +238,12 @@ fn row(job: &AdaptationJob, outcome: &Outcome, index: usize) -> FewShotRow {
     }
 }
 
-fn person_rows<'a>(job: &'a AdaptationJob, outcome: &'a Outcome, index: usize) -> impl Iterator<Item = PersonRow> + 'a {
-    let Candidate { method, ways, shots, .. } = job.candidates[index];
+fn person_rows<'a>(
+    job: &'a AdaptationJob,
+    outcome: &'a AdaptationResult,
+    index: usize,
+) -> impl Iterator<Item = PersonRow> + 'a {
+    let MethodSetting { method, ways, shots, .. } = job.candidates[index];
     job.judged.iter().zip(&outcome.errors[index]).map(move |(member, errors)| PersonRow {
         method: method.to_string(),
         ways,

@@ -11,7 +11,7 @@ use engine_runtime::units::count;
 
 use super::context::{Context, Scope};
 use super::model::Head;
-use super::search::{Candidate, Search};
+use super::search::{Search, TrainedCandidate};
 use super::train::{self, TrainingJob};
 use super::trainer::{Trainer, reseeded};
 use crate::results::Tables;
@@ -19,10 +19,10 @@ use crate::spec;
 
 pub struct FinalTraining {
     pub search: Arc<Search>,
-    pub ranking: Handle<Vec<Candidate>>,
+    pub ranking: Handle<Vec<TrainedCandidate>>,
     /// 1 for the winner.
     pub rank: usize,
-    pub settings: spec::Final,
+    pub settings: spec::FinalSpec,
     pub trainer: Trainer,
 }
 
@@ -44,7 +44,7 @@ impl Step<Context> for FinalTraining {
     }
 
     fn facts(&self) -> Facts {
-        self.trainer.facts().with("final", spec::Final { top: 1, ..self.settings.clone() }).with("rank", self.rank)
+        self.trainer.facts().with("final", spec::FinalSpec { top: 1, ..self.settings.clone() }).with("rank", self.rank)
     }
 
     fn estimate(&self, _: &Context) -> Estimate {
@@ -55,7 +55,7 @@ impl Step<Context> for FinalTraining {
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<Head>> {
-        let Some(&Candidate { genome, .. }) = scope.input(self.ranking).get(self.rank - 1) else {
+        let Some(&TrainedCandidate { genome, .. }) = scope.input(self.ranking).get(self.rank - 1) else {
             scope.skip(self.estimate(scope.context()).units);
             return Ok(None);
         };

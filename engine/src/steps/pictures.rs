@@ -11,7 +11,7 @@ use image::imageops::{self, FilterType};
 use image::{ImageFormat, Rgb, RgbImage};
 use rayon::prelude::*;
 
-use super::adaptation::Shown;
+use super::adaptation::ExampleTask;
 use super::context::Context;
 use super::features::FeatureSet;
 use crate::data::Part;
@@ -39,7 +39,7 @@ pub fn activations(
 }
 
 /// The support and the query images of a few-shot task.
-pub(super) fn task(task: &Shown, part: &Part, input: Input) -> Result<Vec<PictureRow>> {
+pub(super) fn task(task: &ExampleTask, part: &Part, input: Input) -> Result<Vec<PictureRow>> {
     let (samples, title) = (Vec::from_iter(part.samples()), task.title());
     let support = task.support.iter().take(MAX_SUPPORT_SHOWN).map(|&image| {
         let sample = samples[image];

@@ -10,7 +10,7 @@ use engine_runtime::units;
 use engine_task::{Score, statistics};
 
 use super::context::{Context, Scope};
-use super::search::{Candidate, Search, Searched};
+use super::search::{Search, Searched, TrainedCandidate};
 use super::trainer::reseeded;
 use crate::results::{LayerRow, SummaryRow, Tables, part_cells};
 
@@ -25,7 +25,7 @@ pub struct Rank {
 impl Step<Context> for Rank {
     const KIND: &'static str = "rank";
     /// The winner first.
-    type Output = Vec<Candidate>;
+    type Output = Vec<TrainedCandidate>;
 
     fn inputs(&self) -> Vec<NodeIndex> {
         vec![self.searched.node]
@@ -40,7 +40,7 @@ impl Step<Context> for Rank {
         self.search.estimate(units::count(count, "further training"), count)
     }
 
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<Candidate>> {
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<TrainedCandidate>> {
         let Searched { candidates, summary } = scope.input(self.searched);
         let (candidates, mut summary) = (candidates.as_ref().map_err(|reason| anyhow!("{reason}"))?, summary.clone());
         let (leaders, others) = candidates.split_at(self.leaders.min(candidates.len()));
@@ -55,11 +55,11 @@ impl Step<Context> for Rank {
 
         // A leader that diverges with another seed is out.
         let mut again = again.into_iter().map(|judged| judged.map(|(candidate, _)| candidate));
-        let averaged = leaders.iter().filter_map(|leader| {
+        let ranked = leaders.iter().filter_map(|leader| {
             let own: Vec<_> = again.by_ref().take(self.seeds).collect();
-            Some(mean(leader, &own.into_iter().collect::<Option<Vec<_>>>()?))
+            Some(averaged(leader, &own.into_iter().collect::<Option<Vec<_>>>()?))
         });
-        let mut ranked: Vec<_> = averaged.collect();
+        let mut ranked: Vec<_> = ranked.collect();
         ranked.sort_by(|a, b| a.fitness.total_cmp(&b.fitness));
         ranked.extend_from_slice(others);
 
@@ -69,7 +69,7 @@ impl Step<Context> for Rank {
 }
 
 impl Rank {
-    fn describe(&self, winner: &Candidate, summary: SummaryRow, tables: &mut Tables) {
+    fn describe(&self, winner: &TrainedCandidate, summary: SummaryRow, tables: &mut Tables) {
         let architecture = self.search.architecture(&winner.genome);
         let (size, training) = (architecture.size, &winner.training);
         tables.layers.extend(architecture.layers.into_iter().map(|layer| LayerRow {
@@ -100,7 +100,7 @@ impl Rank {
 }
 
 /// `first`, with its fitness and errors averaged over it and `more`.
-fn mean(first: &Candidate, more: &[Candidate]) -> Candidate {
+fn averaged(first: &TrainedCandidate, more: &[TrainedCandidate]) -> TrainedCandidate {
     let (all, mut candidate) = (iter::once(first).chain(more), first.clone());
     candidate.fitness = statistics::mean(all.clone().map(|one| one.fitness)).unwrap_or(first.fitness);
     candidate.training.score = Score::mean(all.map(|one| &one.training.score));

@@ -8,13 +8,13 @@ use engine_nn::head::Genome;
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex, Step};
 use engine_runtime::key::Key;
-use engine_search::{Objective, Outcome, Preview, Request};
+use engine_search::{Candidate, Objective, Outcome, Preview, Request, SearchResult};
 use engine_task::Task;
 
 use super::context::{Context, Scope};
 use super::train::{self, Curve, TrainingJob};
 use super::trainer::Trainer;
-use crate::fitness::{Architecture, Fitness, Score, Size, Training};
+use crate::fitness::{Architecture, Fitness, FitnessScore, ModelSize, Training};
 use crate::results::{GENE_PREFIX, SummaryRow, Tables, TrialRow};
 use crate::spec::Spec;
 
@@ -26,7 +26,7 @@ pub struct Search {
 }
 
 #[derive(Debug, Clone)]
-pub struct Candidate {
+pub struct TrainedCandidate {
     pub genome: Genome,
     pub fitness: f64,
     pub training: Training,
@@ -34,7 +34,7 @@ pub struct Candidate {
 
 pub struct Searched {
     /// The candidates that can win, the fittest first, or why there are none.
-    pub(super) candidates: Result<Vec<Candidate>, String>,
+    pub(super) candidates: Result<Vec<TrainedCandidate>, String>,
     /// But for the winner, which the ranking adds.
     pub(super) summary: SummaryRow,
 }
@@ -49,7 +49,7 @@ impl Search {
         self.trainer.tap(genome).architecture(genome)
     }
 
-    fn size(&self, genome: &Genome) -> Size {
+    fn size(&self, genome: &Genome) -> ModelSize {
         self.trainer.tap(genome).size(genome)
     }
 
@@ -79,7 +79,7 @@ impl Search {
     }
 
     /// Finds a faulty script, or a limit that the backbone alone passes, before anything is trained.
-    pub fn rehearse(&self, has_roll: bool) -> Result<()> {
+    pub fn check_before_training(&self, has_roll: bool) -> Result<()> {
         let genomes = self.typical_genomes();
         ensure!(!genomes.is_empty(), "there is no candidate to search");
         let backbones = self.trainer.layers.iter().map(|(layer, (tap, _))| (layer, tap.backbone_size()));
@@ -91,11 +91,11 @@ impl Search {
              hint: raise the limit, or take an earlier layer or a smaller backbone",
             constraints.explain(&smallest)
         );
-        self.fitness.rehearse(&self.architecture(&genomes[0]), self.spec.train.epochs, has_roll)
+        self.fitness.check_before_training(&self.architecture(&genomes[0]), self.spec.train.epochs, has_roll)
     }
 
     /// Judges a training that ran to its end by its best epoch.
-    pub(super) fn judge(&self, genome: Genome, curve: &Curve) -> Result<(Candidate, Score)> {
+    pub(super) fn judge(&self, genome: Genome, curve: &Curve) -> Result<(TrainedCandidate, FitnessScore)> {
         let val_errors = curve.val_errors();
         let best = (0..val_errors.len()).min_by(|&a, &b| val_errors[a].total_cmp(&val_errors[b]));
         let best = best.context("a trial has no validation error")?;
@@ -105,17 +105,17 @@ impl Search {
             train_loss: curve.epochs.iter().map(|epoch| epoch.train_loss).collect(),
         };
         let score = self.fitness.score(&self.architecture(&genome), &training)?;
-        Ok((Candidate { genome, fitness: score.fitness, training }, score))
+        Ok((TrainedCandidate { genome, fitness: score.fitness, training }, score))
     }
 
     fn choices(&self) -> engine_search::Space {
         engine_search::Space::new(self.spec.space.genes().iter().map(|gene| gene.choices.len()))
     }
 
-    fn genome(&self, candidate: &engine_search::Candidate) -> Genome {
+    fn genome(&self, candidate: &Candidate) -> Genome {
         match candidate {
-            engine_search::Candidate::Choices(choices) => self.spec.space.genome(choices),
-            engine_search::Candidate::Listed(index) => self.spec.genomes[*index],
+            Candidate::Choices(choices) => self.spec.space.genome(choices),
+            Candidate::Listed(index) => self.spec.genomes[*index],
         }
     }
 
@@ -156,7 +156,7 @@ impl Search {
         Ok(Searched { candidates, summary })
     }
 
-    fn why_no_winner(&self, result: &engine_search::Search) -> String {
+    fn why_no_winner(&self, result: &SearchResult) -> String {
         let nearest = result.trials.iter().min_by(|a, b| a.preview.violation.total_cmp(&b.preview.violation));
         match nearest.filter(|trial| trial.preview.violation > 0.0) {
             Some(trial) => {
@@ -214,13 +214,13 @@ struct Trials<'a> {
 struct Tried {
     /// The columns that come from training.
     row: TrialRow,
-    candidate: Option<Candidate>,
+    candidate: Option<TrainedCandidate>,
 }
 
 impl Objective for Trials<'_> {
     type Error = anyhow::Error;
 
-    fn preview(&mut self, candidate: &engine_search::Candidate) -> Result<Preview> {
+    fn preview(&mut self, candidate: &Candidate) -> Result<Preview> {
         let search = self.search;
         let size = search.size(&search.genome(candidate));
         let cost_factor = search.spec.fitness.cost_factor(size.mflops);
@@ -246,7 +246,7 @@ impl Objective for Trials<'_> {
                 Outcome::Diverged
             } else {
                 let genome = self.search.genome(&request.candidate);
-                let (candidate, Score { fitness, components }) = self.search.judge(genome, &done.output)?;
+                let (candidate, FitnessScore { fitness, components }) = self.search.judge(genome, &done.output)?;
                 let error = candidate.training.score.error;
                 if fitness < self.best && done.computed.is_some() {
                     let (name, trial) = (self.scope.name, request.trial);

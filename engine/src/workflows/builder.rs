@@ -131,7 +131,7 @@ impl<'a> Builder<'a> {
         Ok(Arc::new(Listing::new(file, &self.graph.context.store)?))
     }
 
-    pub fn split(&mut self, settings: &spec::Data) -> Result<(NodeIndex, Arc<Split>)> {
+    pub fn split(&mut self, settings: &spec::DataSpec) -> Result<(NodeIndex, Arc<Split>)> {
         let train = settings.train.iter().map(|path| self.dataset(path));
         let (mut inputs, datasets): (Vec<_>, Vec<_>) = train.collect::<Result<_>>()?;
         let held_out = match &settings.validation {
@@ -143,7 +143,7 @@ impl<'a> Builder<'a> {
             }
         };
         let names = Vec::from_iter(datasets.iter().map(|data| data.name())).join(" + ");
-        let spec::Data { limit, seed, overlap, .. } = *settings;
+        let spec::DataSpec { limit, seed, overlap, .. } = *settings;
         self.add_and_run(&names, SplitData { datasets, held_out, limit, seed, overlap, inputs })
     }
 

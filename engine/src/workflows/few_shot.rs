@@ -25,7 +25,7 @@ use crate::steps::{
 const MAX_PARAMS: usize = 100_000_000;
 
 /// The layers of a run's heads, and the pretraining that they start from.
-struct Start {
+struct LatentLayers {
     design: Design,
     pretraining: Option<(NodeIndex, Arc<Part>)>,
 }
@@ -75,11 +75,11 @@ impl Builder<'_> {
         Ok(PlannedRun { nodes, split, task, tests, outputs: Vec::new(), models, validation: None })
     }
 
-    fn start(&mut self, run: &Run, settings: &Settings) -> Result<Start> {
+    fn start(&mut self, run: &Run, settings: &Settings) -> Result<LatentLayers> {
         let (spec, pretrain) = (&run.spec, &settings.pretrain);
         let backbone = &self.backbone(spec, &spec.backbone.layer)?.network;
         let shape = backbone.shape(backbone.outputs[0]);
-        let fresh = Start { design: design(settings, shape, None)?, pretraining: None };
+        let fresh = LatentLayers { design: design(settings, shape, None)?, pretraining: None };
         let Some(path) = pretrain.data() else { return Ok(fresh) };
         let (dataset, data) = self.dataset(path)?;
         let part = Part::new(&data, subset(&data.dataset.samples, pretrain.limit, spec.data.seed));
@@ -88,7 +88,7 @@ impl Builder<'_> {
             self.labelled((spec, &Task::default()), &spec.backbone.layer, (dataset, &part), "to pretrain on", augment)?;
         let train = train::Settings { epochs: pretrain.epochs, ..spec.train.clone() };
         let (node, weights) = self.latent(run, "pretraining", &fresh, train, vec![features]);
-        Ok(Start { design: design(settings, shape, Some(weights))?, pretraining: Some((node, part)) })
+        Ok(LatentLayers { design: design(settings, shape, Some(weights))?, pretraining: Some((node, part)) })
     }
 
     fn members(
@@ -111,7 +111,7 @@ impl Builder<'_> {
         &mut self,
         run: &Run,
         settings: &Settings,
-        start: &Start,
+        start: &LatentLayers,
         phase: &str,
         [training, judged]: [Vec<Member>; 2],
     ) -> AdaptationJob {
@@ -136,7 +136,7 @@ impl Builder<'_> {
         &mut self,
         run: &Run,
         phase: &str,
-        start: &Start,
+        start: &LatentLayers,
         settings: train::Settings,
         training: Vec<LabelledSet>,
     ) -> (NodeIndex, Key) {

@@ -22,7 +22,7 @@ use publish::Publish;
 pub use publish::{Published, default_folder};
 pub use study::Study;
 
-use crate::spec::{Experiment, TrainingData};
+use crate::spec::{DataSummary, Experiment};
 use crate::steps::Context;
 use crate::{report, results};
 
@@ -49,7 +49,7 @@ impl Plan {
             None => builder.search_run(run),
         });
         let runs: Vec<_> = runs.collect::<Result<_>>()?;
-        experiment.check_against(&Vec::from_iter(runs.iter().map(|run| TrainingData {
+        experiment.check_against(&Vec::from_iter(runs.iter().map(|run| DataSummary {
             images: run.split.parts().map(|part| part.indices.len()).sum(),
             has_roll: run.split.parts().any(|part| part.has_roll()),
         })))?;

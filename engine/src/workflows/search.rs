@@ -39,7 +39,7 @@ impl Builder<'_> {
             [&split.1.train, &split.1.validation].iter().all(|parts| parts.iter().any(|part| part.has_roll()));
         let search =
             Arc::new(Search { spec: spec.clone(), fitness: self.fitness(spec, &of_trials)?, task: of_trials, trainer });
-        search.rehearse(has_roll)?;
+        search.check_before_training(has_roll)?;
         let searched = self.add(name, SearchStep(search.clone()));
         let (leaders, seeds) = (spec.rerank.leaders.unwrap_or_default(), spec.rerank.seeds);
         let ranking = self.add(name, Rank { search: search.clone(), searched, leaders, seeds });

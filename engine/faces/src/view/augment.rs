@@ -15,7 +15,7 @@ use crate::{Augment, FaceBox, HeadPlace, Input, Pose, Region, Sample};
 const TURN_ATTEMPTS: usize = 10;
 
 /// One sample, ready to give any of its views.
-pub struct Views<'a> {
+pub struct SampleViews<'a> {
     augment: &'a Augment,
     input: &'a Input,
     sample: &'a Sample,
@@ -27,7 +27,7 @@ pub struct Views<'a> {
 
 impl Augment {
     /// Does the work that the views of a sample share. `image` is the sample's own.
-    pub fn views_of<'a>(&'a self, input: &'a Input, image: &RgbImage, sample: &'a Sample) -> Result<Views<'a>> {
+    pub fn views_of<'a>(&'a self, input: &'a Input, image: &RgbImage, sample: &'a Sample) -> Result<SampleViews<'a>> {
         let frame = input.frame(image, &sample.region).with_context(|| format!("cannot crop {}", sample.name))?;
         let diagonal = frame.width().hypot(frame.height());
         let reach = diagonal * self.scale[1] + 2.0 * (self.shift + self.lift) * frame.longer_side();
@@ -40,7 +40,7 @@ impl Augment {
             .filter(|_| tilts)
             .map(|pose| anyhow::Ok(DepthMesh::new(head_place(sample, pose)?, pose, &reach)));
         let mesh = mesh.transpose()?;
-        Ok(Views {
+        Ok(SampleViews {
             augment: self,
             input,
             sample,
@@ -98,7 +98,7 @@ fn head_place(sample: &Sample, pose: Pose) -> Result<HeadPlace> {
     Ok(sample.head.unwrap_or_else(|| HeadPlace::filling(&kind.to_landmarks(&bounds), pose)))
 }
 
-impl Views<'_> {
+impl SampleViews<'_> {
     /// Writes a view to `out`, which holds [`Input::values`] numbers.
     pub fn write(&self, index: u32, out: &mut [f32]) {
         let (augment, size) = (self.augment, self.input.size);

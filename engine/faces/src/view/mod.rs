@@ -8,7 +8,7 @@ mod patch;
 mod pixels;
 mod recipe;
 
-pub use augment::Views;
+pub use augment::SampleViews;
 pub use input::{Crop, Input, InputSettings};
 pub use normalize::Normalize;
 pub use recipe::{Augment, AugmentSettings, Recipe};

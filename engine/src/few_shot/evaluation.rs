@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::tasks::{self, Draw, Pools, Size};
+use super::tasks::{self, Draw, Pools, TaskSize};
 use crate::spec::few_shot::Settings;
 
 const PENALTIES: [f64; 6] = [32.0, 8.0, 4.0, 2.0, 1.0, 0.25];
@@ -32,7 +32,7 @@ pub struct Embedded<'a> {
 
 /// A method with one setting, on tasks of one size.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Candidate {
+pub struct MethodSetting {
     pub method: Method,
     pub ways: usize,
     pub shots: usize,
@@ -46,7 +46,7 @@ pub struct Episode {
     pub test_loss: Option<f64>,
 }
 
-pub struct Trial<'a> {
+pub struct Evaluation<'a> {
     pub settings: &'a Settings,
     pub cut: &'a Cut,
     /// As ordinary training left it.
@@ -72,7 +72,7 @@ impl Embedded<'_> {
     }
 }
 
-impl Trial<'_> {
+impl Evaluation<'_> {
     /// Each task has one of the shot counts. If `watched`, the episodes also have the judged persons' loss.
     pub fn meta_train(
         &self,
@@ -89,7 +89,7 @@ impl Trial<'_> {
             let task = |number: usize| {
                 let mut rng = random::stream(seed, &format!("task {number} of {name}"));
                 let shots = *shots.choose(&mut rng).expect("there is a shot count");
-                let draws = tasks::any(&pools, Size { ways, shots, queries: queries.min(META_QUERIES) }, &mut rng);
+                let draws = tasks::any(&pools, TaskSize { ways, shots, queries: queries.min(META_QUERIES) }, &mut rng);
                 Task { support: self.support(persons, &draws, shots), query: self.query(persons, &draws) }
             };
             (0..count).into_par_iter().map(task).collect()
@@ -117,7 +117,7 @@ impl Trial<'_> {
     }
 
     /// Each candidate's errors on each judged person, all on the same tasks of `ways`.
-    pub fn errors(&self, candidates: &[Candidate], starts: &Starts, ways: usize, rounds: usize) -> Vec<Vec<Score>> {
+    pub fn errors(&self, candidates: &[MethodSetting], starts: &Starts, ways: usize, rounds: usize) -> Vec<Vec<Score>> {
         let task = engine_task::Task::default();
         let blank = || vec![vec![Tally::default(); self.judged.len()]; candidates.len()];
         let of_share = |share: usize| {
@@ -141,16 +141,16 @@ impl Trial<'_> {
     }
 
     pub fn round(&self, ways: usize, round: usize) -> Vec<Vec<Draw>> {
-        let size = Size { ways, shots: self.settings.most_shots(), queries: self.settings.queries };
+        let size = TaskSize { ways, shots: self.settings.most_shots(), queries: self.settings.queries };
         tasks::round(&pools_of(self.judged), size, self.task_seed, round)
     }
 
     /// Each candidate's angles for the query images of a task.
-    pub fn answers(&self, candidates: &[Candidate], starts: &Starts, draws: &[Draw]) -> Vec<Vec<[f32; 3]>> {
+    pub fn answers(&self, candidates: &[MethodSetting], starts: &Starts, draws: &[Draw]) -> Vec<Vec<[f32; 3]>> {
         let query = self.query(self.judged, draws);
         let unadapted = |batch: &Batch| self.cut.angles(&self.learner.predict(&batch.inputs));
         let plain = unadapted(&query);
-        let answer = |candidate: &Candidate| {
+        let answer = |candidate: &MethodSetting| {
             let support = self.support(self.judged, draws, candidate.shots);
             match candidate.method {
                 Method::None => plain.clone(),
@@ -188,7 +188,7 @@ impl Trial<'_> {
 }
 
 /// Every method with each setting that validation tries, on tasks of each size.
-pub fn candidates(settings: &Settings, ways: &[usize]) -> Vec<Candidate> {
+pub fn candidates(settings: &Settings, ways: &[usize]) -> Vec<MethodSetting> {
     let tried = |method| match method {
         Method::None => vec![0.0],
         Method::Ridge => PENALTIES.to_vec(),
@@ -199,7 +199,7 @@ pub fn candidates(settings: &Settings, ways: &[usize]) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     for (ways, shots) in ways.iter().flat_map(|&ways| settings.shots().into_iter().map(move |shots| (ways, shots))) {
         for method in settings.methods() {
-            candidates.extend(tried(method).into_iter().map(|setting| Candidate { method, ways, shots, setting }));
+            candidates.extend(tried(method).into_iter().map(|setting| MethodSetting { method, ways, shots, setting }));
         }
     }
     candidates
