@@ -12,7 +12,7 @@ use crate::features::{Examples, Shard};
 use crate::infer::{Precision, Runner};
 use crate::network::{Activation, Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use crate::simd::Isa;
-use crate::train::{self, Loss, Settings};
+use crate::train::{self, Loss, Settings, Start};
 use crate::weights::{Model, Weights};
 
 /// It keeps the probes' values clear of kinks, where rounding alone would change a gradient. A test sees to that.
@@ -89,8 +89,8 @@ fn trained(device: &Device, model: &Model) -> Result<Outcome> {
 
     // Adam's first step is the sign of the gradient. With this much L2 that is the weight's, and not up to rounding.
     let settings = Settings { l2: 100.0, weight_decay: 1.0, ..settings };
-    let mut result =
-        train::resume(device, model.clone(), &settings, &examples, Some(&examples), |_| ControlFlow::Continue(()))?;
+    let start = Start::Trained(model.clone());
+    let mut result = train::train(device, start, &settings, &examples, Some(&examples), |_| ControlFlow::Continue(()))?;
     ensure!(!result.diverged, "the training diverged");
     for (name, tensor) in &mut result.model.weights {
         tensor.data.iter_mut().zip(&model.weights[name].data).for_each(|(value, before)| *value -= before);
