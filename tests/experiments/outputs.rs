@@ -77,7 +77,7 @@ fn results_and_reports_replace_only_what_they_wrote() {
     watched.ok("reproduce out --cached --out again");
     watched.ok("run tiny.toml --set final.top=0 --out out");
     assert!(!watched.project.path("out/models/model-001.safetensors").exists(), "stale results stay");
-    watched.refused("reproduce out --cached --out out", "experiment.toml");
+    watched.refused("reproduce out --cached --out out", "reads out/inputs");
 
     watched.add("mine/models/model-001.safetensors mine/figures/mine.svg");
     watched.refused("run tiny.toml --out mine", "model-001.safetensors");
