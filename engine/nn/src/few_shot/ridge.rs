@@ -1,7 +1,7 @@
 //! The ridge adapter: kernel ridge regression of a head's errors on the pose that it gives.
 //!
-//! What sets a person apart is mostly an offset and a stretch of each angle. So the kernel is a constant plus a bell
-//! around each support image's pose, and far from all of them only the offset remains.
+//! What sets a person apart is mostly an offset and a stretch of each angle. So the kernel is a constant plus a
+//! Gaussian bell around each support image's pose, and far from all of them only the offset remains.
 
 use anyhow::Result;
 use nalgebra::{DMatrix, DVector};
@@ -11,10 +11,10 @@ use crate::weights::{Model, Tensor};
 
 /// The constant's part of the kernel, beside a bell of height 1.
 const OFFSET: f64 = 0.5;
-/// For the error of each angle, the bell's deviation along yaw, pitch and roll, in degrees. Roll has no say in the
-/// other two, since a head that was trained without roll labels puts out any.
-const REACH: [[f64; 3]; 3] = [[25.0, 80.0, f64::INFINITY], [80.0, 25.0, f64::INFINITY], [80.0, 80.0, 25.0]];
-/// Networks have no exponential. This far down its tail, a sigmoid is one to a part in a thousand.
+/// For the error of each angle, the bell's deviation along yaw, pitch and roll, in degrees. The errors of yaw and
+/// pitch ignore roll, which is arbitrary in a head that was trained without roll labels.
+const LENGTH_SCALES: [[f64; 3]; 3] = [[25.0, 80.0, f64::INFINITY], [80.0, 25.0, f64::INFINITY], [80.0, 80.0, 25.0]];
+/// Networks have no exponential, but `exp(TAIL) sigmoid(x - TAIL)` is within 0.1% of `exp(x)` for `x` up to zero.
 const TAIL: f64 = 7.0;
 
 /// What is added to a head's angles for one person.
@@ -31,7 +31,7 @@ struct Bell {
 
 impl Bell {
     fn at(&self, pose: [f64; 3]) -> f64 {
-        let squares = (0..3).map(|axis| ((pose[axis] - self.centre[axis]) / REACH[self.angle][axis]).powi(2));
+        let squares = (0..3).map(|axis| ((pose[axis] - self.centre[axis]) / LENGTH_SCALES[self.angle][axis]).powi(2));
         1.0 / ((squares.sum::<f64>() / 2.0).exp() + (-TAIL).exp())
     }
 }
@@ -88,7 +88,7 @@ impl Correction {
 
     /// The weight and the bias of the two dense layers. An exponent is a sum of the angles and their squares.
     fn tensors(&self) -> [Vec<f64>; 4] {
-        let sharpness = |bell: &Bell, axis: usize| REACH[bell.angle][axis].powi(-2);
+        let sharpness = |bell: &Bell, axis: usize| LENGTH_SCALES[bell.angle][axis].powi(-2);
         let each = || (0..3).flat_map(|axis| self.bells.iter().map(move |bell| (bell, axis)));
         let linear = each().map(|(bell, axis)| bell.centre[axis] * sharpness(bell, axis));
         let quadratic = each().map(|(bell, axis)| -sharpness(bell, axis) / 2.0);

@@ -32,7 +32,7 @@ pub fn is_weighted_sum(node: &Node) -> bool {
 /// The steps, in an order in which they can run.
 pub fn fuse(network: &Network) -> Vec<Fused> {
     let uses = network.uses();
-    // By the value that each puts out, which is also their order.
+    // Indexed by the value that each step puts out, which also puts them in order.
     let mut steps: Vec<Option<Fused>> = vec![None];
     for (index, (output, node)) in network.values().enumerate() {
         let can_absorb = |input: &Value| {

@@ -89,13 +89,13 @@ fn softmax<L: Lanes>(lanes: L, row: &mut [f32], count: usize) {
     }
     let largest = largest.reduce_max();
     for scores in row.chunks_exact_mut(L::WIDTH) {
-        // The floor keeps the shares, and their products with the values, clear of slow subnormal numbers.
-        let shares = exp(lanes, (lanes.read(scores, 0) - largest).max(-40.0));
-        shares.store_slice(scores);
-        sum += shares;
+        // The floor keeps the attention weights, and their products with the values, from being slow subnormals.
+        let weights = exp(lanes, (lanes.read(scores, 0) - largest).max(-40.0));
+        weights.store_slice(scores);
+        sum += weights;
     }
     let scale = 1.0 / sum.reduce_sum();
-    for shares in row.chunks_exact_mut(L::WIDTH) {
-        (lanes.read(shares, 0) * scale).store_slice(shares);
+    for weights in row.chunks_exact_mut(L::WIDTH) {
+        (lanes.read(weights, 0) * scale).store_slice(weights);
     }
 }

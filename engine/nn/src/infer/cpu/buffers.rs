@@ -18,7 +18,7 @@ pub struct Place {
 
 /// Which values share a buffer, and when. That holds for any input size.
 pub struct BufferPlan {
-    /// By value.
+    /// Indexed by the value's number.
     pub places: Vec<Place>,
     /// The steps during which each buffer is in use, in order of the first. The input is written in step 0.
     lifetimes: Vec<(Value, Range<usize>)>,
@@ -65,7 +65,7 @@ impl BufferPlan {
         let mut taken: Vec<(Range<usize>, usize)> = Vec::new();
         for (buffer, steps) in &self.lifetimes {
             taken.retain(|(_, free_at)| *free_at > steps.start);
-            // The extra elements take the last vector of an input whose pixels are closer than that.
+            // Spare elements, since the last vector of an unpadded input reaches past its last pixel.
             let size = (network.shape(*buffer).positions() * self.places[buffer.0].pitch + ALIGNMENT)
                 .next_multiple_of(ALIGNMENT);
             let gap_start = |index: usize| index.checked_sub(1).map_or(0, |before| taken[before].0.end);
@@ -79,7 +79,7 @@ impl BufferPlan {
     }
 }
 
-/// Has each part of a concatenation that is whole vectors written straight into its place.
+/// Places the parts of a concatenation inside its buffer, where they are whole vectors, so that none is copied.
 fn place_parts(network: &Network, width: usize, places: &mut [Place]) {
     for (whole, node) in network.values().rev().filter(|(_, node)| node.op == Op::Concat) {
         let mut place = places[whole.0];
@@ -94,7 +94,7 @@ fn place_parts(network: &Network, width: usize, places: &mut [Place]) {
     }
 }
 
-/// The place that `step` reads only at the element that it is about to write.
+/// An input that `step` can overwrite in place, because each output element reads only the same element of it.
 fn overwritable(network: &Network, step: &Fused, places: &[Place]) -> Option<Place> {
     let node = &network.nodes[step.node];
     let first = places[node.inputs[0].0];

@@ -11,7 +11,7 @@ use crate::simd::lanes::{Lanes, Vector, vectorized};
 use crate::workers::{Workers, split};
 
 const MAX_WEIGHT: f32 = i8::MAX as f32;
-/// The most that two adjacent weights may sum to, where [`ByteDot::is_fused`] says so: 128, less one for rounding each.
+/// Without a fused dot product, two adjacent weights must sum to at most 128. Rounding adds up to one to each.
 const MAX_PAIR: f32 = 126.0;
 /// Narrower inputs gain too little.
 const MIN_CHANNELS: usize = 16;
@@ -121,7 +121,7 @@ fn largest<L: Lanes>(lanes: L, map: Map<L>, sample: usize) -> f32 {
     vectorized!(lanes, move || {
         let mut largest = lanes.splat(0.0);
         for pixel in map.pixel(sample, 0, 0)..map.pixel(sample + 1, 0, 0) {
-            // Non-negative floats are ordered as their bits are, and whole numbers compare sooner.
+            // Non-negative floats are ordered as their bits are, and an integer maximum is faster.
             let mut own = lanes.splat(0.0).bitcast::<<L::Simd as Simd>::i32s>();
             for vector in map.vectors_of(pixel) {
                 own = own.max(vector.bitcast::<<L::Simd as Simd>::i32s>());

@@ -34,7 +34,7 @@ use crate::workers::Pool;
 
 /// A group has enough samples for each weight to be used about this often, which hides the time to fetch it.
 const USES_OF_A_WEIGHT: usize = 300;
-/// Or for this much arithmetic, which hides the time to set each step up.
+/// A group also has at least this much arithmetic, which hides the time to set each step up.
 const GROUP_FLOPS: usize = 100_000_000;
 /// About the time that a sleeping thread takes to wake.
 const FLOPS_FOR_A_WORKER: usize = 20_000_000;
@@ -129,7 +129,7 @@ impl<L: Lanes> Backend for Compiled<L> {
             unsafe { Map::new(self.lanes, first, place.pitch, network.shape(value), count) }
         };
 
-        // Only idle threads of rayon's come. This one must not call rayon meanwhile, which could make it a worker.
+        // Rayon's idle threads become the workers. This one must not call rayon meanwhile, or it could become one too.
         let wanted = network.flops() as usize * count / FLOPS_FOR_A_WORKER;
         let pool = Pool::new(wanted.min(threads - 1).min(MAX_WORKERS), MIN_SHARE, rayon::spawn);
         pixels::import(self.lanes, samples, map(Value::INPUT));

@@ -68,13 +68,13 @@ pub struct Row {
 }
 
 impl Row {
-    /// The rows of two plain matrices, whose own are `input_bytes` and `output_values` apart.
+    /// The rows of a dense input and output, with these distances from one row to the next.
     pub fn evenly_spaced(count: usize, input_bytes: usize, output_values: usize) -> Vec<Self> {
         (0..count).map(|row| Self { input: row * input_bytes, output: row * output_values, scale: 1.0 }).collect()
     }
 }
 
-/// A stretch of each row that is contiguous, and so are its weights.
+/// A stretch of each row that is contiguous both in the input and in the weights.
 #[derive(Clone, Copy)]
 pub struct Run {
     /// Bytes from the start of the row.
@@ -86,7 +86,7 @@ pub struct Run {
 
 #[derive(Clone, Copy)]
 pub enum Target<'a, L: Lanes> {
-    /// Bare sums, [`Row::output`] values on from here.
+    /// Sums without an epilogue, at this address plus [`Row::output`].
     Sums(*mut f32),
     /// The pixel [`Row::output`], at the panel's channels.
     Epilogue(&'a Epilogue<'a, L>),
@@ -163,7 +163,7 @@ impl<'a, L: Lanes> Product<'a, L> {
         }
     }
 
-    /// The kernels for the panel's width, by the height of their tile, from one.
+    /// The kernels for the panel's width, for tiles of one to eight rows.
     fn kernels<const DOT: u8>(&self) -> [Kernel<'a, L>; 8] {
         macro_rules! by_height {
             ($vectors:literal) => { by_height!($vectors, 1 2 3 4 5 6 7 8) };

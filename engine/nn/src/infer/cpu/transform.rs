@@ -136,7 +136,7 @@ unsafe fn input_tile<L: Lanes, const N: usize, const M: usize>(
     }
 }
 
-/// Transforms each tile's N x N rows of `sums`, which are a whole tile of vectors apart, into its outputs.
+/// Transforms each tile's N x N rows of `sums`, which are `TILE_VECTORS` vectors apart, into its outputs.
 pub fn outputs<L: Lanes, const N: usize, const M: usize>(
     lanes: L,
     sums: &[f32],
@@ -162,7 +162,7 @@ pub fn outputs<L: Lanes, const N: usize, const M: usize>(
                             unsafe { lanes.as_f32().load(tile.as_ptr().add((y * N + x) * pitch + vector * L::WIDTH)) };
                     });
                     if x == 1 {
-                        // Every output takes the second point of the second row exactly once.
+                        // Each output adds point (1, 1) once, so a bias put there reaches them all.
                         column[1] += lanes.read(epilogue.bias, channel);
                     }
                     let column = Lavin::output::<L>(column);

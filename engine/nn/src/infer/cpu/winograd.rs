@@ -32,7 +32,7 @@ impl Winograd {
         if window.kernel != [3, 3] || window.stride != [1, 1] || conv.groups != 1 || input.channels < L::WIDTH {
             return None;
         }
-        // Costs are vector operations for one sample. Fetching a weight vector that few tiles share costs about ten.
+        // Costs are vector operations for one sample. Transforming a vector, or fetching one of weights, counts as five.
         let (input_vectors, output_vectors) = (input.channels.div_ceil(L::WIDTH), output.channels.div_ceil(L::WIDTH));
         let tap_cost = input.channels.div_ceil(L::PER_WORD) * output_vectors;
         let cost = |side: usize| {
@@ -43,7 +43,7 @@ impl Winograd {
         let products_per_operation = bytes.map_or(L::PER_WORD, |dot| if dot.is_fused() { 4 } else { 2 });
         let direct_cost =
             (live(0, output.height) * live(1, output.width) + 5 * 9) * tap_cost * L::PER_WORD / products_per_operation;
-        // Against a convolution on bytes a tie is enough, since that rounds more.
+        // Winograd is more accurate than int8, so against that it need not be faster.
         let limit = if bytes.is_some() { direct_cost * 11 / 10 } else { direct_cost * 4 / 5 };
         // The larger tile magnifies rounding errors too much for bfloat16.
         let sides: &[usize] = if L::PER_WORD == 1 { &[4, 6] } else { &[4] };
@@ -130,7 +130,7 @@ impl Winograd {
         Lavin: Transform<N, M>,
     {
         let weights = bytemuck::cast_slice::<_, L::Element>(weights);
-        // A cache line more for each tile keeps the rows of a product from competing for one cache set.
+        // One cache line of padding for each tile keeps the rows of a product from competing for one cache set.
         let (depth, columns) = (L::padded(self.channels[0]), L::TILE_VECTORS * L::WIDTH);
         let points_pitch = (N * N * depth + 1).next_multiple_of(CACHE_LINE / size_of::<L::Element>());
         let sums_pitch = N * N * columns + CACHE_LINE / size_of::<f32>();

@@ -75,7 +75,7 @@ fn channels(blocks: Range<usize>, shape: Shape) -> Range<usize> {
     blocks.start * BLOCK..shape.channels.min(blocks.end * BLOCK)
 }
 
-/// The batch's mean and variance of the block of channels from `first`. Those past the last channel mean nothing.
+/// The batch's mean and variance of the block of channels from `first`. Entries past the last channel are unused.
 #[inline(always)]
 fn batch_moments<L: Lanes>(pass: &Pass<L>, inputs: &Inputs, first: usize) -> ([f32; BLOCK], [f32; BLOCK]) {
     let (lanes, share) = (pass.workers.lanes, 1.0 / (pass.samples * inputs.shape.positions()) as f32);

@@ -26,10 +26,10 @@ pub struct Head {
     pub program: Program,
     pub groups: usize,
     pub parameters: Parameters,
-    /// With their shares of the learning rate. Their gradients are stored, and Adam runs on them last.
+    /// The tensors that are not in panels, each with its share of the learning rate. Adam runs on them last.
     plain_trainable: Vec<(Slot, f32)>,
     stem: Option<Stem>,
-    /// The first layer that the stem does not stand for.
+    /// The first layer after those that the stem computes.
     first_layer: usize,
     maps: Vec<Pages<Line>>,
     gradients: Vec<Pages<Line>>,

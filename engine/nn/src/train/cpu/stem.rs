@@ -25,7 +25,7 @@ const POSITION_BLOCK: usize = 16;
 const PREFETCH_DISTANCE: usize = 256;
 
 pub struct Stem {
-    /// How many of the program's layers it stands for: the convolution, and any dropout before it.
+    /// How many of the program's layers it computes: the convolution, and any dropout before it.
     pub layers: usize,
     input: Shape,
     outputs: usize,
