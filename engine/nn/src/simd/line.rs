@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::lanes::{Lanes, reinterpret};
+use super::lanes::Lanes;
 
 pub const LANES: usize = 16;
 
@@ -55,7 +55,7 @@ pub fn splat<L: Lanes>(lanes: L, value: f32) -> f32x16<L::Simd> {
 #[inline(always)]
 pub fn widen<L: Lanes>(lanes: L, halves: &[f16; LANES]) -> f32x16<L::Simd> {
     #[cfg(target_arch = "x86_64")]
-    use std::arch::x86_64::{__m128i, _mm256_cvtph_ps, _mm512_cvtph_ps};
+    use {super::lanes::reinterpret, std::arch::x86_64::*};
     let mut wide = [0.0; LANES];
     match lanes.simd().level() {
         #[cfg(target_arch = "x86_64")]
