@@ -82,6 +82,8 @@ impl Head {
             plain_trainable.extend(layer.kind.plain_trainable().map(|slot| (slot, layer.rate)));
         }
         let scratch = Line::zeros(scratch_len);
+        #[cfg(not(target_arch = "x86_64"))]
+        let _only_for_bf16 = (isa, trainee.allows_bf16);
         Ok(Self {
             #[cfg(target_arch = "x86_64")]
             bf16: if trainee.allows_bf16 { Bf16Conv::new(isa, &program, groups)? } else { None },
