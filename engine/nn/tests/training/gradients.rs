@@ -90,7 +90,8 @@ fn gradients_match_candle_for_odd_sizes_and_every_loss() {
 fn gradients_match_candle_for_every_task() {
     let column = Column { name: String::new(), centre: 0.0, spread: 1.0 };
     let classes = |count| Task::Classification { column: String::new(), classes: vec![String::new(); count] };
-    let tasks: [(Task, fn(usize) -> f32); 5] = [
+    type Label = fn(usize) -> f32;
+    let tasks: [(Task, Label); 5] = [
         // Half of these are nearer the other way round.
         (Task::default(), |place| [260.0, -250.0, 40.0, -30.0][place % 4]),
         (Task::Regression { columns: vec![column.clone()] }, |place| place as f32 - 9.0),

@@ -127,8 +127,7 @@ fn a_head_learns_and_its_saved_model_gives_the_reported_error() {
 
         let features: Vec<f32> = validation.shards[0].values().iter().map(|value| value.to_f32()).collect();
         let angles = Runner::new(&trained.model, &device, Precision::F32).unwrap().run(&features).unwrap().remove(0);
-        let errors =
-            angles.iter().zip(validation.labels_of(&validation.rows).into_iter()).map(|(a, b)| f64::from(a - b).abs());
+        let errors = angles.iter().zip(validation.labels_of(&validation.rows)).map(|(a, b)| f64::from(a - b).abs());
         let measured = errors.sum::<f64>() / angles.len() as f64;
         assert!((measured - reported).abs() < 1e-3, "{measured}, but training reported {reported}");
     }
