@@ -126,7 +126,10 @@ fn an_experiment_declares_tables_that_cost_no_training_and_outlast_it() {
     assert_has(&project.ok("eval out/best.safetensors test.toml --by person"), "\n   101  3  ");
 
     project.write("wrong.toml", "extends = 'paper.toml'\n[[report.table]]\nname = 'a'\ncolumns = ['tset_mae']");
-    assert_mentions(&project.fails("run wrong.toml --out wrong"), &["wrong.toml", "did you mean `test_mae`?"]);
+    assert_mentions(
+        &project.fails("run wrong.toml --out wrong"),
+        &["of the experiment wrong", "did you mean `test_mae`?"],
+    );
     assert_has(&project.fails("run tiny.toml --set sweep.report.by=[['yaw'],['roll']]"), "cannot be swept");
 
     std::fs::remove_file(project.path("paper.toml")).unwrap();

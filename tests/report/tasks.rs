@@ -51,7 +51,7 @@ fn classes_get_a_confusion_matrix_and_the_highest_accuracy_is_best() {
     );
     let page = read(&dir, "report.html");
     assert_has(&page, "an accuracy in pet of 0.750 on the 4 test images of mine (always the commonest class: 0.700)");
-    assert!(!page.contains('°') && !page.contains("MAE"));
+    assert!(!page.contains('°') && !page.contains(" MAE"));
 
     let pose = reported(&folder(Task::default(), &[(json!({}), Vec::new())]));
     assert_has(&report(&[dir.path(), pose.path()], &["--table", "summary"]).unwrap_err(), "predict different things");

@@ -11,8 +11,9 @@ use serde_json::{Map, Value};
 use super::chart::round_step;
 use super::markup::slug;
 use super::scoring;
+use super::study::shown;
 use super::table::Digits;
-use crate::results::{PredictionRow, text_of};
+use crate::results::PredictionRow;
 
 /// A column with more numbers than this is cut into about as many ranges.
 const MAX_VALUES: usize = 10;
@@ -52,7 +53,7 @@ impl By {
     fn value(&self, task: &Task, row: &PredictionRow) -> Option<String> {
         let find = |wanted: &str| row.extra.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
         match find(&format!("true_{}", self.column)).or_else(|| find(&self.column).filter(|_| !self.is_label(task))) {
-            Some((_, value)) => Some(text_of(value)).filter(|text| !value.is_null() && !text.trim().is_empty()),
+            Some((_, value)) => Some(shown("", value)).filter(|text| !value.is_null() && !text.trim().is_empty()),
             None => (self.column == "image").then(|| row.image.clone()),
         }
     }

@@ -46,7 +46,7 @@ pub fn check(experiment: &spec::Experiment) -> Result<()> {
         let is_new = settings.table[..index].iter().all(|earlier| !earlier.name.eq_ignore_ascii_case(&table.name));
         ensure!(is_new, "`report.table` has two tables named `{}`\nhint: rename one", table.name);
         check_table(table, &Vec::from_iter(&runs))
-            .with_context(|| format!("in the table `{}` of `report.table`", table.name))?;
+            .with_context(|| format!("in the table `{}` of the experiment {}", table.name, experiment.name))?;
     }
     Ok(())
 }

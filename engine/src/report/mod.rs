@@ -20,7 +20,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 pub use breakdown::{Breakdown, By, PART};
 pub use declared::check;
-use engine_runtime::collections::{distinct, group};
+use engine_runtime::collections::group;
 use page::Section;
 pub use page::{PAGE, Report};
 use rayon::prelude::*;
@@ -52,14 +52,12 @@ pub fn build(folders: &[PathBuf], by: &[By]) -> Result<Report> {
         }
     }
     by.iter().try_for_each(|by| sections::errors_by(&study, by, &mut asked))?;
-    let mut shown: Vec<String> = by.iter().map(|by| by.column.to_lowercase()).collect();
-    for text in distinct(settings.iter().flat_map(|settings| &settings.by)) {
-        let added = text.parse().and_then(|declared: By| {
-            if by.iter().any(|by| by.column.eq_ignore_ascii_case(&declared.column)) {
-                return Ok(());
-            }
-            shown.push(declared.column.to_lowercase());
-            sections::errors_by(&study, &declared, &mut asked)
+    let mut shown = by.to_vec();
+    for text in settings.iter().flat_map(|settings| &settings.by) {
+        let added = text.parse().and_then(|by: By| {
+            let is_new = shown.iter().all(|earlier| earlier.name() != by.name());
+            shown.push(by.clone());
+            if is_new { sections::errors_by(&study, &by, &mut asked) } else { Ok(()) }
         });
         warnings.extend(added.err().map(|error| format!("The errors by `{text}` are left out: {error:#}")));
     }

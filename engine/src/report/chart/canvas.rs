@@ -2,9 +2,6 @@
 
 use super::{Colour, Point, Style, font};
 
-/// How much of a translucent area's colour shows.
-pub(super) const OPACITY: f32 = 0.16;
-
 /// Which end of a text is at its point.
 #[derive(Debug, Clone, Copy)]
 pub enum Anchor {
@@ -16,7 +13,7 @@ pub enum Anchor {
 #[derive(Debug, Clone)]
 pub(super) enum Element {
     Line { colour: Colour, width: f64, dashes: &'static [f32], points: Vec<Point> },
-    Area { colour: Colour, is_translucent: bool, points: Vec<Point> },
+    Area { colour: Colour, points: Vec<Point> },
     Dots { colour: Colour, radius: f64, points: Vec<Point> },
     Text { colour: Colour, at: Point, anchor: Anchor, degrees: f64, text: String },
     Clipped { corner: Point, size: Point, inner: Vec<Element> },
@@ -35,7 +32,7 @@ impl Canvas {
     }
 
     pub fn area(&mut self, colour: Colour, points: &[Point]) {
-        self.elements.push(Element::Area { colour, is_translucent: false, points: points.to_vec() });
+        self.elements.push(Element::Area { colour, points: points.to_vec() });
     }
 
     pub fn rectangle(&mut self, colour: Colour, [x, y]: Point, [width, height]: Point) {

@@ -149,8 +149,10 @@ impl Plot {
         }
 
         let inner = self.draw_marks(|[x, y]| [x_of(x), y_of(y)], [right, top]).elements;
-        canvas.elements.push(Element::Clipped { corner: [left, top], size: [right - left, bottom - top], inner });
         canvas.line(Colour::SOFT, 0.6, &[[left, top], [left, bottom], [right, bottom]]);
+        // A marker on an axis stays whole.
+        let (corner, size) = ([left - 3.0, top - 3.0], [right - left + 6.0, bottom - top + 6.0]);
+        canvas.elements.push(Element::Clipped { corner, size, inner });
     }
 
     /// Labels keep within the top right corner.
@@ -160,9 +162,7 @@ impl Plot {
             let (colour, points) = (mark.style.colour, Vec::from_iter(mark.points.iter().copied().map(&place)));
             match mark.shape {
                 Shape::Line { width } => canvas.line(mark.style, width, &points),
-                Shape::Area { is_translucent } => {
-                    canvas.elements.push(Element::Area { colour, is_translucent, points })
-                }
+                Shape::Area => canvas.area(colour, &points),
                 Shape::Dots { radius } => canvas.elements.push(Element::Dots { colour, radius, points }),
                 Shape::Markers => points.into_iter().for_each(|point| canvas.marker(mark.style, point)),
                 Shape::Rings => points.into_iter().for_each(|at| canvas.line(colour, 0.9, &Marker::RING.outline(at))),

@@ -1,4 +1,4 @@
-//! Small charts: lines, bands, dots and bars on linear, logarithmic and category axes.
+//! Small charts: lines, dots and bars on linear, logarithmic and category axes.
 
 mod axis;
 mod canvas;
@@ -51,7 +51,7 @@ impl From<Estimate> for Span {
 #[derive(Debug, Clone)]
 enum Shape {
     Line { width: f64 },
-    Area { is_translucent: bool },
+    Area,
     Dots { radius: f64 },
     Markers,
     Rings,
@@ -91,13 +91,6 @@ impl Plot {
         self.add(Shape::Line { width: 0.6 }, colour, points);
     }
 
-    /// Shades between a low and a high value at each x.
-    pub fn band(&mut self, colour: Colour, spans: &[(f64, [f64; 2])]) {
-        let lower = spans.iter().map(|&(x, [low, _])| [x, low]);
-        let upper = spans.iter().rev().map(|&(x, [_, high])| [x, high]);
-        self.add(Shape::Area { is_translucent: true }, colour, lower.chain(upper));
-    }
-
     pub fn dots(&mut self, colour: Colour, radius: f64, points: impl IntoIterator<Item = Point>) {
         self.add(Shape::Dots { radius }, colour, points);
     }
@@ -109,11 +102,7 @@ impl Plot {
 
     /// A bar from zero.
     pub fn bar(&mut self, colour: Colour, [x, y]: Point) {
-        self.add(
-            Shape::Area { is_translucent: false },
-            colour,
-            [[x - 0.35, 0.0], [x - 0.35, y], [x + 0.35, y], [x + 0.35, 0.0]],
-        );
+        self.add(Shape::Area, colour, [[x - 0.35, 0.0], [x - 0.35, y], [x + 0.35, y], [x + 0.35, 0.0]]);
     }
 
     /// Text beside a point.

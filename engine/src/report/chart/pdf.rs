@@ -6,11 +6,10 @@ use pdf_writer::{Content, Finish, Name, Pdf, Rect, Ref, Str};
 use subsetter::GlyphRemapper;
 use ttf_parser::GlyphId;
 
-use super::canvas::{Element, OPACITY};
+use super::canvas::Element;
 use super::{Canvas, Point, font};
 
 const FONT: Name = Name(b"F");
-const TRANSLUCENT: Name = Name(b"T");
 /// Text is written as glyph numbers, in no standard character set.
 const GLYPH_NUMBERS: SystemInfo = SystemInfo { registry: Str(b"Adobe"), ordering: Str(b"Identity"), supplement: 0 };
 
@@ -31,7 +30,7 @@ impl Canvas {
         page.content.transform([1.0, 0.0, 0.0, -1.0, 0.0, height]).set_line_join(LineJoinStyle::RoundJoin);
         self.elements.iter().for_each(|element| page.draw(element));
 
-        let [catalog, pages, only_page, content, state, font] = [1, 2, 3, 4, 5, 6].map(Ref::new);
+        let [catalog, pages, only_page, content, font] = [1, 2, 3, 4, 5].map(Ref::new);
         let mut pdf = Pdf::new();
         // pdfTeX warns of an included file whose version is above its own 1.5.
         pdf.set_version(1, 4);
@@ -39,13 +38,9 @@ impl Canvas {
         pdf.pages(pages).kids([only_page]).count(1);
         let mut entry = pdf.page(only_page);
         entry.parent(pages).media_box(Rect::new(0.0, 0.0, width, height)).contents(content);
-        let mut resources = entry.resources();
-        resources.fonts().pair(FONT, font);
-        resources.ext_g_states().pair(TRANSLUCENT, state);
-        resources.finish();
+        entry.resources().fonts().pair(FONT, font);
         entry.finish();
         pdf.stream(content, &page.content.finish());
-        pdf.ext_graphics(state).non_stroking_alpha(OPACITY);
         embed_font(&mut pdf, font, &page.glyphs, page.characters);
         pdf.finish()
     }
@@ -61,10 +56,7 @@ impl Page {
                 self.content.set_dash_pattern(dashes.iter().copied(), 0.0);
                 self.path(points).stroke();
             }
-            Element::Area { colour, is_translucent, points } => {
-                if *is_translucent {
-                    self.content.set_parameters(TRANSLUCENT);
-                }
+            Element::Area { colour, points } => {
                 let [red, green, blue] = colour.shares();
                 self.content.set_fill_rgb(red, green, blue);
                 self.path(points).fill_nonzero();

@@ -1,7 +1,7 @@
 //! A drawing as SVG. Only attributes are used, no CSS or ids, so that drawing programs agree with browsers, and figures
 //! can share a page.
 
-use super::canvas::{Element, OPACITY};
+use super::canvas::Element;
 use super::{Anchor, Canvas, Point, font};
 use crate::report::markup::xml;
 
@@ -38,10 +38,7 @@ fn tag(element: &Element) -> String {
             let stroke = format!(r#"stroke="{colour}" stroke-width="{width}" stroke-linejoin="round"{dashes}"#);
             format!(r#"<polyline points="{}" fill="none" {stroke}/>"#, list(points))
         }
-        Element::Area { colour, is_translucent, points } => {
-            let opacity = if *is_translucent { OPACITY } else { 1.0 };
-            format!(r#"<polygon points="{}" fill="{colour}" fill-opacity="{opacity}"/>"#, list(points))
-        }
+        Element::Area { colour, points } => format!(r#"<polygon points="{}" fill="{colour}"/>"#, list(points)),
         Element::Dots { colour, radius, points } => {
             let circle = |[x, y]: &Point| format!(r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}"/>"#);
             format!(r#"<g fill="{colour}">{}</g>"#, points.iter().map(circle).collect::<String>())

@@ -20,7 +20,7 @@ const MIN_IMAGES_IN_RANGE: f64 = 5.0;
 /// The place of a record's part in its breakdown.
 const PLACE: &str = "place of the part";
 
-pub(super) fn section(study: &Study, broken_down: &[String]) -> Section {
+pub(super) fn section(study: &Study, broken_down: &[By]) -> Section {
     let mut section = Section::new("Test errors");
     let tests = Record::all(study.runs(), Rows::Tests);
     let has_one_model = distinct(tests.iter().map(|test| test.text(CANDIDATE))).len() == 1;
@@ -46,7 +46,7 @@ pub(super) fn section(study: &Study, broken_down: &[String]) -> Section {
     }
     answers::add(study, &mut section);
     let first = &study.task.names()[0];
-    if !broken_down.iter().any(|column| column.eq_ignore_ascii_case(first)) {
+    if !broken_down.iter().any(|by| by.column.eq_ignore_ascii_case(first)) {
         // This fails only where there are no predictions to show.
         let _ = first.parse().and_then(|by| errors_by(study, &by, &mut section));
     }

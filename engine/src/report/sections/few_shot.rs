@@ -6,6 +6,7 @@ use engine_nn::few_shot::Method;
 use engine_runtime::collections::{distinct, group};
 use engine_task::statistics::{Estimate, mean};
 
+use super::dodge;
 use crate::report::chart::{Axis, Chart, Plot, Style};
 use crate::report::page::{Picture, Section};
 use crate::report::study::Source;
@@ -97,7 +98,10 @@ impl Cell<'_> {
 fn errors(cells: &[Cell]) -> Section {
     let mut section = Section::new("Few-shot errors");
     if let [cell] = cells {
-        section.headlines(headlines(cell));
+        let headlines = headlines(cell);
+        let found = Vec::from_iter(headlines.iter().map(|(error, how)| format!("{error} with {how}"))).join(", ");
+        section.text(format!("On persons that it has not seen, the model has a mean absolute error (MAE) of {found}."));
+        section.headlines(headlines);
     }
     section.text(
         "A task adapts the model to some persons (its ways) from a few labelled images of each (its shots). \
@@ -116,12 +120,13 @@ fn errors(cells: &[Cell]) -> Section {
         for (ways, results) in group(&cell.results, |measured| measured.row().ways) {
             let plot = |label| Plot::new(Axis::whole("Shots"), Axis::linear(label)).titled(cell.title(ways));
             let (mut error, mut gain) = (plot("MAE (°)"), plot("Gain over no adaptation (°)"));
-            for (method, results) in group(results, |measured| measured.row().method.clone()) {
-                let shots = |measured: &Measured| measured.row().shots as f64;
+            let methods = group(results, |measured| measured.row().method.clone());
+            for (place, (method, results)) in methods.iter().enumerate() {
+                let shots = |measured: &Measured| measured.row().shots as f64 + dodge(place, methods.len());
                 let errors = results.iter().map(|one| (shots(one), Estimate { spread: None, ..one.error() }.into()));
-                error.series(style(&method), &errors.collect::<Vec<_>>());
+                error.series(style(method), &errors.collect::<Vec<_>>());
                 let gains = results.iter().filter_map(|one| Some((shots(one), cell.gain(one)?.into())));
-                gain.series(style(&method), &gains.collect::<Vec<_>>());
+                gain.series(style(method), &gains.collect::<Vec<_>>());
             }
             plots.extend([error, gain]);
         }

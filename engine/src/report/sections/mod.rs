@@ -18,6 +18,7 @@ pub(super) use accuracy::errors_by;
 use anyhow::{Result, bail, ensure};
 use engine_runtime::collections::distinct;
 
+use super::breakdown::By;
 use super::column::{Column, REPEATS};
 use super::declared::{check_table, without_set};
 use super::page::Section;
@@ -29,7 +30,7 @@ use super::tabulate::tabulate;
 use crate::spec::report::{self, Rows};
 
 /// `broken_down` are the columns that the report gives errors by elsewhere.
-pub(super) fn all(study: &Study, broken_down: &[String]) -> Vec<Section> {
+pub(super) fn all(study: &Study, broken_down: &[By]) -> Vec<Section> {
     let mut sections = vec![overview::section(study), accuracy::section(study, broken_down), published::section(study)];
     sections.extend(few_shot::sections(study.sources));
     sections.extend(sweeps::sections(study));

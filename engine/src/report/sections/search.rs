@@ -5,7 +5,7 @@ use engine_search::pareto_front;
 use engine_task::statistics::{mean, quantile};
 
 use super::validation_error;
-use crate::report::chart::{Axis, Chart, Colour, Plot, Style};
+use crate::report::chart::{Axis, Chart, Colour, Plot, Span, Style};
 use crate::report::page::Section;
 use crate::report::record::Record;
 use crate::report::study::{Cell, Finished, Run, Study};
@@ -14,6 +14,7 @@ use crate::report::tabulate::{declare, tabulate};
 use crate::spec::report::Rows;
 
 const PROGRESS_STEPS: usize = 200;
+const STEPS_PER_BAR: usize = 50;
 const RAMP_SHADES: usize = 24;
 const CANDIDATES_SHOWN: usize = 10;
 
@@ -35,14 +36,14 @@ fn progress(study: &Study, section: &mut Section) {
     let plot = |(_, cells): (String, Vec<(usize, &&Cell)>)| {
         let mut plot =
             Plot::new(Axis::linear("Samples trained on").starting_at(0.0), Axis::linear("Lowest fitness so far"));
-        for (index, cell) in cells {
-            draw_progress(&mut plot, index, cell);
+        for (place, &(series, cell)) in cells.iter().enumerate() {
+            draw_progress(&mut plot, Style::series(series), (place + 1) as f64 / cells.len() as f64, cell);
         }
         plot
     };
     let chart = Chart::new(formulas.into_iter().map(plot)).series_legend(cells.iter().map(|cell| study.label(cell)));
     let spread = match cells.iter().map(|cell| cell.runs.len()).max() {
-        Some(repeats @ 2..) => format!("Lines are means and bands are ranges over n = {repeats} repeats."),
+        Some(repeats @ 2..) => format!("Lines are means and bars are ranges over n = {repeats} repeats."),
         _ => study.repeats_note(),
     };
     let caption =
@@ -61,19 +62,20 @@ fn best_so_far(run: &Run) -> Vec<[f64; 2]> {
     steps.filter(|[_, best]| best.is_finite()).collect()
 }
 
-fn draw_progress(plot: &mut Plot, series: usize, cell: &Cell) {
+/// The mean over the repeats, with their range at a few places. `shift`, from 0 to 1, keeps those apart from others'.
+fn draw_progress(plot: &mut Plot, style: Style, shift: f64, cell: &Cell) {
     let runs: Vec<_> = cell.runs.iter().map(best_so_far).filter(|steps| !steps.is_empty()).collect();
     let start = runs.iter().map(|steps| steps[0][0]).fold(0.0, f64::max);
     let end = runs.iter().map(|steps| steps[steps.len() - 1][0]).fold(0.0, f64::max);
-    let (mut means, mut ranges) = (Vec::new(), Vec::new());
-    for step in 0..=PROGRESS_STEPS {
+    let span = |step: usize| {
         let cost = start + (end - start) * step as f64 / PROGRESS_STEPS as f64;
-        let bests = || runs.iter().map(|steps| steps[steps.partition_point(|step| step[0] <= cost) - 1][1]);
-        means.extend(mean(bests()).map(|best| [cost, best]));
-        ranges.push((cost, [bests().fold(f64::INFINITY, f64::min), bests().fold(f64::NEG_INFINITY, f64::max)]));
-    }
-    plot.band(Colour::series(series), &ranges);
-    plot.line(Style::series(series), means);
+        let bests =
+            Vec::from_iter(runs.iter().map(|steps| steps[steps.partition_point(|step| step[0] <= cost) - 1][1]));
+        Some((cost, Span { centre: mean(bests.clone())?, ..Span::range(&bests)? }))
+    };
+    plot.line(style, (0..=PROGRESS_STEPS).filter_map(span).map(|(cost, span)| [cost, span.centre]));
+    let marked = ((shift * STEPS_PER_BAR as f64) as usize..=PROGRESS_STEPS).step_by(STEPS_PER_BAR);
+    plot.spans(style, &marked.filter_map(span).collect::<Vec<_>>());
 }
 
 fn point(trial: &Finished) -> [f64; 2] {
