@@ -19,8 +19,8 @@ data = { train = 'train.csv', test = 'test.csv' }
 input.size = 32
 backbone = { model = 'resnet18', layer = 'layer1', weights = 'weights.safetensors' }
 optimizer = { kind = 'list', genomes = ['1111110000000'] }
-train = { epochs = 8, batch_size = 16 }
-final.epochs = 20
+train = { epochs = 8, batch_size = 16, dropout = 0.1 }
+final.epochs = 30
 ";
 
 /// `squares.toml`, on pictures of a square: where it is, its area in a tiny unit with gaps, and its colour.
@@ -66,6 +66,12 @@ fn regression_learns_columns_of_any_scale_with_gaps() {
 
     let again = project.json("eval out/best.safetensors test.csv");
     assert!((again["x"].as_f64().unwrap() / figure("x") - 1.0).abs() < 0.02, "{again}");
+    let predicted = project.json("predict out/best.safetensors test0.png");
+    let expected = tables.predictions[0].number("x").unwrap();
+    assert!((predicted["faces"][0]["x"].as_f64().unwrap() - expected).abs() < 200.0, "{predicted}");
+    assert_mentions(&project.ok("predict out/best.safetensors test0.png"), &[" x ", " area "]);
+    assert_mentions(&project.fails("predict out/best.safetensors test0.png --min-face 30"), &["whole images"]);
+    assert_eq!(project.json("dataset test.csv --number area")["area"]["min"], 6.4e-6);
     assert_mentions(&project.fails("eval out/best.safetensors test.csv --mirror"), &["pose"]);
 }
 
@@ -73,7 +79,7 @@ fn regression_learns_columns_of_any_scale_with_gaps() {
 fn classification_learns_any_names_with_ensembles_fine_tuning_and_scripts() {
     let project = squares();
     project.write("wrong.rhai", "2.0 - val_accuracy");
-    let more = "--set final.ensemble=2 --set final.epochs=8 --set final.tune_from=layer1 --set backbone.layer=layer2 \
+    let more = "--set final.ensemble=2 --set final.epochs=12 --set final.tune_from=layer1 --set backbone.layer=layer2 \
                 --set fitness.script=wrong.rhai";
     let tables = run_squares(&project, &format!("{CLASSIFICATION} {more}")).tables;
     let (test, summary) = (&tables.tests[0], &tables.summary[0]);
@@ -86,6 +92,16 @@ fn classification_learns_any_names_with_ensembles_fine_tuning_and_scripts() {
 
     let again = project.json("eval out/best.safetensors test.csv");
     assert!((again["log_loss"].as_f64().unwrap() - test.error).abs() < 0.02, "{again}");
+
+    let face = &project.json("predict out/best.safetensors test0.png --draw drawn")["faces"][0];
+    assert_eq!((&face["colour"], &face["probabilities"]["rød"]), (&"rød".into(), &face["probability"]));
+    let drawn = image::open(project.path("drawn/test0.png")).unwrap().into_rgb8();
+    assert!((1..9).any(|y| (1..25).any(|x| drawn[(x, y)] == Rgb([255; 3]))), "the class is written on the copy");
+    project.write("answers.csv", project.ok("predict out/best.safetensors test0.png test2.png --csv"));
+    assert_eq!(
+        project.json("dataset answers.csv --class colour")["classes"],
+        serde_json::json!({ "none": 1, "rød": 1 })
+    );
 }
 
 #[test]

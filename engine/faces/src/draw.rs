@@ -1,6 +1,7 @@
-//! Drawing poses and boxes on images.
+//! Drawing poses, boxes and captions on images.
 
 use anyhow::Result;
+use font8x8::{BASIC_FONTS, GREEK_FONTS, LATIN_FONTS, UnicodeFonts};
 use image::{Rgb, RgbImage, imageops};
 use nalgebra::{Vector2, Vector3};
 
@@ -21,15 +22,33 @@ pub fn axes(image: &mut RgbImage, centre: [f32; 2], length: f32, pose: Pose) {
     }
 }
 
-/// Draws a face's box, in a colour that follows `number`, and its axes.
-pub fn face(image: &mut RgbImage, bounds: &FaceBox, pose: Pose, number: usize) {
+/// Draws a face's box, in a colour that follows `number`.
+pub fn face_box(image: &mut RgbImage, bounds: &FaceBox, number: usize) {
     let FaceBox { x0, y0, x1, y1 } = *bounds;
     let corners = [[x0, y0], [x1, y0], [x1, y1], [x0, y1], [x0, y0]].map(Vector2::from);
     let width = (bounds.longer_side() / 100.0).max(1.5);
     for side in corners.windows(2) {
         line(image, side[0], side[1], width, BOX_COLOURS[number % BOX_COLOURS.len()]);
     }
-    axes(image, bounds.centre(), bounds.longer_side() / 2.0, pose);
+}
+
+/// Writes a line of text, white on black, into the top left corner of a box. A letter that the font lacks is a `?`.
+pub fn caption(image: &mut RgbImage, bounds: &FaceBox, text: &str) {
+    const SIDE: u32 = 8;
+    let glyph =
+        |letter| BASIC_FONTS.get(letter).or_else(|| LATIN_FONTS.get(letter)).or_else(|| GREEK_FONTS.get(letter));
+    let glyphs = Vec::from_iter(text.chars().filter_map(|letter| glyph(letter).or_else(|| glyph('?'))));
+    let (width, height) = (SIDE * glyphs.len() as u32 + 2, SIDE + 2);
+    let strip = RgbImage::from_fn(width, height, |x, y| {
+        let row = x
+            .checked_sub(1)
+            .zip(y.checked_sub(1))
+            .and_then(|(x, y)| Some(glyphs.get((x / SIDE) as usize)?.get(y as usize)? >> (x % SIDE)));
+        Rgb([255 * (row.unwrap_or(0) & 1); 3])
+    });
+    let scale = (bounds.width() as u32 / width.max(12 * SIDE)).max(1);
+    let strip = imageops::resize(&strip, scale * width, scale * height, imageops::FilterType::Nearest);
+    imageops::replace(image, &strip, bounds.x0.max(0.0) as i64, bounds.y0.max(0.0) as i64);
 }
 
 /// What a network sees of a face, with the pose drawn on it.

@@ -1,9 +1,9 @@
-//! From faces in an image to their poses.
+//! From an image to what a model says of it, or of the faces in it.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use engine_faces::{BoxKind, FaceBox, Input, Pose, Region, RgbImage};
+use engine_faces::{BoxKind, FaceBox, Input, Pose, Region, RgbImage, draw};
 use engine_nn::Device;
 use engine_nn::infer::Precision;
 use engine_task::{Answer, Task};
@@ -28,11 +28,34 @@ pub struct Face {
     pub track: Option<u32>,
 }
 
-/// A model file, ready to estimate poses. Threads may share it.
+/// Like [`Face`], for a model of any task.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prediction {
+    pub bounds: FaceBox,
+    pub score: Option<f32>,
+    pub landmarks: Option<[[f32; 2]; 5]>,
+    pub answer: Answer,
+    pub track: Option<u32>,
+}
+
+impl TryFrom<Prediction> for Face {
+    type Error = anyhow::Error;
+
+    fn try_from(Prediction { bounds, score, landmarks, answer, track }: Prediction) -> Result<Self> {
+        Ok(Self { bounds, score, landmarks, pose: pose_in(answer)?, track })
+    }
+}
+
+fn pose_in(answer: Answer) -> Result<Pose> {
+    answer.label.pose().context("this model predicts no pose\nhint: call `Estimator::predict`")
+}
+
+/// A model file, ready to predict. Threads may share it.
 pub struct Estimator {
     networks: Networks,
     input: Input,
     task: Task,
+    whole_images: bool,
     is_demonstration: bool,
 }
 
@@ -49,6 +72,7 @@ impl Estimator {
             networks: model.on(device, precision.unwrap_or(model.info.precision))?,
             input: model.info.input,
             task: model.info.task.clone(),
+            whole_images: model.info.whole_images,
             is_demonstration: model.info.is_demonstration(),
         })
     }
@@ -58,21 +82,48 @@ impl Estimator {
         self.is_demonstration
     }
 
+    pub fn task(&self) -> &Task {
+        &self.task
+    }
+
+    /// Whether the model was trained on whole images and not on faces, and so needs no detector.
+    pub fn takes_whole_images(&self) -> bool {
+        self.whole_images
+    }
+
+    /// What the model says of every face that the detector finds, the largest first, or without one of the whole image.
+    pub fn predict(&self, detector: Option<&Detector>, image: &RgbImage) -> Result<Vec<Prediction>> {
+        let Some(detector) = detector else {
+            let (bounds, answer) = (FaceBox::of_image(image), self.answers(image, &[Region::WholeImage])?.remove(0));
+            return Ok(vec![Prediction { bounds, score: None, landmarks: None, answer, track: None }]);
+        };
+        self.predict_at(image, &detector.detect(image)?)
+    }
+
     /// Every face that the detector finds, the largest first.
     pub fn faces(&self, detector: &Detector, image: &RgbImage) -> Result<Vec<Face>> {
-        self.faces_at(image, &detector.detect(image)?)
+        self.predict(Some(detector), image)?.into_iter().map(Face::try_from).collect()
     }
 
     /// The face of a ready-made crop, which shows it with the margin that the model was trained on.
     pub fn cropped_face(&self, crop: &RgbImage) -> Result<Face> {
-        let pose = self.poses(crop, &[Region::WholeImage])?[0];
-        Ok(Face { bounds: FaceBox::of_image(crop), score: None, landmarks: None, pose, track: None })
+        self.predict(None, crop)?.remove(0).try_into()
+    }
+
+    /// Draws each box, with the axes of its pose or with its answer in words.
+    pub fn draw(&self, image: &mut RgbImage, predictions: &[Prediction]) {
+        for Prediction { bounds, answer, track, .. } in predictions {
+            draw::face_box(image, bounds, track.map_or(0, |track| track as usize - 1));
+            match answer.label.pose() {
+                Some(pose) => draw::axes(image, bounds.centre(), bounds.longer_side() / 2.0, pose),
+                None => draw::caption(image, bounds, &self.task.in_words(&answer.label)),
+            }
+        }
     }
 
     /// The pose in each region. It has no roll if the model's training data had none.
     pub fn poses(&self, image: &RgbImage, regions: &[Region]) -> Result<Vec<Pose>> {
-        let pose = |answer: Answer| answer.label.pose().context("this model predicts no pose");
-        self.answers(image, regions)?.into_iter().map(pose).collect()
+        self.answers(image, regions)?.into_iter().map(pose_in).collect()
     }
 
     /// What a model of any task says of each region.
@@ -88,15 +139,15 @@ impl Estimator {
         Ok(answers)
     }
 
-    pub(super) fn faces_at(&self, image: &RgbImage, detections: &[Detection]) -> Result<Vec<Face>> {
+    pub(super) fn predict_at(&self, image: &RgbImage, detections: &[Detection]) -> Result<Vec<Prediction>> {
         let regions = Vec::from_iter(detections.iter().map(|face| Region::Face(face.bounds, BoxKind::Detector)));
-        let face = |(&Detection { bounds, score, landmarks }, pose)| Face {
+        let face = |(&Detection { bounds, score, landmarks }, answer)| Prediction {
             bounds,
             score: Some(score),
             landmarks: Some(landmarks),
-            pose,
+            answer,
             track: None,
         };
-        Ok(detections.iter().zip(self.poses(image, &regions)?).map(face).collect())
+        Ok(detections.iter().zip(self.answers(image, &regions)?).map(face).collect())
     }
 }

@@ -11,7 +11,7 @@
 //! # anyhow::Ok(())
 //! ```
 //!
-//! For video, give the frames to a [`Tracker`]. With boxes from elsewhere, call [`Estimator::poses`].
+//! [`Estimator::predict`] serves a model of any task. For video, give the frames to a [`Tracker`]. With boxes from elsewhere, call [`Estimator::poses`].
 
 mod calibration;
 mod dataset_boxes;
@@ -31,5 +31,6 @@ pub use detector::{Detection, Detector};
 pub use engine_faces::{BoxKind, FaceBox, Pose, Region, RgbImage, draw, load_image};
 pub use engine_nn::Device;
 pub use engine_nn::infer::Precision;
-pub use estimator::{Estimator, Face};
+pub use engine_task::{Answer, Label, Task};
+pub use estimator::{Estimator, Face, Prediction};
 pub use tracker::Tracker;

@@ -1,12 +1,14 @@
 //! The three forms in which `engine predict` prints faces.
 
+use std::collections::BTreeMap;
 use std::io::{self, Stdout, Write, stdout};
 
 use anyhow::Result;
-use engine_faces::{BoxKind, FaceBox, Region, TableWriter};
-use serde::Serialize;
+use engine_faces::{BoxKind, Region, TableWriter};
+use engine_task::{Answer, Label, Task};
+use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::Face;
+use super::Prediction;
 use crate::inputs::Input;
 
 pub enum Form {
@@ -18,6 +20,7 @@ pub enum Form {
 /// Each image's or frame's faces are flushed at once.
 pub struct Output {
     printer: Printer,
+    task: Task,
     is_closed: bool,
     faceless: [usize; 2],
 }
@@ -37,47 +40,87 @@ pub struct Moment {
     pub dropped: usize,
 }
 
-#[derive(Serialize)]
+#[derive(serde::Serialize)]
 struct JsonLine<'a> {
     source: &'a str,
     frame: Option<usize>,
     time: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     dropped: Option<usize>,
-    faces: Vec<JsonFace>,
+    faces: Vec<JsonFace<'a>>,
 }
 
-#[derive(Serialize)]
-struct JsonFace {
-    r#box: FaceBox,
-    score: Option<f32>,
-    yaw: f32,
-    pitch: f32,
-    roll: Option<f32>,
-    direction: [f32; 3],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    landmarks: Option<[[f32; 2]; 5]>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    track: Option<u32>,
+/// Its keys follow the task.
+struct JsonFace<'a>(&'a Task, &'a Prediction);
+
+impl Serialize for JsonFace<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self(task, Prediction { bounds, score, landmarks, answer, track }) = self;
+        let (mut map, names) = (serializer.serialize_map(None)?, task.names());
+        map.serialize_entry("box", bounds)?;
+        map.serialize_entry(score_name(task), score)?;
+        match (&answer.label, task) {
+            (Label::Pose(pose), _) => {
+                let angles = [Some(pose.yaw), Some(pose.pitch), pose.roll];
+                names.iter().zip(&angles).try_for_each(|(name, angle)| map.serialize_entry(name, angle))?;
+                map.serialize_entry("direction", &pose.direction())?;
+            }
+            (Label::Class(class), Task::Classification { classes, .. }) => {
+                map.serialize_entry(&names[0], class)?;
+                map.serialize_entry("probability", &answer.probability())?;
+                map.serialize_entry("probabilities", &BTreeMap::from_iter(classes.iter().zip(&answer.probabilities)))?;
+            }
+            (label, _) => {
+                names.iter().zip(label.numbers()).try_for_each(|(name, one)| map.serialize_entry(name, &one))?
+            }
+        }
+        landmarks.iter().try_for_each(|landmarks| map.serialize_entry("landmarks", landmarks))?;
+        track.iter().try_for_each(|track| map.serialize_entry("track", track))?;
+        map.end()
+    }
+}
+
+/// The detector's score gives way to a label of that name.
+fn score_name(task: &Task) -> &'static str {
+    if task.names().iter().any(|name| name == "score") { "detector_score" } else { "score" }
+}
+
+/// The columns that [`details`] fills.
+fn detail_names(task: &Task) -> &'static [&'static str] {
+    match task {
+        Task::Pose { .. } => &["dx", "dy", "dz"],
+        Task::Regression { .. } => &[],
+        Task::Classification { .. } => &["probability"],
+    }
+}
+
+/// What an answer has beside its label: the direction of a face, or the probability of a class.
+fn details(answer: &Answer) -> impl Iterator<Item = f32> {
+    let direction = answer.label.pose().into_iter().flat_map(|pose| pose.direction());
+    direction.chain(answer.probability().map(|probability| probability as f32))
+}
+
+/// The table's columns before the time.
+fn table_header(task: &Task) -> Vec<String> {
+    let place = ["frame", "track", "x0", "y0", "x1", "y1", score_name(task)].map(String::from);
+    place.into_iter().chain(task.names()).chain(detail_names(task).iter().map(ToString::to_string)).collect()
 }
 
 impl Output {
     /// Prints the header.
-    pub fn new(form: Form) -> Result<Self> {
+    pub fn new(form: Form, task: &Task) -> Result<Self> {
         let printer = match form {
             Form::Table => Printer::Table,
             Form::Json => Printer::Json,
             Form::Csv => {
-                let extra = ["frame", "track", "score", "dx", "dy", "dz", "time"];
-                Printer::Csv(Box::new(TableWriter::new(stdout(), &extra)?))
+                let extra = [&["frame", "track", score_name(task)], detail_names(task), &["time"]].concat();
+                Printer::Csv(Box::new(TableWriter::new(stdout(), &task.names(), &extra)?))
             }
         };
-        let mut output = Self { printer, is_closed: false, faceless: [0; 2] };
-        output.attempt(|printer| match printer {
+        let mut output = Self { printer, task: task.clone(), is_closed: false, faceless: [0; 2] };
+        output.attempt(|printer, task| match printer {
             Printer::Table => {
-                let header =
-                    ["frame", "track", "x0", "y0", "x1", "y1", "score", "yaw", "pitch", "roll", "dx", "dy", "dz"];
-                Ok(writeln!(stdout(), "{} {:>8}  source", table_cells(header.map(String::from)), "time")?)
+                Ok(writeln!(stdout(), "{} {:>8}  source", table_cells(task, table_header(task)), "time")?)
             }
             Printer::Json => Ok(()),
             Printer::Csv(writer) => writer.flush(),
@@ -96,36 +139,41 @@ impl Output {
     }
 
     /// Prints the faces of one image, or of one frame of a video.
-    pub fn print(&mut self, input: &Input, moment: Option<Moment>, faces: &[Face]) -> Result<()> {
+    pub fn print(&mut self, input: &Input, moment: Option<Moment>, faces: &[Prediction]) -> Result<()> {
         self.faceless[usize::from(moment.is_some())] += usize::from(faces.is_empty());
         let (source, frame) = (input.source(), moment.map(|moment| moment.frame));
         let time = moment.map(|moment| (moment.time * 1e6).round() / 1e6);
-        self.attempt(|printer| match printer {
-            Printer::Table => print_table_rows(&source, frame, time, faces),
+        self.attempt(|printer, task| match printer {
+            Printer::Table => print_table_rows(task, &source, frame, time, faces),
             Printer::Json => {
                 let dropped = moment.filter(|_| !input.is_file()).map(|moment| moment.dropped);
-                let line =
-                    JsonLine { source: &source, frame, time, dropped, faces: faces.iter().map(json_face).collect() };
+                let line = JsonLine {
+                    source: &source,
+                    frame,
+                    time,
+                    dropped,
+                    faces: faces.iter().map(|face| JsonFace(task, face)).collect(),
+                };
                 Ok(writeln!(stdout(), "{}", serde_json::to_string(&line)?)?)
             }
             Printer::Csv(writer) => {
                 // Absolute, so that the table works as a dataset wherever it is saved.
                 let image = if input.is_file() { std::path::absolute(&input.path)? } else { source.into() };
                 for face in faces {
-                    let [dx, dy, dz] = face.pose.direction().map(Some).map(text);
-                    let extra = [text(frame), text(face.track), text(face.score), dx, dy, dz, text(time)];
+                    let mut extra = vec![text(frame), text(face.track), text(face.score)];
+                    extra.extend(details(&face.answer).map(Some).map(text).chain([text(time)]));
                     let region =
                         face.score.map_or(Region::WholeImage, |_| Region::Face(face.bounds, BoxKind::Detector));
-                    writer.write(&image, face.pose, &region, &image.to_string_lossy(), &extra)?;
+                    writer.write(&image, &face.answer.label, &region, &image.to_string_lossy(), &extra)?;
                 }
                 writer.flush()
             }
         })
     }
 
-    fn attempt(&mut self, print: impl FnOnce(&mut Printer) -> Result<()>) -> Result<()> {
+    fn attempt(&mut self, print: impl FnOnce(&mut Printer, &Task) -> Result<()>) -> Result<()> {
         let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-        match if self.is_closed { Ok(()) } else { print(&mut self.printer) } {
+        match if self.is_closed { Ok(()) } else { print(&mut self.printer, &self.task) } {
             Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => self.is_closed = true,
             printed => printed?,
         }
@@ -133,36 +181,44 @@ impl Output {
     }
 }
 
-fn json_face(face: &Face) -> JsonFace {
-    let Face { bounds, score, landmarks, pose, track } = *face;
-    let direction = pose.direction();
-    JsonFace { r#box: bounds, score, yaw: pose.yaw, pitch: pose.pitch, roll: pose.roll, direction, landmarks, track }
-}
-
-fn print_table_rows(source: &str, frame: Option<usize>, time: Option<f64>, faces: &[Face]) -> Result<()> {
+fn print_table_rows(
+    task: &Task,
+    source: &str,
+    frame: Option<usize>,
+    time: Option<f64>,
+    faces: &[Prediction],
+) -> Result<()> {
     let source = source.replace(char::is_control, "?");
     let time = text(time.map(|time| format!("{time:.3}")));
     let mut out = stdout().lock();
     if faces.is_empty() {
-        writeln!(out, "{} {time:>8}  {source} (no face)", table_cells(std::iter::once(text(frame))))?;
+        writeln!(out, "{} {time:>8}  {source} (no face)", table_cells(task, [text(frame)]))?;
     }
     for face in faces {
         let cells = [text(frame), text(face.track)]
             .into_iter()
             .chain(<[f32; 4]>::from(face.bounds).map(|at| format!("{at:.0}")))
             .chain([text(face.score.map(|score| format!("{score:.2}")))])
-            .chain(face.pose.to_array().map(|angle| format!("{angle:.1}")))
-            .chain(face.pose.direction().map(|part| format!("{part:.2}")));
-        writeln!(out, "{} {time:>8}  {source}", table_cells(cells))?;
+            .chain(task.cells(&face.answer.label))
+            .chain(details(&face.answer).map(|detail| format!("{detail:.2}")));
+        writeln!(out, "{} {time:>8}  {source}", table_cells(task, cells))?;
     }
     Ok(())
 }
 
-/// Rows are printed as they come, so the columns have one fixed width.
-fn table_cells(cells: impl IntoIterator<Item = String>) -> String {
-    const COLUMNS: usize = 13;
-    let cells = cells.into_iter().chain(std::iter::repeat(String::new())).take(COLUMNS);
-    Vec::from_iter(cells.map(|cell| format!("{cell:>5}"))).join(" ")
+/// Rows are printed as they come, so each column is as wide as its name, or as the longest class.
+fn table_cells(task: &Task, cells: impl IntoIterator<Item = String>) -> String {
+    let (label, classes) = match task {
+        Task::Classification { classes, .. } => (task.names().pop(), classes.as_slice()),
+        _ => (None, [].as_slice()),
+    };
+    let width = |name: String| {
+        let classes = classes.iter().filter(|_| label.as_ref() == Some(&name));
+        classes.chain([&name]).map(|text| text.chars().count()).fold(5, usize::max)
+    };
+    let cells =
+        cells.into_iter().chain(std::iter::repeat(String::new())).zip(table_header(task).into_iter().map(width));
+    Vec::from_iter(cells.map(|(cell, width)| format!("{:>width$}", cell.replace(char::is_control, "?")))).join(" ")
 }
 
 fn text(value: Option<impl ToString>) -> String {

@@ -4,11 +4,12 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use engine_faces::{FaceBox, Pose, RgbImage};
+use engine_faces::{FaceBox, RgbImage};
+use engine_task::Answer;
 use rayon::prelude::*;
 
 use super::detector::mean_side;
-use super::{Detection, Detector, Estimator, Face};
+use super::{Detection, Detector, Estimator, Face, Prediction};
 
 /// Boxes of two frames that overlap this much may be one face.
 const SAME_FACE: f32 = 0.2;
@@ -19,7 +20,7 @@ const KEEP_THRESHOLD: f32 = 0.5;
 /// One in this many frames is searched in full, which is the most that a new face has to wait.
 const SEARCH_INTERVAL: usize = 5;
 
-/// Gives the faces of one video their track numbers and, if asked, smooths their poses.
+/// Gives the faces of one video their track numbers and, if asked, smooths their answers.
 pub struct Tracker<'a> {
     detector: &'a Detector,
     estimator: &'a Estimator,
@@ -30,12 +31,12 @@ pub struct Tracker<'a> {
     /// Of the frame before.
     size: (u32, u32),
     tracks: Tracks,
-    /// The smoothed poses in the frame before, by track.
-    previous: HashMap<u32, Pose>,
+    /// The smoothed answers in the frame before, by track.
+    previous: HashMap<u32, Answer>,
 }
 
 impl<'a> Tracker<'a> {
-    /// `smoothing` is the weight of a face's pose in the frame before: 0 for none, and below 1.
+    /// `smoothing` is the weight of a face's answer in the frame before: 0 for none, and below 1.
     pub fn new(detector: &'a Detector, estimator: &'a Estimator, smoothing: f32) -> Result<Self> {
         ensure!((0.0..1.0).contains(&smoothing), "the smoothing is {smoothing}, but must be at least 0 and below 1");
         Ok(Self {
@@ -61,11 +62,16 @@ impl<'a> Tracker<'a> {
         self
     }
 
+    /// [`Self::predict`], for a pose model.
+    pub fn follow(&mut self, frames: &[impl Borrow<RgbImage> + Sync]) -> Result<Vec<Vec<Face>>> {
+        self.predict(frames)?.into_iter().map(|faces| faces.into_iter().map(Face::try_from).collect()).collect()
+    }
+
     /// The faces in each of the video's next frames. Several frames at once are faster, and give the same faces.
     ///
     /// Every fifth frame is searched for faces from 40 pixels, or from a twenty-fifth of its mean side if that is more.
     /// In between, the known faces are followed, and a frame is searched only if there are none or one is lost.
-    pub fn follow(&mut self, frames: &[impl Borrow<RgbImage> + Sync]) -> Result<Vec<Vec<Face>>> {
+    pub fn predict(&mut self, frames: &[impl Borrow<RgbImage> + Sync]) -> Result<Vec<Vec<Prediction>>> {
         let is_due = Vec::from_iter(frames.iter().map(|_| {
             let is_due = self.until_search == 0;
             self.until_search = if is_due { self.search_interval } else { self.until_search } - 1;
@@ -81,16 +87,16 @@ impl<'a> Tracker<'a> {
             found.push(detections);
         }
 
-        let estimate = |(frame, detections): (&RgbImage, &Vec<_>)| self.estimator.faces_at(frame, detections);
+        let estimate = |(frame, detections): (&RgbImage, &Vec<_>)| self.estimator.predict_at(frame, detections);
         let mut faces = frames.par_iter().map(Borrow::borrow).zip(&found).map(estimate).collect::<Result<Vec<_>>>()?;
         for (faces, numbers) in faces.iter_mut().zip(numbers) {
             let previous = std::mem::take(&mut self.previous);
             for (face, number) in faces.iter_mut().zip(numbers) {
-                if let Some(&before) = previous.get(&number).filter(|_| self.smoothing > 0.0) {
-                    face.pose = face.pose.towards(before, self.smoothing);
+                if let Some(before) = previous.get(&number).filter(|_| self.smoothing > 0.0) {
+                    face.answer = self.estimator.task().between(&face.answer, before, self.smoothing);
                 }
                 face.track = Some(number);
-                self.previous.insert(number, face.pose);
+                self.previous.insert(number, face.answer.clone());
             }
             faces.sort_by_key(|face| face.track);
         }

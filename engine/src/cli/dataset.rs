@@ -6,16 +6,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{
-    Dataset, Format, InputSettings, Normalize, Sample, Skipped, Source, TABLE_COLUMNS, TableWriter, draw, subset,
+    Dataset, FaceBox, Format, InputSettings, Normalize, Sample, Skipped, Source, TABLE_COLUMNS, TableWriter, draw,
+    subset,
 };
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::outputs;
+use engine_task::statistics::mean;
+use engine_task::{Kind, Label, Settings, Task};
 use rayon::prelude::*;
 use serde::Serialize;
 
 use super::predict::encode;
+use super::proposal::Proposal;
 use super::{Global, output};
-use crate::spec::load_dataset;
+use crate::spec::{DatasetFile, load_dataset};
 
 const PREVIEW_COLUMNS: usize = 8;
 const PREVIEW_CROPS: usize = 32;
@@ -26,13 +30,20 @@ const SKIPPED_EXAMPLES: usize = 3;
 #[command(after_help = "Examples:
   engine dataset datasets/synthetic.toml --preview heads.png
   engine dataset datasets/aflw2000.toml --data-dir data --csv > aflw2000.csv
-  engine dataset labels.csv --set unit=radians")]
+  engine dataset labels.csv --set unit=radians
+  engine dataset labels.csv --class breed --preview labels.png")]
 pub struct Args {
     /// A dataset file, or a CSV table
     file: PathBuf,
     /// Override a key of the file
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// Read this column as a number; repeatable [default: a pose, or the labels that `engine init --csv` proposes]
+    #[arg(long, value_name = "COLUMN", conflicts_with = "class")]
+    number: Vec<String>,
+    /// Read this column as a class
+    #[arg(long, value_name = "COLUMN")]
+    class: Option<String>,
     /// List the samples, in the form that format = "csv" reads
     #[arg(long, conflicts_with = "json")]
     csv: bool,
@@ -45,17 +56,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
-    let source = load_dataset(&args.file, global.data_dir.as_deref(), &args.set)?.open()?;
+    let mut file = load_dataset(&args.file, global.data_dir.as_deref(), &args.set)?;
+    file.task = labels_to_read(&args, &file).resolve()?;
+    let source = file.open()?;
     let is_rendered = source.spec().format == Format::Synthetic;
     ensure!(is_rendered || args.images.is_none(), "--images is for rendered heads; this dataset has image files");
     let mut dataset = source.read()?;
     if dataset.needs_detector() {
         dataset = detect_boxes(&source, dataset, &Detector::fetch(global.cache_dir.as_deref())?)?;
     }
+    let task = Task::fit(&file.task, dataset.samples.iter().map(|sample| &sample.label));
+    let task = task.with_context(|| format!("in {}", args.file.display()))?;
 
     if let Some(path) = &args.preview {
         source.files().par_iter().for_each(|file| outputs::protect(&file.path));
-        outputs::write_file(path, encode(&preview(&source, &dataset.samples)?, path)?)?;
+        outputs::write_file(path, encode(&preview(&source, &task, &dataset.samples)?, path)?)?;
     }
     if let Some(folder) = &args.images {
         let folder = outputs::Folder::open(folder)?;
@@ -71,39 +86,57 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         for (reason, count) in dataset.skipped_counts() {
             tracing::warn!("skipped {count}: {reason}");
         }
-        return print_table(&source, &dataset.samples, args.images.as_deref());
+        return print_table(&source, &task, &dataset.samples, args.images.as_deref());
     }
-    let summary = Summary::of(source.spec().format, &dataset);
-    if global.json { output::json(&summary) } else { output::line(summary.text()) }
+    let summary = Summary::of(source.spec().format, &task, &dataset);
+    if global.json {
+        output::json(&summary)
+    } else {
+        output::line(summary.text()).and_then(|()| summary.print_labels())
+    }
 }
 
-fn preview(source: &Source, samples: &[Sample]) -> Result<image::RgbImage> {
+fn labels_to_read(args: &Args, file: &DatasetFile) -> Settings {
+    let names_angles =
+        file.spec.columns.as_ref().is_some_and(|columns| columns.yaw.is_some() || columns.pitch.is_some());
+    match &args.class {
+        Some(column) => Settings { kind: Kind::Classification, columns: vec![column.clone()] },
+        None if !args.number.is_empty() => Settings { kind: Kind::Regression, columns: args.number.clone() },
+        None if file.spec.format != Format::Csv || names_angles => Settings::default(),
+        // Reading the table as a pose then says what is wrong with it.
+        None => Proposal::for_table(&file.root()).unwrap_or_default().task,
+    }
+}
+
+fn preview(source: &Source, task: &Task, samples: &[Sample]) -> Result<image::RgbImage> {
     let input = InputSettings::default().resolve(PREVIEW_SIDE, Normalize::None)?;
     let crop = |index: usize| {
         let sample = &samples[index];
-        draw::labelled_crop(&input, &source.load(sample)?, &sample.region, sample.pose().unwrap_or_default())
-            .with_context(|| format!("cannot crop {}", sample.name))
+        let picture = input.picture(&source.load(sample)?, &sample.region);
+        let mut crop = picture.with_context(|| format!("cannot crop {}", sample.name))?;
+        let whole = FaceBox::of_image(&crop);
+        match sample.pose() {
+            Some(pose) => draw::axes(&mut crop, whole.centre(), 0.35 * whole.width(), pose),
+            None => draw::caption(&mut crop, &whole, &task.in_words(&sample.label)),
+        }
+        Ok(crop)
     };
     let crops: Vec<_> = subset(samples, PREVIEW_CROPS, 0).into_par_iter().map(crop).collect::<Result<_>>()?;
     Ok(draw::contact_sheet(&crops, PREVIEW_COLUMNS))
 }
 
-fn print_table(source: &Source, samples: &[Sample], rendered_images: Option<&Path>) -> Result<()> {
+fn print_table(source: &Source, task: &Task, samples: &[Sample], rendered_images: Option<&Path>) -> Result<()> {
     let names: BTreeSet<&str> = samples.iter().flat_map(|sample| sample.extra.keys()).map(String::as_str).collect();
-    let columns = Vec::from_iter(names.into_iter().filter(|name| !TABLE_COLUMNS.contains(name)));
-    let mut writer = TableWriter::new(stdout().lock(), &columns)?;
+    let labels = if matches!(task, Task::Pose { .. }) { task.names() } else { task.settings().columns };
+    let is_further = |name: &&str| !TABLE_COLUMNS.contains(name) && labels.iter().all(|label| label != name);
+    let columns = Vec::from_iter(names.into_iter().filter(is_further));
+    let mut writer = TableWriter::new(stdout().lock(), &labels, &columns)?;
     for sample in samples {
         // Absolute, so that the table works wherever it is saved.
         let file = source.image_path(sample).or_else(|| Some(rendered_images?.join(&sample.name)));
         let image = file.map_or_else(|| Ok(sample.name.clone().into()), std::path::absolute)?;
         let extra = Vec::from_iter(columns.iter().map(|column| sample.column(column).unwrap_or_default()));
-        writer.write(
-            &image,
-            sample.pose().unwrap_or_default(),
-            &sample.region,
-            sample.group.as_deref().unwrap_or_default(),
-            &extra,
-        )?;
+        writer.write(&image, &sample.label, &sample.region, sample.group.as_deref().unwrap_or_default(), &extra)?;
     }
     writer.flush()
 }
@@ -113,13 +146,18 @@ struct Summary<'a> {
     format: Format,
     n: usize,
     groups: usize,
-    yaw: Option<Spread>,
-    pitch: Option<Spread>,
-    roll: Option<Spread>,
+    /// Each angle or numeric column, under its own name.
+    #[serde(flatten)]
+    spreads: BTreeMap<String, Option<Spread>>,
+    /// The images of each class.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    classes: BTreeMap<String, usize>,
+    #[serde(skip)]
+    task: &'a Task,
     skipped: &'a [Skipped],
 }
 
-/// One angle over the samples that have it.
+/// One angle or column over the samples that have it.
 #[derive(Serialize)]
 struct Spread {
     mean: f64,
@@ -129,12 +167,11 @@ struct Spread {
 }
 
 impl Spread {
-    fn of(samples: &[Sample], angle: usize) -> Option<Self> {
-        let values = samples.iter().filter_map(|sample| sample.label.numbers()[angle]);
-        let count = values.clone().count() as f64;
+    fn of(samples: &[Sample], place: usize) -> Option<Self> {
+        let values = samples.iter().filter_map(|sample| sample.label.numbers()[place]);
         Some(Self {
-            mean: values.clone().sum::<f64>() / count,
-            mean_absolute: values.clone().map(f64::abs).sum::<f64>() / count,
+            mean: mean(values.clone())?,
+            mean_absolute: mean(values.clone().map(f64::abs))?,
             min: values.clone().reduce(f64::min)?,
             max: values.reduce(f64::max)?,
         })
@@ -142,10 +179,17 @@ impl Spread {
 }
 
 impl<'a> Summary<'a> {
-    fn of(format: Format, Dataset { samples, skipped }: &'a Dataset) -> Self {
+    fn of(format: Format, task: &'a Task, Dataset { samples, skipped }: &'a Dataset) -> Self {
         let groups: HashSet<_> = samples.iter().filter_map(|sample| sample.group.as_ref()).collect();
-        let [yaw, pitch, roll] = [0, 1, 2].map(|angle| Spread::of(samples, angle));
-        Self { format, n: samples.len(), groups: groups.len(), yaw, pitch, roll, skipped }
+        let names = task.names().into_iter().take(samples[0].label.numbers().len());
+        let spreads = names.enumerate().map(|(place, name)| (name, Spread::of(samples, place))).collect();
+        let mut classes = BTreeMap::new();
+        for sample in samples {
+            if let Label::Class(Some(class)) = task.spelled(&sample.label) {
+                *classes.entry(class).or_default() += 1;
+            }
+        }
+        Self { format, n: samples.len(), groups: groups.len(), spreads, classes, task, skipped }
     }
 
     fn text(&self) -> String {
@@ -164,15 +208,26 @@ impl<'a> Summary<'a> {
             let more = if names.len() > SKIPPED_EXAMPLES { ", ..." } else { "" };
             lines.push(format!("  {}: {reason} ({examples}{more})", names.len()));
         }
-        lines.push(format!("\ndegrees{:>11}{:>15}{:>11}{:>11}", "mean", "mean absolute", "min", "max"));
-        for (name, spread) in [("yaw", &self.yaw), ("pitch", &self.pitch), ("roll", &self.roll)] {
-            lines.push(match spread {
-                Some(Spread { mean, mean_absolute, min, max }) => {
-                    format!("{name:7}{mean:11.3}{mean_absolute:15.3}{min:11.3}{max:11.3}")
-                }
-                None => format!("{name:7}   no labels"),
-            });
+        lines.join("\n") + "\n"
+    }
+
+    fn print_labels(&self) -> Result<()> {
+        let names = self.task.names();
+        if !self.classes.is_empty() {
+            let rows = self.classes.iter().map(|(class, count)| [class.clone(), count.to_string()]);
+            return output::table([names[0].as_str(), "images"], rows);
         }
-        lines.join("\n")
+        let is_pose = matches!(self.task, Task::Pose { .. });
+        let row = |(place, name): (usize, &String)| {
+            let decimals = if let Task::Regression { columns } = self.task { columns[place].decimals() + 1 } else { 3 };
+            let cells = self.spreads[name].as_ref().map_or(vec!["no labels".to_owned()], |spread| {
+                [spread.mean, spread.mean_absolute, spread.min, spread.max]
+                    .map(|one| format!("{one:.decimals$}"))
+                    .into()
+            });
+            [name.clone()].into_iter().chain(cells)
+        };
+        let header = [if is_pose { "degrees" } else { "column" }, "mean", "mean absolute", "min", "max"];
+        output::table(header, names.iter().enumerate().map(row))
     }
 }

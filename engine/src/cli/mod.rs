@@ -10,6 +10,7 @@ mod init;
 mod output;
 mod plan;
 mod predict;
+mod proposal;
 mod report;
 mod reproduce;
 mod run;
@@ -98,7 +99,7 @@ enum Command {
     Reproduce(reproduce::Args),
     /// Test a saved model on a dataset
     Eval(eval::Args),
-    /// Estimate the poses of the faces in images, folders and videos
+    /// Run a model on images, folders and videos
     Predict(predict::Args),
     /// Calibrate a model to one person from a few labelled images
     Adapt(adapt::Args),

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::{RgbImage, draw, has_further_pages, load_image};
+use engine_faces::{RgbImage, has_further_pages, load_image};
 use engine_model::drawings::Drawings;
 use engine_model::inputs::{Input, Inputs, Kind};
 use engine_model::output::{Form, Moment, Output};
 use engine_model::video::{Opened, Video, VideoWriter};
-use engine_model::{Detector, Estimator, Face, Precision, Tracker};
+use engine_model::{Detector, Estimator, Precision, Prediction, Tracker};
 use engine_runtime::outputs::Folder;
 use engine_runtime::progress::Progress;
 use engine_runtime::units;
@@ -42,7 +42,7 @@ pub struct Args {
     /// Images, videos, folders of them, pipes, cameras, stream addresses, or - for standard input
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// Write a copy of each input to this folder, with boxes and axes drawn on it
+    /// Write a copy of each input to this folder, with boxes and answers drawn on it
     #[arg(long, value_name = "DIR")]
     draw: Option<PathBuf>,
     /// Take each image as a ready-made crop of one face, and use no detector
@@ -54,7 +54,7 @@ pub struct Args {
     /// The smallest face to look for [default: 20 in photos and 40 in videos, more in large ones]
     #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u32).range(12..))]
     min_face: Option<u32>,
-    /// Smooth poses in videos: the weight of the frame before, 0.6 if none is given [default: off]
+    /// Smooth the answers in videos: the weight of the frame before, 0.6 if none is given [default: off]
     #[arg(long, value_name = "WEIGHT", num_args = 0..=1, default_missing_value = "0.6", value_parser = parse_weight)]
     smooth: Option<f32>,
     /// Whether a pipe, camera or address drops the frames that it is too late for [default: if it sends in real time]
@@ -75,9 +75,8 @@ fn parse_weight(text: &str) -> Result<f32, &'static str> {
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let device = global.device()?;
     let precision = args.f32.then_some(Precision::F32);
-    let (estimator, detector) =
-        rayon::join(|| Estimator::load_on(&args.model, &device, precision), || detector(&args, global));
-    let (estimator, detector) = (estimator?, detector?);
+    let estimator = Estimator::load_on(&args.model, &device, precision)?;
+    let detector = detector(&args, &estimator, global)?;
     if estimator.is_demonstration() {
         tracing::warn!("this model was trained on rendered heads only: on real faces it is a demonstration");
     }
@@ -98,8 +97,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         _ => Form::Table,
     };
     let mut job = Job {
+        output: Output::new(form, estimator.task())?,
         predictor: Predictor { estimator, detector, smoothing: args.smooth.unwrap_or(0.0) },
-        output: Output::new(form)?,
         drawings,
         live: args.live,
         failures: 0,
@@ -125,7 +124,15 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     Ok(())
 }
 
-fn detector(args: &Args, global: &Global) -> Result<Option<Detector>> {
+fn detector(args: &Args, estimator: &Estimator, global: &Global) -> Result<Option<Detector>> {
+    if estimator.takes_whole_images() {
+        ensure!(
+            args.detector.is_none() && args.min_face.is_none() && args.smooth.is_none(),
+            "--detector, --min-face and --smooth are for faces, and {} was trained on whole images\nhint: leave them out",
+            args.model.display()
+        );
+        return Ok(None);
+    }
     let detector = match &args.detector {
         _ if args.cropped => return Ok(None),
         Some(weights) => Detector::load(weights)?,
@@ -227,14 +234,14 @@ impl Job {
             }
             let images = Vec::from_iter(frames.iter().map(|frame| &frame.image));
             let faces = match &mut tracker {
-                Some(tracker) => tracker.skip(dropped).follow(&images)?,
+                Some(tracker) => tracker.skip(dropped).predict(&images)?,
                 None => images.par_iter().map(|image| predictor.faces(image)).collect::<Result<_>>()?,
             };
             for (frame, faces) in frames.iter_mut().zip(faces) {
                 let moment = Moment { frame: frame.number, time: frame.time, dropped: drops.dropped };
                 self.output.print(input, Some(moment), &faces)?;
                 if let Some(writer) = &mut writer {
-                    draw_faces(&mut frame.image, &faces);
+                    predictor.estimator.draw(&mut frame.image, &faces);
                     writer.write(frame)?;
                 }
             }
@@ -277,23 +284,20 @@ impl Drops {
 
 struct Predictor {
     estimator: Estimator,
-    /// There is none for ready-made crops.
+    /// There is none for ready-made crops and whole images.
     detector: Option<Detector>,
     smoothing: f32,
 }
 
 impl Predictor {
-    fn faces(&self, image: &RgbImage) -> Result<Vec<Face>> {
-        match &self.detector {
-            Some(detector) => self.estimator.faces(detector, image),
-            None => Ok(vec![self.estimator.cropped_face(image)?]),
-        }
+    fn faces(&self, image: &RgbImage) -> Result<Vec<Prediction>> {
+        self.estimator.predict(self.detector.as_ref(), image)
     }
 
-    fn photo(&self, mut image: RgbImage, drawing: Option<(&Folder, PathBuf)>) -> Result<Vec<Face>> {
+    fn photo(&self, mut image: RgbImage, drawing: Option<(&Folder, PathBuf)>) -> Result<Vec<Prediction>> {
         let faces = self.faces(&image)?;
         if let Some((folder, name)) = drawing {
-            draw_faces(&mut image, &faces);
+            self.estimator.draw(&mut image, &faces);
             folder.write(&name, &encode(&image, &name)?)?;
         }
         Ok(faces)
@@ -303,12 +307,6 @@ impl Predictor {
         let Some(detector) = &self.detector else { return Ok(None) };
         let tracker = Tracker::new(detector, &self.estimator, self.smoothing)?;
         Ok(Some(if video.is_of_images() { tracker.searching_every_frame() } else { tracker }))
-    }
-}
-
-fn draw_faces(image: &mut RgbImage, faces: &[Face]) {
-    for face in faces {
-        draw::face(image, &face.bounds, face.pose, face.track.map_or(0, |track| track as usize - 1));
     }
 }
 

@@ -74,7 +74,7 @@ fn compared_cells(task: &Task, truth: &Label, answer: &Answer) -> Extra {
     let mut cells = label_cells(task, "true_", &task.spelled(truth));
     cells.append(&mut label_cells(task, "", &answer.label));
     if let Some(class) = truth.class().and_then(|class| task.class_index(class)) {
-        cells.insert("probability".into(), json!(answer.probabilities.iter().copied().reduce(f64::max)));
+        cells.insert("probability".into(), json!(answer.probability()));
         cells.insert("log_loss".into(), json!(-answer.probabilities[class].ln()));
     }
     cells

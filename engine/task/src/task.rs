@@ -13,8 +13,7 @@ const ANGLES: [&str; 3] = ["yaw", "pitch", "roll"];
 const MAX_CLASSES: usize = 1000;
 /// Result tables and `predict` use these names themselves.
 const RESERVED: &str = "run repeat model genome rank dataset image n missed mae relative_mae accuracy log_loss role \
-                        head_weights head_mb total_mb group file frame time face track box confidence probability \
-                        probabilities faces error";
+                        head_weights head_mb total_mb group frame time track box landmarks probability probabilities";
 
 /// What a dataset says of one image.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -66,6 +65,13 @@ pub struct Answer {
     pub label: Label,
     /// Of each of a classifier's classes, in their order.
     pub probabilities: Vec<f64>,
+}
+
+impl Answer {
+    /// Of the class that it gives.
+    pub fn probability(&self) -> Option<f64> {
+        self.probabilities.iter().copied().reduce(f64::max)
+    }
 }
 
 /// A numeric column. A network learns `(number - centre) / spread`, so that the column's scale does not matter.
@@ -217,13 +223,36 @@ impl Task {
         Answer { label, probabilities }
     }
 
-    /// A class, or each column's number to a hundredth of its spread.
+    /// A class, or each angle to a tenth of a degree, or each column's number to a hundredth of its spread.
+    pub fn cells(&self, label: &Label) -> Vec<String> {
+        let decimals =
+            |place: usize| if let Self::Regression { columns } = self { columns[place].decimals() } else { 1 };
+        let cell = |(place, number): (usize, Option<f64>)| number.map(|number| format!("{number:.*}", decimals(place)));
+        let numbers = label.numbers().into_iter().enumerate().map(|number| cell(number).unwrap_or_default());
+        numbers.chain(label.class().map(str::to_owned)).collect()
+    }
+
+    /// [`Self::cells`] in one line, with `?` for a gap.
     pub fn in_words(&self, label: &Label) -> String {
-        let Self::Regression { columns } = self else { return label.class().unwrap_or_default().to_owned() };
-        let cell = |(column, number): (&Column, Option<f64>)| {
-            number.map_or("?".to_owned(), |number| format!("{number:.*}", column.decimals()))
+        Vec::from_iter(self.cells(label).into_iter().map(|cell| if cell.is_empty() { "?".into() } else { cell }))
+            .join(", ")
+    }
+
+    /// The answer that lies `share` of the way from one to another.
+    pub fn between(&self, from: &Answer, to: &Answer, share: f32) -> Answer {
+        let mix = |from: f64, to: f64| from + f64::from(share) * (to - from);
+        let probabilities = Vec::from_iter(from.probabilities.iter().zip(&to.probabilities).map(|(a, b)| mix(*a, *b)));
+        let label = match (self, &from.label, &to.label) {
+            (_, Label::Pose(from), Label::Pose(to)) => Label::Pose(from.towards(*to, share)),
+            (Self::Classification { classes, .. }, ..) => {
+                let likeliest = likeliest(&Vec::from_iter(probabilities.iter().map(|&share| share as f32)));
+                Label::Class(Some(classes[likeliest].clone()))
+            }
+            (_, from, to) => {
+                Label::Numbers(from.numbers().into_iter().zip(to.numbers()).map(|(a, b)| Some(mix(a?, b?))).collect())
+            }
         };
-        Vec::from_iter(columns.iter().zip(label.numbers()).map(cell)).join(", ")
+        Answer { label, probabilities }
     }
 
     /// Which range an encoded label lies in, for training that shows rare ranges more often.

@@ -127,9 +127,9 @@ fn a_split_needs_groups_or_the_word_that_there_are_none() {
 fn a_written_table_reads_back_and_holds_no_formula() {
     let regions = [Region::Face([1.5, 2.0, 30.0, 40.0].into(), BoxKind::Detector), Region::WholeImage];
     let (mut bytes, pose) = (Vec::new(), Pose::new(-12.345_678, 0.1, 30.0));
-    let mut writer = TableWriter::new(&mut bytes, &["note"]).unwrap();
+    let mut writer = TableWriter::new(&mut bytes, &engine_task::Task::default().names(), &["note"]).unwrap();
     for region in &regions {
-        writer.write(Path::new("b.PNG"), pose, region, "a", &["=1+1"]).unwrap();
+        writer.write(Path::new("b.PNG"), &engine_task::Label::Pose(pose), region, "a", &["=1+1"]).unwrap();
     }
     drop(writer);
     let samples = table("", bytes).unwrap().samples;

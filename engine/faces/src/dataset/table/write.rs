@@ -6,13 +6,13 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 
 use super::BOX_KIND;
-use crate::{Pose, Region};
+use crate::{Label, Region};
 
 /// The `box_kind` of a ready-made crop.
 pub(super) const WHOLE_IMAGE: &str = "image";
 
-/// The columns that every written table starts with.
-pub const TABLE_COLUMNS: [&str; 10] = ["image", "yaw", "pitch", "roll", "group", "x0", "y0", "x1", "y1", BOX_KIND];
+/// The columns that every written table has, with the labels after the first.
+pub const TABLE_COLUMNS: [&str; 7] = ["image", "group", "x0", "y0", "x1", "y1", BOX_KIND];
 
 pub struct TableWriter<W: Write> {
     writer: csv::Writer<W>,
@@ -20,23 +20,32 @@ pub struct TableWriter<W: Write> {
 
 impl<W: Write> TableWriter<W> {
     /// Writes the header, with the `extra` columns last.
-    pub fn new(out: W, extra: &[&str]) -> Result<Self> {
+    pub fn new(out: W, labels: &[String], extra: &[&str]) -> Result<Self> {
         let mut writer = csv::Writer::from_writer(out);
-        writer.write_record(TABLE_COLUMNS.iter().chain(extra).map(|name| as_text(name)))?;
+        let labels = Vec::from_iter(labels.iter().map(String::as_str));
+        writer.write_record(
+            [&TABLE_COLUMNS[..1], &labels, &TABLE_COLUMNS[1..], extra].concat().into_iter().map(as_text),
+        )?;
         Ok(Self { writer })
     }
 
     pub fn write(
         &mut self,
         image: &Path,
-        pose: Pose,
+        label: &Label,
         region: &Region,
         group: &str,
         extra: &[impl AsRef<str>],
     ) -> Result<()> {
         let number = |value: f32| if value.is_nan() { String::new() } else { value.to_string() };
         let mut cells = vec![as_text(&image.to_string_lossy())];
-        cells.extend(pose.to_array().map(number));
+        match label {
+            Label::Pose(pose) => cells.extend(pose.to_array().map(number)),
+            Label::Numbers(numbers) => {
+                cells.extend(numbers.iter().map(|one| one.map(|one| one.to_string()).unwrap_or_default()))
+            }
+            Label::Class(class) => cells.push(as_text(class.as_deref().unwrap_or_default())),
+        }
         cells.push(as_text(group));
         cells.extend(region.face_box().map_or([f32::NAN; 4], Into::into).map(number));
         cells.push(String::from(match region {

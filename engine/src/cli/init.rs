@@ -1,15 +1,13 @@
 //! `engine init`
 
-mod proposal;
-
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use engine_runtime::{outputs, units};
 use engine_task::Kind;
-use proposal::Proposal;
 use serde_json::json;
 
+use super::proposal::Proposal;
 use super::{Global, output};
 use crate::spec::{DatasetFile, load_dataset};
 
@@ -89,13 +87,14 @@ fn own_files(table: &Path, proposal: &Proposal, dir: &Path) -> Result<[(String, 
     );
     let (task, test) = if proposal.task.kind == Kind::Pose {
         dataset += "# unit = \"radians\"\n# signs = { yaw = -1 }\n";
-        (format!("# Check the labels first: engine dataset datasets/{name}.toml --preview labels.png"), "aflw2000")
+        (String::new(), "aflw2000")
     } else {
-        (format!("\n[task]\nkind = \"{}\"\ncolumns = {}", proposal.task.kind, json!(proposal.task.columns)), "test")
+        (format!("\n[task]\nkind = \"{}\"\ncolumns = {}\n", proposal.task.kind, json!(proposal.task.columns)), "test")
     };
     let experiment = format!(
         "# A search on one's own labels.\n\
-         {task}\n\n\
+         # Check the labels first: engine dataset datasets/{name}.toml --preview labels.png\n\
+         {task}\n\
          [data]\n\
          train = \"../datasets/{name}.toml\"\n\
          # test = [\"../datasets/{test}.toml\"]\n\n\
