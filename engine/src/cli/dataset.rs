@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{
-    Dataset, FaceBox, Format, InputSettings, Normalize, Sample, Skipped, Source, TABLE_COLUMNS, TableWriter, draw,
-    subset,
+    Dataset, DatasetSpec, FaceBox, Format, InputSettings, Normalize, Sample, Skipped, Source, TABLE_COLUMNS,
+    TableWriter, draw, subset,
 };
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::outputs;
@@ -58,6 +58,12 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let mut file = load_dataset(&args.file, global.data_dir.as_deref(), &args.set)?;
     file.task = labels_to_read(&args, &file).resolve()?;
+    if file.task.kind != Kind::Pose && args.class.is_none() && args.number.is_empty() {
+        let (kind, columns) = (file.task.kind, file.task.columns.join(", "));
+        tracing::info!(
+            "the table has no yaw and pitch, so it is read for {kind} of {columns}; see --number and --class"
+        );
+    }
     let source = file.open()?;
     let is_rendered = source.spec().format == Format::Synthetic;
     ensure!(is_rendered || args.images.is_none(), "--images is for rendered heads; this dataset has image files");
@@ -97,12 +103,13 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
 }
 
 fn labels_to_read(args: &Args, file: &DatasetFile) -> Settings {
-    let names_angles =
-        file.spec.columns.as_ref().is_some_and(|columns| columns.yaw.is_some() || columns.pitch.is_some());
+    let DatasetSpec { format, columns, unit, signs, order, .. } = &file.spec;
+    let names_angles = columns.as_ref().is_some_and(|columns| columns.yaw.is_some() || columns.pitch.is_some());
+    let is_of_poses = *format != Format::Csv || names_angles || unit.is_some() || signs.is_some() || order.is_some();
     match &args.class {
         Some(column) => Settings { kind: Kind::Classification, columns: vec![column.clone()] },
         None if !args.number.is_empty() => Settings { kind: Kind::Regression, columns: args.number.clone() },
-        None if file.spec.format != Format::Csv || names_angles => Settings::default(),
+        None if is_of_poses => Settings::default(),
         // Reading the table as a pose then says what is wrong with it.
         None => Proposal::for_table(&file.root()).unwrap_or_default().task,
     }
@@ -220,10 +227,8 @@ impl<'a> Summary<'a> {
         let is_pose = matches!(self.task, Task::Pose { .. });
         let row = |(place, name): (usize, &String)| {
             let decimals = if let Task::Regression { columns } = self.task { columns[place].decimals() + 1 } else { 3 };
-            let cells = self.spreads[name].as_ref().map_or(vec!["no labels".to_owned()], |spread| {
-                [spread.mean, spread.mean_absolute, spread.min, spread.max]
-                    .map(|one| format!("{one:.decimals$}"))
-                    .into()
+            let cells = self.spreads[name].as_ref().map_or(["no labels", "", "", ""].map(String::from), |spread| {
+                [spread.mean, spread.mean_absolute, spread.min, spread.max].map(|one| format!("{one:.decimals$}"))
             });
             [name.clone()].into_iter().chain(cells)
         };

@@ -20,11 +20,13 @@ pub fn table<'a>(
     rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
 ) -> Result<()> {
     let header: Vec<String> = header.into_iter().map(str::to_owned).collect();
-    let rows: &Vec<_> = &[header].into_iter().chain(rows.into_iter().map(Vec::from_iter)).collect();
+    let rows = rows.into_iter().map(|row| row.into_iter().map(|cell| cell.replace(char::is_control, "?")).collect());
+    let rows: &Vec<Vec<_>> = &[header].into_iter().chain(rows).collect();
     let columns = || (0..rows[0].len()).map(|column| rows.iter().map(move |row| row[column].as_str()));
     let widths: Vec<_> = columns().map(|cells| cells.map(|cell| cell.chars().count()).max().unwrap_or(0)).collect();
-    let is_numeric: Vec<_> =
-        columns().map(|cells| cells.skip(1).all(|cell| cell.chars().next().is_none_or(char::is_numeric))).collect();
+    let is_numeric: Vec<_> = columns()
+        .map(|cells| cells.skip(1).all(|cell| cell.trim_start_matches('-').chars().next().is_none_or(char::is_numeric)))
+        .collect();
     let pad = |(column, cell): (usize, &String)| match (widths[column], is_numeric[column]) {
         (width, true) => format!("{cell:>width$}"),
         (width, false) => format!("{cell:<width$}"),
