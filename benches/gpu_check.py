@@ -100,7 +100,7 @@ def few_shot(check: Check) -> None:
 
 def predict(check: Check) -> None:
     """`predict` gives the angles that the CPU gives in f32."""
-    model = check.engine.run(SMALL | {"optimizer.budget": 1}).folder
+    model = check.engine.run(SMALL | {"optimizer.budget": 1}).folder / "best.safetensors"
     images, rng = check.engine.folder / "images", random.Random(check.seed)
     images.mkdir()
     for number in range(40):

@@ -94,7 +94,7 @@ fn few_shot_experiments_and_predict_run_on_the_kernels() {
     project.run("small.toml --device cpu");
     project.write("face.ppm", [b"P6 4 4 255\n".to_vec(), (0..48).map(|at| at * 5).collect()].concat());
     let yaw = |json: String| serde_json::from_str::<Value>(&json).unwrap()["faces"][0]["yaw"].as_f64().unwrap();
-    let command = "predict out face.ppm --cropped --json";
+    let command = "predict out/best.safetensors face.ppm --cropped --json";
     let (emulated, cpu) = (
         yaw(succeeded(on_emulator(&project, command).output().unwrap())),
         yaw(project.ok(&format!("{command} --device cpu"))),

@@ -25,10 +25,11 @@ fn main() {
         |settings: &Settings| (0..LANDSCAPES).map(|landscape| search(settings, landscape)).collect::<Vec<_>>();
     let random = searches(&of(Kind::Random, 200));
     let others = [Kind::Ga, Kind::CmaEs, Kind::Pso, Kind::Bobyqa, Kind::NsgaIi].map(|kind| of(kind, 200));
+    let default = [200, 100, 60].map(|budget| of(Kind::Bayes, budget));
     let unpruned = Settings { prune: Some(false), ..of(Kind::Bayes, 200) };
 
     println!("| Optimiser | Budget | Epochs trained | Winner's fitness against random search's |\n|---|--:|--:|--:|");
-    for settings in [of(Kind::Bayes, 200), of(Kind::Bayes, 100), unpruned].iter().chain(&others) {
+    for settings in default.iter().chain([&unpruned]).chain(&others) {
         let results = searches(settings);
         let gains = results.iter().zip(&random).map(|(ours, random)| 100.0 * (ours.0 - random.0).exp_m1());
         let Estimate { mean: gain, spread } = Estimate::of(gains).unwrap();

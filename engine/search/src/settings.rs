@@ -77,7 +77,8 @@ pub struct Settings {
     /// bayes: random candidates that train in full before the model takes over. Default: 12, or `batch` if more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warmup: Option<usize>,
-    /// bayes: candidates that train side by side. Raise it to fill many cores or a cluster. Default: 4.
+    /// bayes: candidates that train side by side. Raise it to fill many cores or a cluster. Default: a third of
+    /// the candidates so far, from 4 up to 16.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<usize>,
     /// bayes: stops a training once it is unlikely to end among the three fittest. Default: true.

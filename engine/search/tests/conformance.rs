@@ -186,6 +186,7 @@ fn batches_are_as_large_as_the_method_allows() {
     assert_eq!(batches(Kind::Random), [200]);
     assert!(batches(Kind::Bobyqa)[0] > 80);
     assert_eq!(batches(Kind::Ga)[0], 10);
+    assert_eq!(batches(Kind::Bayes)[..8], [12, 4, 5, 7, 9, 12, 16, 16]);
 }
 
 #[test]

@@ -32,7 +32,7 @@ pub(super) struct Bayes {
     cube: Cube,
     axes: Vec<usize>,
     warmup: usize,
-    batch: usize,
+    batch: Option<usize>,
     prune: bool,
     kernel: Kernel,
     /// The number of records at which the kernel is tuned next.
@@ -50,7 +50,7 @@ impl Bayes {
             cube,
             axes: space.axes(),
             warmup: settings.warmup.unwrap_or(settings.batch.unwrap_or(0).max(12)),
-            batch: settings.batch.unwrap_or(4),
+            batch: settings.batch,
             prune: settings.prune.unwrap_or(true),
             kernel: Kernel::new(space.axes()),
             next_tuning: 0,
@@ -58,6 +58,11 @@ impl Bayes {
             nearest_miss: None,
             asked: Vec::new(),
         }
+    }
+
+    /// The default starts small, while each result still changes the model much, and grows until it fills a GPU.
+    fn batch(&self) -> usize {
+        self.batch.unwrap_or((self.records.len() / 3).clamp(4, 16))
     }
 
     fn centre(&self, choices: &[usize]) -> Point {
@@ -96,7 +101,7 @@ impl Bayes {
 
     /// Random candidates, for as long as there is too little to learn from or nothing feasible near the leaders.
     fn explore(&mut self, preview: &mut Previewer) -> Vec<(Site, Vec<f64>)> {
-        let wanted = self.warmup.saturating_sub(self.records.len()).max(self.batch.min(self.warmup));
+        let wanted = self.warmup.saturating_sub(self.records.len()).max(self.batch().min(self.warmup));
         let known = self.records.iter().map(|record| &record.site).chain(self.nearest_miss.iter().map(|miss| &miss.1));
         let parents: Vec<_> = known.map(|site| site.choices.clone()).collect();
         let mut pool = self.pool(POOL_RANDOM.max(4 * wanted), &parents, preview);
@@ -117,14 +122,14 @@ impl Bayes {
         }
         let surrogate = Surrogate::fit(self.kernel.clone(), observations)?;
         let parents: Vec<_> = surrogate.leaders(PARENTS).map(|site| site.choices.clone()).collect();
-        let mut pool = self.pool(POOL_RANDOM.max(self.batch), &parents, preview);
+        let mut pool = self.pool(POOL_RANDOM.max(self.batch()), &parents, preview);
         pool.retain(|(_, preview)| preview.violation <= 0.0);
         let offers: Vec<_> = pool.iter().map(|(site, preview)| (site, forecast.known_part(preview))).collect();
         let with_cutoffs = |index: usize| {
             let (site, preview) = &pool[index];
             (site.clone(), if self.prune { forecast.cutoffs(preview, LEADERS) } else { Vec::new() })
         };
-        (!pool.is_empty()).then(|| surrogate.choose(&offers, self.batch).into_iter().map(with_cutoffs).collect())
+        (!pool.is_empty()).then(|| surrogate.choose(&offers, self.batch()).into_iter().map(with_cutoffs).collect())
     }
 
     fn observations(&self, forecast: &Forecast) -> Vec<Observation> {
