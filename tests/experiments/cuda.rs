@@ -1,5 +1,6 @@
 //! The binary on the CUDA kernels, which tests/cuda compiles for the host.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use serde_json::Value;
@@ -50,12 +51,18 @@ fn log_of(command: &mut Command) -> String {
 
 #[test]
 #[ignore = "needs g++"]
-fn a_gpu_is_checked_on_first_use_only() {
+fn every_kernel_is_checked_on_first_use_only() {
+    // Has the emulator log each launch, and all the kernels that it knows.
+    let logging = r#"s/const auto found = KERNELS.find(name);/& fprintf(stderr, "ran %s\\n", name); \
+        for (auto\& kernel : KERNELS) fprintf(stderr, "has %s\\n", kernel.first.c_str());/"#;
     let project = project();
-    let first = log_of(&mut on_emulator(&project, "plan small.toml"));
+    let plan = || log_of(on_emulator(&project, "plan small.toml").env("ENGINE_TEST_FAULT", logging));
+    let (first, second) = (plan(), plan());
     assert_mentions(&first, &["checking the training kernels", "checking the backbone's kernels"]);
-    let second = log_of(&mut on_emulator(&project, "plan small.toml"));
-    assert!(!first.contains("fail") && !second.contains("checking"), "{first}{second}");
+    let kernels = |verb: &str| BTreeSet::from_iter(first.lines().filter_map(|line| line.strip_prefix(verb)));
+    assert!(!first.contains("fail") && kernels("has ").contains("conv_forward"));
+    assert_eq!(kernels("ran "), kernels("has "));
+    assert!(!second.contains("checking") && !second.contains("ran "), "{second}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::features::{Examples, Shard};
 use crate::infer::{Precision, Runner};
 use crate::network::{Activation, Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use crate::simd::Isa;
-use crate::train::{self, Loss, Settings, Start};
+use crate::train::{self, Loss, Settings, Start, Trunk};
 use crate::weights::{Model, Weights};
 
 /// It keeps the probes' values clear of kinks, where rounding alone would change a gradient. A test sees to that.
@@ -26,7 +26,10 @@ type Outcome = Vec<(String, Vec<f32>)>;
 /// Fails, naming the place, unless `device` trains the probe heads as the CPU does.
 pub fn check_training(device: &Device) -> Result<()> {
     let cpu = Device::Cpu(Isa::detect()?);
-    training_probes().iter().try_for_each(|model| compare(&trained(device, model)?, &trained(&cpu, model)?, 2e-3))
+    for model in training_probes() {
+        compare(&trained(device, &model)?, &trained(&cpu, &model)?, 2e-3)?;
+    }
+    compare(&fine_tuned(device)?, &fine_tuned(&cpu)?, 1e-2)
 }
 
 /// Fails, naming the layer, unless `device` runs the probe backbone as the CPU does.
@@ -99,6 +102,45 @@ fn trained(device: &Device, model: &Model) -> Result<Outcome> {
     let errors = result.epochs.into_iter().filter_map(|epoch| epoch.validation);
     outcome.extend(errors.map(|errors| ("the validation error".to_owned(), vec![errors.error as f32])));
     Ok(outcome)
+}
+
+/// What a step of fine-tuning does to the backbone's layer, whose gradient alone passes through dropout.
+fn fine_tuned(device: &Device) -> Result<Outcome> {
+    let mut b = Builder::new(Shape::new(2, 2, 5));
+    let below = b.map("below", Value::INPUT, Op::Scale(1.0));
+    let tuned = conv(&mut b, "tuned", below, 6, [1, 1, 1]);
+    let backbone = random_weights(b.finish(&[below, tuned]), SEED);
+    let mut b = Builder::new(backbone.network.shape(tuned));
+    let outputs = b.dense("outputs", Value::INPUT, 3);
+    let (trunk, head) = (Trunk::cut(&backbone, Precision::F32)?, b.finish(&[outputs]));
+
+    let shape = backbone.network.input;
+    let features = Shard::from_f32(shape, &noise("features", SAMPLES * shape.elements()))?;
+    let examples = Examples::labelled(features, Task::default(), noise("labels", 3 * SAMPLES));
+    // Gradients below Adam's epsilon give steps in proportion to them.
+    let settings = Settings {
+        epochs: 1,
+        batch_size: SAMPLES,
+        dropout: 0.25,
+        output_scale: 1e-9,
+        learning_rate: 0.1,
+        l2: 0.0,
+        weight_decay: 0.0,
+        trunk_rate: 0.5,
+        ..Settings::default()
+    };
+    let result =
+        train::train(
+            device,
+            Start::FineTune(&trunk, &head),
+            &settings,
+            &examples,
+            None,
+            |_| ControlFlow::Continue(()),
+        )?;
+    let [before, after] = [&backbone, &result.model].map(|model| &model.weights["tuned.weight"].data);
+    let change = after.iter().zip(before).map(|(after, before)| after - before);
+    Ok(vec![("the change of `tuned.weight`".to_owned(), change.collect())])
 }
 
 fn window(builder: &Builder, x: Value, side: usize, stride: usize) -> Window {
