@@ -20,7 +20,7 @@ from pathlib import Path
 from harness import Engine, output_of, peer, print_header, print_ratio, random_genomes
 
 CANDIDATES = 24
-SMALL = {"data.limit": 300, "augment.views": 2, "optimizer.budget": 12, "train.epochs": 2, "final.epochs": 2}
+SMALL = {"data.limit": 300, "augment.views": 2, "optimizer.budget": 12, "train.epochs": 2, "final.epochs": 8}
 FEW_SHOT = """
 data.train = "../datasets/synthetic.toml"
 backbone = { model = "resnet18", weights = "random" }
