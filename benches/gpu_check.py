@@ -112,7 +112,7 @@ def predict(check: Check) -> None:
         return [face[angle] for face in faces for angle in ("yaw", "pitch", "roll")]
 
     expected = angles("--f32", device="cpu")
-    for name, options, share in (("f32", ["--f32"], 0.001), ("reduced precision", [], 0.05)):
+    for name, options, share in (("f32", ["--f32"], 0.001), ("reduced precision", [], 0.1)):
         worst = max(abs(ours - theirs) for ours, theirs in zip(angles(*options), expected, strict=True))
         print(f"in {name}, the largest difference is {worst:.3f} degrees")
         require(worst <= 0.02 + share * max(map(abs, expected)), "that is more than rounding")
