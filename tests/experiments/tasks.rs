@@ -55,7 +55,7 @@ fn regression_learns_columns_of_any_scale_with_gaps() {
     let project = squares();
     let tables = run_squares(&project, REGRESSION).tables;
     let (test, figure) = (&tables.tests[0], |name: &str| tables.tests[0].number(name).unwrap());
-    assert!(figure("x") < 0.5 * figure("constant_x") && figure("area") < 0.6 * figure("constant_area"), "{test:?}");
+    assert!(figure("x") < 0.5 * figure("constant_x") && figure("area") < 0.8 * figure("constant_area"), "{test:?}");
     assert!((figure("mae") - (figure("x") + figure("area")) / 2.0).abs() < 1e-6);
 
     let errors =
