@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::methods::{self, Method, Proposal};
+use crate::methods::{self, Proposal};
 use crate::{Candidate, Kind, Objective, Outcome, Request, Settings, Space, Trial};
 
 /// Iterations without any new candidate after which an optimiser starts afresh.
@@ -65,8 +65,8 @@ pub fn run<O: Objective>(settings: &Settings, space: &Space, objective: &mut O) 
         restarts: 0,
     };
     let stop = match settings.kind {
-        Kind::List => driver.list((0..settings.max_trainings()).map(Candidate::Listed))?,
-        _ if space.size() <= 1 => driver.list((0..space.size()).map(|_| Candidate::Choices(space.decode(&[]))))?,
+        Kind::List => driver.list((0..settings.max_trainings()).map(Candidate::Listed)),
+        _ if space.size() <= 1 => driver.list((0..space.size()).map(|_| Candidate::Choices(space.decode(&[])))),
         _ => driver.search(settings, space)?,
     };
     driver.train_pending()?;
@@ -85,11 +85,11 @@ struct Driver<'a, O> {
 }
 
 impl<O: Objective> Driver<'_, O> {
-    fn list(&mut self, candidates: impl Iterator<Item = Candidate>) -> Result<Stop, O::Error> {
+    fn list(&mut self, candidates: impl Iterator<Item = Candidate>) -> Stop {
         for candidate in candidates {
-            self.admit(candidate, Vec::new(), 0)?;
+            self.admit(candidate, Vec::new(), 0);
         }
-        Ok(Stop::Exhausted)
+        Stop::Exhausted
     }
 
     fn search(&mut self, settings: &Settings, space: &Space) -> Result<Stop, O::Error> {
@@ -103,8 +103,12 @@ impl<O: Objective> Driver<'_, O> {
             }
             let known_before = self.trials.len();
             let mut proposed = Vec::new();
-            for Proposal { point, cutoffs } in self.ask(method.as_mut(), space)? {
-                proposed.push(self.admit(Candidate::Choices(space.decode(&point)), cutoffs, iteration)?);
+            let proposals = method.ask(&mut |point| {
+                let candidate = Candidate::Choices(space.decode(point));
+                (!self.known.contains_key(&candidate)).then(|| self.objective.preview(&candidate))
+            });
+            for Proposal { point, cutoffs } in proposals {
+                proposed.push(self.admit(Candidate::Choices(space.decode(&point)), cutoffs, iteration));
                 if let Some(stop) = self.reason_to_stop(settings, space) {
                     return Ok(stop);
                 }
@@ -119,27 +123,14 @@ impl<O: Objective> Driver<'_, O> {
         Ok(Stop::Iterations)
     }
 
-    /// Keeps the objective's error type out of the methods: they see a failed preview as no candidate.
-    fn ask(&mut self, method: &mut dyn Method, space: &Space) -> Result<Vec<Proposal>, O::Error> {
-        let mut failure = None;
-        let proposals = method.ask(&mut |point| {
-            let candidate = Candidate::Choices(space.decode(point));
-            if failure.is_some() || self.known.contains_key(&candidate) {
-                return None;
-            }
-            self.objective.preview(&candidate).map_err(|error| failure = Some(error)).ok()
-        });
-        failure.map_or(Ok(proposals), Err)
-    }
-
     /// The index of a candidate's trial, which is recorded and queued if it is new.
-    fn admit(&mut self, candidate: Candidate, cutoffs: Vec<f64>, iteration: usize) -> Result<usize, O::Error> {
+    fn admit(&mut self, candidate: Candidate, cutoffs: Vec<f64>, iteration: usize) -> usize {
         self.idle_proposals += 1;
         if let Some(&trial) = self.known.get(&candidate) {
-            return Ok(trial);
+            return trial;
         }
         let trial = self.trials.len();
-        let preview = self.objective.preview(&candidate)?;
+        let preview = self.objective.preview(&candidate);
         if preview.violation <= 0.0 {
             self.pending.push(Request { trial, candidate: candidate.clone(), cutoffs });
             self.trainings += 1;
@@ -147,7 +138,7 @@ impl<O: Objective> Driver<'_, O> {
         }
         self.known.insert(candidate.clone(), trial);
         self.trials.push(Trial { iteration, candidate, preview, outcome: Outcome::Infeasible });
-        Ok(trial)
+        trial
     }
 
     fn reason_to_stop(&self, settings: &Settings, space: &Space) -> Option<Stop> {

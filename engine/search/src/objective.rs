@@ -79,12 +79,12 @@ impl Outcome {
     }
 }
 
-/// The thing to minimise. An error ends the search and is passed on.
+/// The thing to minimise. An error in training ends the search and is passed on.
 pub trait Objective {
     type Error;
 
     /// Must be cheap: a model-based optimiser previews many candidates for each one that it trains.
-    fn preview(&mut self, candidate: &Candidate) -> Result<Preview, Self::Error>;
+    fn preview(&self, candidate: &Candidate) -> Preview;
 
     /// Returns one outcome for each request, in order. The requests are independent, so they can train in parallel.
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Self::Error>;

@@ -127,11 +127,11 @@ fn an_error_of_the_objective_ends_the_search() {
     struct Broken;
     impl Objective for Broken {
         type Error = &'static str;
-        fn preview(&mut self, _: &Candidate) -> Result<Preview, Self::Error> {
-            Err("no such layer")
+        fn preview(&self, _: &Candidate) -> Preview {
+            Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
         }
         fn train(&mut self, _: &[Request]) -> Result<Vec<Outcome>, Self::Error> {
-            Err("trained without a preview")
+            Err("no such layer")
         }
     }
     for kind in optimisers() {

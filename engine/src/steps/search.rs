@@ -220,11 +220,11 @@ struct Tried {
 impl Objective for Trials<'_> {
     type Error = anyhow::Error;
 
-    fn preview(&mut self, candidate: &Candidate) -> Result<Preview> {
+    fn preview(&self, candidate: &Candidate) -> Preview {
         let search = self.search;
         let size = search.size(&search.genome(candidate));
         let cost_factor = search.spec.fitness.cost_factor(size.mflops);
-        Ok(Preview { violation: search.spec.constraints.violation(&size), cost: size.mflops, cost_factor })
+        Preview { violation: search.spec.constraints.violation(&size), cost: size.mflops, cost_factor }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>> {

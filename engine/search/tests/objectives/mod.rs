@@ -31,8 +31,8 @@ impl Function {
 impl Objective for Function {
     type Error = Infallible;
 
-    fn preview(&mut self, _: &Candidate) -> Result<Preview, Infallible> {
-        Ok(Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 })
+    fn preview(&self, _: &Candidate) -> Preview {
+        Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Infallible> {
@@ -121,9 +121,9 @@ fn cost_factor(mflops: f64) -> f64 {
 impl Objective for Heads {
     type Error = Infallible;
 
-    fn preview(&mut self, candidate: &Candidate) -> Result<Preview, Infallible> {
+    fn preview(&self, candidate: &Candidate) -> Preview {
         let cost = Self::mflops(&choices(candidate));
-        Ok(Preview { violation: (cost / self.max_mflops - 1.0).max(0.0), cost, cost_factor: cost_factor(cost) })
+        Preview { violation: (cost / self.max_mflops - 1.0).max(0.0), cost, cost_factor: cost_factor(cost) }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Infallible> {
