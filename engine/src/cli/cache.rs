@@ -38,7 +38,7 @@ enum Action {
 }
 
 #[derive(Serialize)]
-struct Holding {
+struct KindSummary {
     kind: Kind,
     entries: usize,
     bytes: u64,
@@ -62,29 +62,22 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
 
 fn list(store: &Store, global: &Global) -> Result<()> {
     let entries = store.entries();
-    let holdings = Kind::ALL.map(|kind| {
+    let kinds = Kind::ALL.map(|kind| {
         let own = || entries.iter().filter(|entry| entry.kind == kind);
         let oldest = own().map(|entry| entry.last_used).min();
         let oldest_seconds = oldest.map(|time| time.elapsed().unwrap_or_default().as_secs_f64());
-        Holding { kind, entries: own().count(), bytes: own().map(|entry| entry.bytes).sum(), oldest_seconds }
+        KindSummary { kind, entries: own().count(), bytes: own().map(|entry| entry.bytes).sum(), oldest_seconds }
     });
-    let bytes = holdings.iter().map(|holding| holding.bytes).sum();
-    let folder = store.folder().display().to_string();
+    let bytes = kinds.iter().map(|kind| kind.bytes).sum();
+    let (folder, free) = (store.folder().display().to_string(), files::free_bytes(store.folder()));
     if global.json {
-        return output::json(
-            &json!({ "folder": folder, "bytes": bytes, "free_bytes": files::free_bytes(store.folder()), "kinds": holdings }),
-        );
+        return output::json(&json!({ "folder": folder, "bytes": bytes, "free_bytes": free, "kinds": kinds }));
     }
-    let cells = |Holding { kind, entries, bytes, oldest_seconds }| {
-        [
-            kind.name().to_owned(),
-            entries.to_string(),
-            units::bytes(bytes),
-            oldest_seconds.map(units::seconds).unwrap_or_default(),
-        ]
+    let cells = |KindSummary { kind, entries, bytes, oldest_seconds }| {
+        let oldest = oldest_seconds.map(units::seconds).unwrap_or_default();
+        [kind.to_string(), entries.to_string(), units::bytes(bytes), oldest]
     };
-    output::table(["kind", "files", "size", "longest unused"], holdings.map(cells))?;
-    let free =
-        files::free_bytes(store.folder()).map(|free| format!(", with {} free", units::bytes(free))).unwrap_or_default();
+    output::table(["kind", "files", "size", "longest unused"], kinds.map(cells))?;
+    let free = free.map(|free| format!(", with {} free", units::bytes(free))).unwrap_or_default();
     output::line(format!("\n{} in {folder}{free}", units::bytes(bytes)))
 }

@@ -29,21 +29,13 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let Architecture { genome, size, layers } = tap.architecture(&genome);
 
     if global.json {
-        let layer = |LayerSummary { name, kind, kernel, shape, params, mflops }: LayerSummary| json!({ "name": name, "kind": kind, "kernel": kernel, "shape": shape, "params": params, "mflops": mflops });
-        return output::json(&json!({
-            "genome": genome,
-            "backbone": backbone.model,
-            "layer": backbone.layer,
-            "params": size.params,
-            "mb": size.mb,
-            "mflops": size.mflops,
-            "stored_weights": stored_weights,
-            "executed_mflops": size.executed_mflops,
-            "total_params": size.total_params,
-            "total_mb": size.total_mb,
-            "total_mflops": size.total_mflops,
-            "layers": layers.into_iter().map(layer).collect::<Vec<_>>(),
-        }));
+        let mut description = json!(size);
+        description["genome"] = json!(genome);
+        description["backbone"] = json!(backbone.model);
+        description["layer"] = json!(backbone.layer);
+        description["stored_weights"] = json!(stored_weights);
+        description["layers"] = json!(layers);
+        return output::json(&description);
     }
     output::line(format!("{genome} on {} {} ({}), {side} pixels\n", backbone.model, backbone.layer, tap.shape))?;
     let cells = |LayerSummary { name, kernel, shape: [height, width, channels], params, mflops, .. }: LayerSummary| {

@@ -80,14 +80,8 @@ impl Session {
     /// The experiment in `file`, with the user's cache and data.
     pub fn of_file(file: &Path, options: &Options, global: &Global) -> Result<Self> {
         let folders = DataFolders { data_dir: global.data_dir.as_deref(), ..DataFolders::default() };
-        Self::open(
-            Experiment::load(file, &options.sets)?,
-            &folders,
-            global.store()?,
-            &options.folder_for(file),
-            options,
-            global,
-        )
+        let experiment = Experiment::load(file, &options.sets)?;
+        Self::open(experiment, &folders, global.store()?, &options.folder_for(file), options, global)
     }
 }
 

@@ -1,7 +1,9 @@
 //! What constraints and fitness know of a candidate.
 
+use serde::Serialize;
+
 /// Known before training. `total_` figures include the backbone up to the extraction layer; the rest are the head's.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct ModelSize {
     pub params: u64,
     pub mb: f64,
@@ -15,7 +17,7 @@ pub struct ModelSize {
 }
 
 /// One layer of a head.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct LayerSummary {
     pub name: String,
     /// The operation, such as `conv` or `dense`.

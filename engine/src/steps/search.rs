@@ -35,7 +35,7 @@ pub struct TrainedCandidate {
 pub struct Searched {
     /// The candidates that can win, the fittest first, or why there are none.
     pub(super) candidates: Result<Vec<TrainedCandidate>, String>,
-    /// But for the winner, which the ranking adds.
+    /// The ranking adds the winner's columns.
     pub(super) summary: SummaryRow,
 }
 

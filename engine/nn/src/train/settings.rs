@@ -93,12 +93,8 @@ impl Default for Settings {
 
 impl Settings {
     pub fn check(&self) -> Result<()> {
-        ensure!(
-            (1..=MAX_EPOCHS).contains(&self.epochs),
-            "`epochs` is {}, but must be from 1 to {MAX_EPOCHS}",
-            self.epochs
-        );
-        let batch_size = self.batch_size;
+        let Self { epochs, batch_size, dropout, rebalance, .. } = *self;
+        ensure!((1..=MAX_EPOCHS).contains(&epochs), "`epochs` is {epochs}, but must be from 1 to {MAX_EPOCHS}");
         ensure!(
             (2..=MAX_BATCH_SIZE).contains(&batch_size),
             "`batch_size` is {batch_size}, but must be from 2 to {MAX_BATCH_SIZE}"
@@ -114,17 +110,12 @@ impl Settings {
             ensure!(value.is_finite() && value > 0.0, "`{key}` is {value}, but must be above 0");
         }
         let steps = self.steps.iter().map(|&factor| ("steps", factor));
-        for (key, value) in
-            [("l2", self.l2), ("weight_decay", self.weight_decay), ("geodesic", self.geodesic)].into_iter().chain(steps)
-        {
+        let amounts = [("l2", self.l2), ("weight_decay", self.weight_decay), ("geodesic", self.geodesic)];
+        for (key, value) in amounts.into_iter().chain(steps) {
             ensure!(value.is_finite() && value >= 0.0, "`{key}` has {value}, but must be 0 or more");
         }
-        ensure!(
-            (0.0..1.0).contains(&self.dropout),
-            "`dropout` is {}, but must be at least 0 and below 1",
-            self.dropout
-        );
-        ensure!((0.0..=4.0).contains(&self.rebalance), "`rebalance` is {}, but must be from 0 to 4", self.rebalance);
+        ensure!((0.0..1.0).contains(&dropout), "`dropout` is {dropout}, but must be at least 0 and below 1");
+        ensure!((0.0..=4.0).contains(&rebalance), "`rebalance` is {rebalance}, but must be from 0 to 4");
         ensure!(!self.steps.is_empty(), "`steps` is empty");
         Ok(())
     }

@@ -7,6 +7,7 @@
 mod hashes;
 mod upkeep;
 
+use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -44,15 +45,11 @@ pub enum Kind {
 
 impl Kind {
     pub const ALL: [Self; 5] = [Self::Features, Self::Trials, Self::Models, Self::Results, Self::Memos];
+}
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Features => "features",
-            Self::Trials => "trials",
-            Self::Models => "models",
-            Self::Results => "results",
-            Self::Memos => "memos",
-        }
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
@@ -86,7 +83,7 @@ impl Store {
     }
 
     fn kind_folder(&self, kind: Kind) -> PathBuf {
-        self.folder.join(FORMAT).join(kind.name())
+        self.folder.join(FORMAT).join(kind.to_string())
     }
 
     fn path(&self, kind: Kind, key: Key) -> PathBuf {
