@@ -4,7 +4,7 @@
 #[path = "../tests/objectives/mod.rs"]
 mod objectives;
 
-use engine_search::{Kind, Settings, Space, run};
+use engine_search::{OptimizerKind, Settings, Space, run};
 use engine_task::statistics::{Estimate, mean};
 use objectives::{Heads, THESIS_GENES, choices};
 
@@ -23,10 +23,12 @@ fn main() {
     let of = |kind, budget| Settings { kind, budget, ..Settings::default() };
     let searches =
         |settings: &Settings| (0..LANDSCAPES).map(|landscape| search(settings, landscape)).collect::<Vec<_>>();
-    let random = searches(&of(Kind::Random, 200));
-    let others = [Kind::Ga, Kind::CmaEs, Kind::Pso, Kind::Bobyqa, Kind::NsgaIi].map(|kind| of(kind, 200));
-    let default = [200, 100, 60].map(|budget| of(Kind::Bayes, budget));
-    let unpruned = Settings { prune: Some(false), ..of(Kind::Bayes, 200) };
+    let random = searches(&of(OptimizerKind::Random, 200));
+    let others =
+        [OptimizerKind::Ga, OptimizerKind::CmaEs, OptimizerKind::Pso, OptimizerKind::Bobyqa, OptimizerKind::NsgaIi]
+            .map(|kind| of(kind, 200));
+    let default = [200, 100, 60].map(|budget| of(OptimizerKind::Bayes, budget));
+    let unpruned = Settings { prune: Some(false), ..of(OptimizerKind::Bayes, 200) };
 
     println!("| Optimiser | Budget | Epochs trained | Winner's fitness against random search's |\n|---|--:|--:|--:|");
     for settings in default.iter().chain([&unpruned]).chain(&others) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::methods::{self, Proposal};
-use crate::{Candidate, Kind, Objective, Outcome, Request, Settings, Space, Trial};
+use crate::{Candidate, Objective, OptimizerKind, Outcome, Request, Settings, Space, Trial};
 
 /// Iterations without any new candidate after which an optimiser starts afresh.
 const RESTART_AFTER: usize = 10;
@@ -65,7 +65,7 @@ pub fn run<O: Objective>(settings: &Settings, space: &Space, objective: &mut O) 
         restarts: 0,
     };
     let stop = match settings.kind {
-        Kind::List => driver.list((0..settings.max_trainings()).map(Candidate::Listed)),
+        OptimizerKind::List => driver.list((0..settings.max_trainings()).map(Candidate::Listed)),
         _ if space.size() <= 1 => driver.list((0..space.size()).map(|_| Candidate::Choices(space.decode(&[])))),
         _ => driver.search(settings, space)?,
     };
@@ -115,7 +115,7 @@ impl<O: Objective> Driver<'_, O> {
             }
             idle_iterations = if self.trials.len() == known_before { idle_iterations + 1 } else { 0 };
             // Random search learns nothing, so its whole budget trains as one batch.
-            if settings.kind != Kind::Random {
+            if settings.kind != OptimizerKind::Random {
                 self.train_pending()?;
                 method.tell(&proposed.iter().map(|&index| &self.trials[index]).collect::<Vec<_>>());
             }

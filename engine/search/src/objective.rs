@@ -12,7 +12,7 @@ pub enum Candidate {
 /// What is known of a candidate without training it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Preview {
-    /// How far it is past the constraints; 0 if it is feasible. Optimisers follow this back to feasible ground.
+    /// How far it is past the constraints; 0 if it is feasible. Optimisers lower this to find feasible ones.
     pub violation: f64,
     /// Its positive cost, such as MFLOPs. NSGA-II trades this against the error.
     pub cost: f64,

@@ -14,7 +14,7 @@ const MAX_EVALUATIONS: usize = 1_000;
 /// A search method.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum OptimizerKind {
     /// Learns a model of the error, adds the known FLOPs term, and stops poor candidates early.
     #[default]
     Bayes,
@@ -34,7 +34,7 @@ pub enum Kind {
     List,
 }
 
-impl Kind {
+impl OptimizerKind {
     pub const ALL: &[Self] =
         &[Self::Bayes, Self::Ga, Self::CmaEs, Self::Pso, Self::Bobyqa, Self::NsgaIi, Self::Random, Self::List];
 
@@ -53,7 +53,7 @@ impl Kind {
     }
 }
 
-impl Display for Kind {
+impl Display for OptimizerKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -65,7 +65,7 @@ impl Display for Kind {
 #[schemars(rename = "Optimizer")]
 pub struct Settings {
     /// The search method.
-    pub kind: Kind,
+    pub kind: OptimizerKind,
     /// Distinct candidates to train. Repeats and infeasible candidates are free. `list` has no budget.
     pub budget: usize,
     /// Stops after this many iterations, even with budget left.
@@ -125,7 +125,7 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            kind: Kind::default(),
+            kind: OptimizerKind::default(),
             budget: 200,
             iterations: None,
             seed: None,
@@ -166,7 +166,7 @@ impl Settings {
         self.check("starts", self.starts, 1..=MAX_POPULATION)?;
         self.check("evaluations", self.evaluations, 1..=MAX_EVALUATIONS)?;
         self.check("radius", self.radius, 0.001..=0.5)?;
-        if self.kind == Kind::List && self.genomes.as_ref().is_none_or(Vec::is_empty) {
+        if self.kind == OptimizerKind::List && self.genomes.as_ref().is_none_or(Vec::is_empty) {
             return Err("`optimizer.genomes` must name at least one genome when `kind` is \"list\"".to_owned());
         }
         Ok(())
@@ -178,7 +178,7 @@ impl Settings {
     }
 
     pub(crate) fn population(&self) -> usize {
-        self.population.unwrap_or(if self.kind == Kind::NsgaIi { 20 } else { 10 })
+        self.population.unwrap_or(if self.kind == OptimizerKind::NsgaIi { 20 } else { 10 })
     }
 
     pub(crate) fn sigma(&self) -> f64 {

@@ -5,16 +5,17 @@ mod objectives;
 use std::collections::HashSet;
 
 use engine_search::{
-    Candidate, Kind, Objective, Outcome, Preview, Request, SearchResult, Settings, Space, Stop, pareto_front, run,
+    Candidate, Objective, OptimizerKind, Outcome, Preview, Request, SearchResult, Settings, Space, Stop, pareto_front,
+    run,
 };
 use objectives::{Function, Heads, THESIS_GENES, choices};
 use proptest::prelude::*;
 
-fn optimisers() -> impl Iterator<Item = Kind> {
-    Kind::ALL.iter().copied().filter(|&kind| kind != Kind::List)
+fn optimisers() -> impl Iterator<Item = OptimizerKind> {
+    OptimizerKind::ALL.iter().copied().filter(|&kind| kind != OptimizerKind::List)
 }
 
-fn settings(kind: Kind, budget: usize, seed: u64) -> Settings {
+fn settings(kind: OptimizerKind, budget: usize, seed: u64) -> Settings {
     Settings { kind, budget, seed: Some(seed), ..Settings::default() }
 }
 
@@ -99,7 +100,7 @@ fn a_small_space_is_exhausted() {
 
 #[test]
 fn an_optimiser_that_repeats_itself_restarts() {
-    let frozen = Settings { mutation: Some(0.0), ..settings(Kind::Ga, 35, 0) };
+    let frozen = Settings { mutation: Some(0.0), ..settings(OptimizerKind::Ga, 35, 0) };
     let search = search_heads(&frozen, &mut Heads::new(0));
     assert_eq!((search.stop, search.restarts), (Stop::Budget, 3));
 }
@@ -160,8 +161,8 @@ fn typical_best(settings: &Settings, genes: usize, levels: usize, function: fn(&
 
 #[test]
 fn every_optimiser_beats_random_search_on_a_sphere() {
-    let random = typical_best(&settings(Kind::Random, 200, 0), 6, 21, sphere);
-    for kind in optimisers().filter(|&kind| kind != Kind::Random) {
+    let random = typical_best(&settings(OptimizerKind::Random, 200, 0), 6, 21, sphere);
+    for kind in optimisers().filter(|&kind| kind != OptimizerKind::Random) {
         let found = typical_best(&settings(kind, 200, 0), 6, 21, sphere);
         assert!(found < random / 2.0, "{kind} reached {found}, random search {random}");
     }
@@ -169,9 +170,9 @@ fn every_optimiser_beats_random_search_on_a_sphere() {
 
 #[test]
 fn cma_es_and_bobyqa_follow_rosenbrocks_valley() {
-    let cma_es = typical_best(&settings(Kind::CmaEs, 4000, 0), 4, 1_000_001, rosenbrock);
+    let cma_es = typical_best(&settings(OptimizerKind::CmaEs, 4000, 0), 4, 1_000_001, rosenbrock);
     assert!(cma_es < 1e-5, "{cma_es}");
-    let one_start = Settings { starts: Some(1), evaluations: Some(200), ..settings(Kind::Bobyqa, 200, 0) };
+    let one_start = Settings { starts: Some(1), evaluations: Some(200), ..settings(OptimizerKind::Bobyqa, 200, 0) };
     let bobyqa = typical_best(&one_start, 2, 1_000_001, rosenbrock);
     assert!(bobyqa < 1e-3, "{bobyqa}");
 }
@@ -183,17 +184,18 @@ fn batches_are_as_large_as_the_method_allows() {
         search_heads(&settings(kind, 200, 0), &mut heads);
         heads.batches
     };
-    assert_eq!(batches(Kind::Random), [200]);
-    assert!(batches(Kind::Bobyqa)[0] > 80);
-    assert_eq!(batches(Kind::Ga)[0], 10);
-    assert_eq!(batches(Kind::Bayes)[..8], [12, 4, 5, 7, 9, 12, 16, 16]);
+    assert_eq!(batches(OptimizerKind::Random), [200]);
+    assert!(batches(OptimizerKind::Bobyqa)[0] > 80);
+    assert_eq!(batches(OptimizerKind::Ga)[0], 10);
+    assert_eq!(batches(OptimizerKind::Bayes)[..8], [12, 4, 5, 7, 9, 12, 16, 16]);
 }
 
 #[test]
 fn a_list_trains_each_of_its_genomes_once_in_one_batch() {
     let genomes = objectives::LISTED.map(String::from);
     let mut heads = Heads::new(0).limited_to(15.0);
-    let search = search_heads(&Settings { genomes: Some(genomes.to_vec()), ..settings(Kind::List, 1, 0) }, &mut heads);
+    let search =
+        search_heads(&Settings { genomes: Some(genomes.to_vec()), ..settings(OptimizerKind::List, 1, 0) }, &mut heads);
     let statuses: Vec<_> = search.trials.iter().map(|trial| trial.outcome.status()).collect();
     assert_eq!((statuses, search.stop, heads.batches), (vec!["ok", "infeasible", "ok"], Stop::Exhausted, vec![2]));
 }
@@ -213,7 +215,7 @@ fn nsga_ii_finds_a_better_front_than_random_search() {
         }
         area
     };
-    assert!((0..5).all(|seed| area(Kind::NsgaIi, seed) > area(Kind::Random, seed)));
+    assert!((0..5).all(|seed| area(OptimizerKind::NsgaIi, seed) > area(OptimizerKind::Random, seed)));
 }
 
 #[test]
@@ -228,7 +230,7 @@ fn the_default_beats_the_genetic_algorithm_with_half_the_epochs() {
         }
         (fitness, epochs)
     };
-    let (bayes, ga) = (totals(Kind::default(), 140), totals(Kind::Ga, 200));
+    let (bayes, ga) = (totals(OptimizerKind::default(), 140), totals(OptimizerKind::Ga, 200));
     assert!(bayes.0 < ga.0 && bayes.1 <= ga.1 / 2, "{bayes:?} against {ga:?}");
 }
 
@@ -237,7 +239,7 @@ fn early_stopping_backs_off_when_the_first_epochs_say_little() {
     let epochs = |heads: fn(u64) -> Heads| -> usize {
         let search = |seed| {
             let mut heads = heads(seed);
-            let search = search_heads(&settings(Kind::Bayes, 100, seed), &mut heads);
+            let search = search_heads(&settings(OptimizerKind::Bayes, 100, seed), &mut heads);
             assert!(search.ranking().iter().filter(|&&trial| trial >= 12).count() >= 5, "nearly all were pruned");
             heads.epochs
         };
@@ -249,12 +251,12 @@ fn early_stopping_backs_off_when_the_first_epochs_say_little() {
 #[test]
 fn a_key_out_of_range_is_named() {
     let message = |settings: Settings| settings.validate().unwrap_err().to_string();
-    let ga = settings(Kind::Ga, 10, 0);
+    let ga = settings(OptimizerKind::Ga, 10, 0);
     assert_eq!(
         message(Settings { mutation: Some(f64::NAN), ..ga }),
         "`optimizer.mutation` must be from 0 to 1, not NaN"
     );
-    assert!(message(settings(Kind::List, 10, 0)).contains("at least one genome"));
+    assert!(message(settings(OptimizerKind::List, 10, 0)).contains("at least one genome"));
 }
 
 proptest! {

@@ -27,7 +27,7 @@ impl Views {
         let of_image = |(&index, sample_key): (&usize, &Key)| {
             let sample = &part.data.dataset.samples[index];
             let motions = augment.map_or(vec![Motion::default()], |augment| augment.motions(sample));
-            // A label has a say in the pixels only through these, so correcting one seldom changes them.
+            // A label affects the pixels only through these, so correcting one seldom changes them.
             let head = motions.iter().any(|motion| motion.tilt.is_some()).then(|| (sample.pose(), sample.head));
             (Key::of(&(sample_key, &motions, head)), motions)
         };

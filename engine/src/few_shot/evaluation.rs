@@ -10,7 +10,7 @@ use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::tasks::{self, Draw, Pools, TaskSize};
+use super::tasks::{self, PersonDraw, Pools, TaskSize};
 use crate::spec::few_shot::Settings;
 
 const PENALTIES: [f64; 6] = [32.0, 8.0, 4.0, 2.0, 1.0, 0.25];
@@ -24,7 +24,7 @@ const MAX_TEST_LOSSES: usize = 50;
 const SHARES: usize = 16;
 
 /// A person's images after the latent layers.
-pub struct Embedded<'a> {
+pub struct EmbeddedPerson<'a> {
     pub pools: &'a Pools,
     pub latents: Vec<f32>,
     pub angles: Vec<[f32; 3]>,
@@ -53,7 +53,7 @@ pub struct Evaluation<'a> {
     pub learner: Learner,
     /// Turns an inner rate into a learning rate.
     pub sensitivity: f32,
-    pub judged: &'a [Embedded<'a>],
+    pub judged: &'a [EmbeddedPerson<'a>],
     /// Decides the tasks of the judged persons.
     pub task_seed: u64,
 }
@@ -61,7 +61,7 @@ pub struct Evaluation<'a> {
 /// The learners that meta-training gave, by their method.
 pub type Starts = BTreeMap<Method, Learner>;
 
-impl Embedded<'_> {
+impl EmbeddedPerson<'_> {
     pub fn batch(&self, cut: &Cut) -> Batch {
         cut.batch((0..self.angles.len()).map(|image| self.row(image)))
     }
@@ -76,7 +76,7 @@ impl Evaluation<'_> {
     /// Each task has one of the shot counts. If `watched`, the episodes also have the judged persons' loss.
     pub fn meta_train(
         &self,
-        training: &[Embedded],
+        training: &[EmbeddedPerson],
         order: Order,
         ways: usize,
         seed: u64,
@@ -84,7 +84,7 @@ impl Evaluation<'_> {
     ) -> Result<(Learner, Vec<Episode>)> {
         let Settings { episodes, batch_size, inner_rate, learning_rate, queries, .. } = *self.settings;
         let shots = self.settings.shots();
-        let draw_tasks = |persons: &[Embedded], count: usize, seed: u64, name: &str| -> Vec<Task> {
+        let draw_tasks = |persons: &[EmbeddedPerson], count: usize, seed: u64, name: &str| -> Vec<Task> {
             let pools = pools_of(persons);
             let task = |number: usize| {
                 let mut rng = random::stream(seed, &format!("task {number} of {name}"));
@@ -140,13 +140,13 @@ impl Evaluation<'_> {
         totals.iter().map(|persons| persons.iter().map(|tally| task.score_of(tally)).collect()).collect()
     }
 
-    pub fn round(&self, ways: usize, round: usize) -> Vec<Vec<Draw>> {
+    pub fn round(&self, ways: usize, round: usize) -> Vec<Vec<PersonDraw>> {
         let size = TaskSize { ways, shots: self.settings.most_shots(), queries: self.settings.queries };
         tasks::round(&pools_of(self.judged), size, self.task_seed, round)
     }
 
     /// Each candidate's angles for the query images of a task.
-    pub fn answers(&self, candidates: &[MethodSetting], starts: &Starts, draws: &[Draw]) -> Vec<Vec<[f32; 3]>> {
+    pub fn answers(&self, candidates: &[MethodSetting], starts: &Starts, draws: &[PersonDraw]) -> Vec<Vec<[f32; 3]>> {
         let query = self.query(self.judged, draws);
         let unadapted = |batch: &Batch| self.cut.angles(&self.learner.predict(&batch.inputs));
         let plain = unadapted(&query);
@@ -173,15 +173,20 @@ impl Evaluation<'_> {
         descent(self.settings, inner_rate, self.sensitivity)
     }
 
-    fn support(&self, persons: &[Embedded], draws: &[Draw], shots: usize) -> Batch {
+    fn support(&self, persons: &[EmbeddedPerson], draws: &[PersonDraw], shots: usize) -> Batch {
         self.batch(persons, draws, |draw| &draw.support[..shots])
     }
 
-    fn query(&self, persons: &[Embedded], draws: &[Draw]) -> Batch {
+    fn query(&self, persons: &[EmbeddedPerson], draws: &[PersonDraw]) -> Batch {
         self.batch(persons, draws, |draw| &draw.query)
     }
 
-    fn batch(&self, persons: &[Embedded], draws: &[Draw], images: impl Fn(&Draw) -> &[usize]) -> Batch {
+    fn batch(
+        &self,
+        persons: &[EmbeddedPerson],
+        draws: &[PersonDraw],
+        images: impl Fn(&PersonDraw) -> &[usize],
+    ) -> Batch {
         let rows = draws.iter().flat_map(|draw| images(draw).iter().map(|&image| persons[draw.person].row(image)));
         self.cut.batch(rows.collect::<Vec<_>>().into_iter())
     }
@@ -215,6 +220,6 @@ fn at_most_half_a_turn_off(answer: [f32; 3], truth: [f32; 3]) -> [f32; 3] {
     std::array::from_fn(|angle| if answer[angle].abs() <= 360.0 { answer[angle] } else { truth[angle] + 180.0 })
 }
 
-fn pools_of<'a>(persons: &[Embedded<'a>]) -> Vec<&'a Pools> {
+fn pools_of<'a>(persons: &[EmbeddedPerson<'a>]) -> Vec<&'a Pools> {
     persons.iter().map(|person| person.pools).collect()
 }

@@ -7,6 +7,6 @@ mod evaluation;
 mod persons;
 mod tasks;
 
-pub use evaluation::{Embedded, Episode, Evaluation, MethodSetting, Starts, candidates, descent};
+pub use evaluation::{EmbeddedPerson, Episode, Evaluation, MethodSetting, Starts, candidates, descent};
 pub use persons::{Person, Persons, find, groups, joined, listed};
-pub use tasks::{Draw, Pools};
+pub use tasks::{PersonDraw, Pools};

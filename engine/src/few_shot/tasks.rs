@@ -18,7 +18,7 @@ pub struct Pools {
 
 /// One person's images in one task. A task of fewer shots takes the first of `support` and has the same `query`.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Draw {
+pub struct PersonDraw {
     pub person: usize,
     pub support: Vec<usize>,
     pub query: Vec<usize>,
@@ -62,16 +62,16 @@ impl Pools {
         Ok(())
     }
 
-    fn draw(&self, person: usize, size: TaskSize, rng: &mut impl Rng) -> Draw {
+    fn draw(&self, person: usize, size: TaskSize, rng: &mut impl Rng) -> PersonDraw {
         let support: Vec<usize> = self.support.sample(rng, size.shots).copied().collect();
         let others = self.query.sample(rng, size.queries + size.shots).filter(|image| !support.contains(image));
-        Draw { person, query: others.copied().take(size.queries).collect(), support }
+        PersonDraw { person, query: others.copied().take(size.queries).collect(), support }
     }
 }
 
 /// The tasks of one round of an evaluation, in which each person takes part. With fewer persons than ways, they all
 /// make one task.
-pub fn round(persons: &[&Pools], size: TaskSize, seed: u64, round: usize) -> Vec<Vec<Draw>> {
+pub fn round(persons: &[&Pools], size: TaskSize, seed: u64, round: usize) -> Vec<Vec<PersonDraw>> {
     let mut order: Vec<usize> = (0..persons.len()).collect();
     order.shuffle(&mut random::stream(seed, &format!("persons of round {round}")));
     let ways = size.ways.min(persons.len());
@@ -85,7 +85,7 @@ pub fn round(persons: &[&Pools], size: TaskSize, seed: u64, round: usize) -> Vec
 }
 
 /// A task to meta-train on.
-pub fn any(persons: &[&Pools], size: TaskSize, rng: &mut impl Rng) -> Vec<Draw> {
+pub fn any(persons: &[&Pools], size: TaskSize, rng: &mut impl Rng) -> Vec<PersonDraw> {
     let chosen = rand::seq::index::sample(rng, persons.len(), size.ways.min(persons.len()));
     chosen.into_iter().map(|person| persons[person].draw(person, size, rng)).collect()
 }
@@ -109,7 +109,7 @@ mod tests {
             assert_eq!(tasks.iter().flatten().map(|draw| draw.person).collect::<HashSet<_>>().len(), 7);
             for task in tasks {
                 assert_eq!(task.iter().map(|draw| draw.person).collect::<HashSet<_>>().len(), ways.min(7));
-                for Draw { support, query, .. } in task {
+                for PersonDraw { support, query, .. } in task {
                     assert!(support.len() == 5 && (4..=6).contains(&query.len()));
                     assert!(support.iter().all(|image| *image < 8) && query.iter().all(|image| *image >= 4));
                     assert_eq!(support.iter().chain(&query).collect::<HashSet<_>>().len(), 5 + query.len());

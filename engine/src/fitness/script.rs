@@ -17,7 +17,7 @@ const MAX_VARIABLES: usize = 256;
 /// The elements of arrays, and the entries of maps, in one value, however they are nested.
 pub(super) const MAX_ELEMENTS: usize = 10_000;
 const MAX_STRING_BYTES: usize = 20_000;
-/// Room for the deepest calls and the most deeply nested value that the limits above allow.
+/// Enough for the deepest calls and the most deeply nested value that the limits above allow.
 const STACK_BYTES: usize = 64 << 20;
 
 pub(super) struct Script {

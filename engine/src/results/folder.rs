@@ -93,7 +93,7 @@ fn unrecorded_names(path: &Path, manifest: &Manifest) -> Vec<PathBuf> {
     names.into_iter().filter(|name| !name.contains("../")).map(PathBuf::from).chain(fixed_names()).collect()
 }
 
-/// Copies the results with the manifest key `key` to a folder of their own. Links make that cheap.
+/// Copies the results with the manifest key `key` to a folder of their own. Hard links make that cheap.
 fn keep(folder: &Folder, names: &[PathBuf], key: Key) -> Result<PathBuf> {
     let previous = folder.path().join(PREVIOUS);
     let kept = previous.join(key.short());

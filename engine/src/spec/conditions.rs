@@ -4,7 +4,7 @@ use engine_faces::{Augment, Boxes, DatasetSpec, Format};
 use engine_nn::few_shot::Method;
 use engine_nn::head::{Genome, Space};
 use engine_nn::train::{Loss, Schedule};
-use engine_search::Kind;
+use engine_search::OptimizerKind;
 
 use super::few_shot;
 use super::resolve::Spec;
@@ -19,7 +19,7 @@ pub struct DataSummary {
     pub has_roll: bool,
 }
 
-/// Each condition asks for a value that would do something, so that two keys which both say "off" may stand together.
+/// A key counts as unread only if its value asks for something, so two keys that both say "off" may stand together.
 pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Unread {
     let mut unread = Unread::default();
     match &spec.few_shot {
@@ -97,11 +97,15 @@ fn of_few_shot(settings: &few_shot::Settings, unread: &mut Unread) {
 fn of_candidates(spec: &Spec, unread: &mut Unread) {
     let kind = spec.optimizer.kind;
     let in_table = |key: &str| format!("optimizer.{key}");
-    for key in Kind::ALL.iter().flat_map(|other| other.keys()).filter(|key| !kind.keys().contains(key)) {
-        let owners: Vec<_> = Kind::ALL.iter().filter(|other| other.keys().contains(key)).map(Kind::to_string).collect();
+    for key in OptimizerKind::ALL.iter().flat_map(|other| other.keys()).filter(|key| !kind.keys().contains(key)) {
+        let owners: Vec<_> = OptimizerKind::ALL
+            .iter()
+            .filter(|other| other.keys().contains(key))
+            .map(OptimizerKind::to_string)
+            .collect();
         unread.add(&[in_table(key)], &["optimizer.kind"], format!("is {kind}, and only {} take it", owners.join(", ")));
     }
-    if kind == Kind::List {
+    if kind == OptimizerKind::List {
         let keys = ["budget", "iterations", "seed"].map(in_table);
         unread.add(&keys, &["optimizer.kind"], "is list, which trains each of its genomes");
         of_space(&spec.space, &spec.genomes, &["optimizer.genomes", "optimizer.kind"], unread);
@@ -111,7 +115,7 @@ fn of_candidates(spec: &Spec, unread: &mut Unread) {
     } else if spec.optimizer.mutation == Some(0.0) && kind.keys().contains(&"mutation") {
         unread.add(&["optimizer.sigma"], &["optimizer.mutation"], "is 0");
     }
-    if kind != Kind::List && !spec.space.uses_multiplier() && spec.space.flops_multipliers.values() != [1] {
+    if kind != OptimizerKind::List && !spec.space.uses_multiplier() && spec.space.flops_multipliers.values() != [1] {
         let causes = ["space.layout", "space.middle_width", "space.last_width"];
         let state = "is compact, with `space.middle_width` and `space.last_width`";
         unread.add(&["space.flops_multipliers"], &causes, state);

@@ -12,7 +12,7 @@ use engine_nn::{head, train};
 use engine_runtime::executor::slurm;
 use engine_runtime::facts::json_of;
 use engine_runtime::key::Key;
-use engine_search::Kind;
+use engine_search::OptimizerKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -25,7 +25,7 @@ use crate::{backbone, fitness};
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
 const MAX_ENSEMBLE: usize = 32;
-/// The default optimiser prunes against its third fittest, so that many have had a fair chance.
+/// The default optimiser trains a candidate to the end while it may yet be among this many of the fittest.
 const DEFAULT_LEADERS: usize = 3;
 
 /// The settings of one run, with no default left open and each path leading from the current folder.
@@ -142,7 +142,7 @@ impl Spec {
         if self.genomes.is_empty() { has_gene(&self.space.first()) } else { self.genomes.iter().all(has_gene) }
     }
 
-    /// What ran, in the shape of the file. A key whose value each candidate brings along is null.
+    /// What ran, in the shape of the file. A key that each candidate has as a gene is null.
     pub(super) fn record(&self) -> Value {
         let mut record = json_of(self);
         record["final"].as_object_mut().map(|table| table.remove("over_genes"));
@@ -216,7 +216,8 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let final_training =
         checked(tree, "final", settings.final_training, |table| final_training(table, &train, &backbone))?;
 
-    let leaders = *rerank.leaders.get_or_insert(if optimizer.kind == Kind::Bayes { DEFAULT_LEADERS } else { 0 });
+    let leaders =
+        *rerank.leaders.get_or_insert(if optimizer.kind == OptimizerKind::Bayes { DEFAULT_LEADERS } else { 0 });
     for (key, count) in [("final.top", final_training.top), ("rerank.leaders", leaders), ("rerank.seeds", rerank.seeds)]
     {
         require(tree, key, count <= MAX_RETRAININGS, format!("is at most {MAX_RETRAININGS}"))?;
@@ -264,7 +265,7 @@ fn optimizer(
 ) -> Result<(engine_search::Settings, Vec<Genome>)> {
     optimizer.validate().map_err(Error::msg)?;
     optimizer.seed.get_or_insert(seed);
-    let written = optimizer.genomes.iter().flatten().filter(|_| optimizer.kind == Kind::List);
+    let written = optimizer.genomes.iter().flatten().filter(|_| optimizer.kind == OptimizerKind::List);
     let mut genomes = written.map(|text| parse_genome(text, space, model)).collect::<Result<Vec<_>>>()?;
     let mut seen = HashSet::new();
     genomes.retain(|genome| seen.insert(*genome));

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::context::Context;
 use super::labels::LabelledSet;
 use super::test::ONE_TEST;
-use crate::few_shot::{Draw, Embedded, Episode, Evaluation, MethodSetting, Pools, Starts};
+use crate::few_shot::{EmbeddedPerson, Episode, Evaluation, MethodSetting, PersonDraw, Pools, Starts};
 use crate::spec::few_shot::Settings;
 
 /// A validation person is in this many times fewer tasks than a test person, as each setting is tried on them.
@@ -24,7 +24,7 @@ const VALIDATION_TASK_DIVISOR: usize = 3;
 /// The query images of a task that the report shows.
 const SHOWN_QUERIES: usize = 10;
 
-/// A person's features. Only each image's first view is used, since a mirrored person errs the other way.
+/// A person's features. Only each image's first view is used, since mirroring reverses the person's errors.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Member {
     pub pools: Pools,
@@ -82,7 +82,7 @@ impl Job for AdaptationJob {
     type Context = Context;
     type Output = AdaptationResult;
 
-    /// The head's key brings in the engine's code.
+    /// The hash of the engine's code is part of the head's key.
     fn key(&self) -> Key {
         Key::of(self)
     }
@@ -132,7 +132,12 @@ impl AdaptationJob {
         if self.is_test { self.settings.tasks } else { self.settings.tasks.div_ceil(VALIDATION_TASK_DIVISOR) }
     }
 
-    fn measure(&self, evaluation: &Evaluation, training: &[Embedded], context: &Context) -> Result<AdaptationResult> {
+    fn measure(
+        &self,
+        evaluation: &Evaluation,
+        training: &[EmbeddedPerson],
+        context: &Context,
+    ) -> Result<AdaptationResult> {
         let mut outcome = AdaptationResult { sensitivity: evaluation.sensitivity, ..AdaptationResult::default() };
         for candidates in self.candidates.chunk_by(|a, b| a.ways == b.ways) {
             let (ways, mut starts) = (candidates[0].ways, Starts::new());
@@ -155,17 +160,17 @@ impl AdaptationJob {
     }
 }
 
-fn embed<'a>(member: &'a Member, encoder: &Runner, context: &Context) -> Result<Embedded<'a>> {
+fn embed<'a>(member: &'a Member, encoder: &Runner, context: &Context) -> Result<EmbeddedPerson<'a>> {
     let examples = context.examples(slice::from_ref(&member.set), &Task::default())?;
     let angles = examples.rows.iter().step_by(examples.views).map(|row| examples.label(row).as_chunks().0[0]).collect();
-    Ok(Embedded { pools: &member.pools, latents: context.run_head(encoder, &member.set.features)?, angles })
+    Ok(EmbeddedPerson { pools: &member.pools, latents: context.run_head(encoder, &member.set.features)?, angles })
 }
 
 fn first_task(evaluation: &Evaluation, candidates: &[MethodSetting], starts: &Starts) -> Vec<ExampleTask> {
     let mut draws = evaluation.round(candidates[0].ways, 0).swap_remove(0);
     let each = SHOWN_QUERIES.div_ceil(draws.len());
     draws.iter_mut().for_each(|draw| draw.query.truncate(each));
-    let number = |draw: &Draw, image: usize| {
+    let number = |draw: &PersonDraw, image: usize| {
         image + evaluation.judged[..draw.person].iter().map(|person| person.angles.len()).sum::<usize>()
     };
     let show = |(&candidate, answers): (&MethodSetting, Vec<[f32; 3]>)| {

@@ -91,7 +91,7 @@ impl Step<Context> for Validate {
 
 /// Measures the chosen settings on the test persons.
 pub struct Adapt {
-    /// But for its candidates, which come from the validation.
+    /// Its candidates are empty, as they come from the validation.
     pub job: AdaptationJob,
     pub choices: Handle<Vec<BestSetting>>,
     /// The layers of the head, in words.
@@ -156,7 +156,7 @@ fn choose(jobs: &[AdaptationJob], outcomes: &[AdaptationResult], tables: &mut Ta
 
 fn test(Adapt { job, choices, design, part, input }: &Adapt, scope: &Scope, tables: &mut Tables) -> Result<Head> {
     let choices = scope.input(*choices);
-    // A model is for one person at a time, so the tasks that are nearest to that decide.
+    // A model is for one person at a time, so the tasks with the fewest ways choose the method.
     let deciding: Vec<_> = choices.iter().filter(|choice| choice.candidate.ways == choices[0].candidate.ways).collect();
     let method = best_method(&deciding);
 

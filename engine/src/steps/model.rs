@@ -45,7 +45,7 @@ pub struct ModelParts {
 pub struct JoinModel {
     pub head: Handle<Option<Head>>,
     pub backbone: Frozen,
-    /// But for what the head adds.
+    /// The genome, the layer and the calibration are filled in from the head.
     pub info: Info,
 }
 

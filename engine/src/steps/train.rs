@@ -103,7 +103,7 @@ pub struct TrainingSets {
 }
 
 impl TrainingSets {
-    /// The features' keys bring in the backbone and the numerics profile, and the labels' the task.
+    /// The features' keys include the backbone and the numerics profile, and the labels' keys include the task.
     pub(super) fn key(&self) -> Key {
         let keys = [&self.training, &self.validation]
             .map(|sets| Vec::from_iter(sets.iter().map(|set| (set.features.key, set.labels))));
@@ -172,7 +172,7 @@ impl Job for TrainingJob {
         self.settings.epochs as f64 * epoch / GUESSED_FLOPS_PER_SECOND
     }
 
-    /// The answer is cut to what this job would have trained, however much more the store has.
+    /// A stored curve is cut off at the epoch at which this job's cutoffs would have stopped it.
     fn cached(&self, context: &Context) -> Result<Option<Curve>> {
         let (store, key) = (&context.store, self.key());
         let unfinished = || store.get(Kind::Trials, pruned_key(key)).filter(|_| !self.cutoffs.is_empty());

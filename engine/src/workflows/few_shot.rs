@@ -120,7 +120,7 @@ impl Builder<'_> {
         AdaptationJob {
             head,
             latent,
-            // The head's key stands for the pretraining, and a path has no place in a key.
+            // The head's key already covers the pretraining, and a key must not depend on a path.
             settings: Settings { pretrain: Default::default(), ..settings.clone() },
             task_seed: run.spec.data.seed,
             train_seed: run.spec.train.seed,

@@ -52,7 +52,7 @@ impl Builder<'_> {
             let backbones = layers.iter().map(|layer| self.backbone(spec, layer)).collect::<Result<Vec<_>>>()?;
             let training =
                 FinalTraining { search: search.clone(), ranking, rank, settings: spec.final_training.clone(), trainer };
-            // By its facts and not by its step, since searches may agree on a winner.
+            // Searches may agree on a winner, so only trainings with different facts count as different models.
             let smallest = backbones.iter().map(|backbone| backbone.stored_weights).min().unwrap_or_default();
             self.models.insert(training.facts().key(), smallest);
             let head = self.add(&name, training);

@@ -152,7 +152,7 @@ impl Recipe {
 }
 
 impl AugmentSettings {
-    /// For labels other than a pose, which any transform may falsify. Only those that are asked for are on.
+    /// Any transform may make a label other than a pose wrong, so only the transforms that are asked for are on.
     pub fn only_as_asked(self) -> Result<Self> {
         ensure!(
             self.tilt.is_none() && self.tilt_chance.is_none(),

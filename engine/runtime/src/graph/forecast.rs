@@ -21,7 +21,8 @@ pub struct Estimate {
     pub seconds: f64,
     /// What it adds to the cache.
     pub bytes: u64,
-    /// From a step whose output no other reads, and that knows without a replay. Its figures are then of what is left.
+    /// Set by a step that can tell without being run, and whose output no other step reads. The other fields then
+    /// count only the work that is left.
     pub status: Option<Status>,
 }
 

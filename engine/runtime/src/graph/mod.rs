@@ -153,7 +153,7 @@ impl<C: Context> Graph<C> {
 
     fn run_step(&self, index: NodeIndex, executor: &Executor<C>) -> Result<Finished<C>> {
         let node = &self.nodes[index];
-        // Earlier runs lead, and later ones fill the gaps.
+        // The jobs of earlier runs go first, and those of later runs take the workers that are left.
         let priority = index.index() + if node.is_urgent { 0 } else { self.nodes.node_count() };
         node.step.run(&Scope { graph: self, name: &node.name, executor, priority })
     }
@@ -172,9 +172,9 @@ impl<C: Context> Graph<C> {
         self.nodes[handle.node].result.get()?.as_ref().ok()?.output.downcast_ref()
     }
 
-    /// What a step has written down, or why it failed. It must have had its turn.
+    /// What a step has written down, or why it failed. It must have been attempted.
     pub fn record(&self, node: NodeIndex) -> Result<&C::Record, &str> {
-        let result = self.nodes[node].result.get().expect("the step has had its turn");
+        let result = self.nodes[node].result.get().expect("the step has been attempted");
         result.as_ref().map(|finished| &finished.record).map_err(String::as_str)
     }
 

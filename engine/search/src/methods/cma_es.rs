@@ -124,7 +124,7 @@ impl Method for CmaEs {
     }
 }
 
-/// Folds the line into [0, 1]. Clamping instead would leave flat ground outside the cube, where the mean gets lost.
+/// Folds the line into [0, 1]. With clamping, fitness would be flat outside the cube, and the mean would drift.
 fn reflect(x: f64) -> f64 {
     1.0 - (x.rem_euclid(2.0) - 1.0).abs()
 }

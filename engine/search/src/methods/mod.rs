@@ -13,7 +13,7 @@ use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
-use crate::{Kind, Outcome, Preview, Settings, Space, Trial};
+use crate::{OptimizerKind, Outcome, Preview, Settings, Space, Trial};
 
 type Point = Vec<f64>;
 
@@ -46,14 +46,14 @@ pub(crate) fn start(settings: &Settings, space: &Space, restart: usize) -> Box<d
         engine_task::random::stream(settings.seed.unwrap_or(0), &format!("optimiser {} {restart}", settings.kind));
     let cube = Cube { dimensions: space.axes().len(), rng };
     match settings.kind {
-        Kind::Bayes => Box::new(bayes::Bayes::new(settings, space, cube)),
-        Kind::Ga => Box::new(ga::Ga::new(settings, cube)),
-        Kind::CmaEs => Box::new(cma_es::CmaEs::new(settings, cube)),
-        Kind::Pso => Box::new(pso::Pso::new(settings, cube)),
-        Kind::Bobyqa => Box::new(bobyqa::MultiStart::new(settings, cube)),
-        Kind::NsgaIi => Box::new(nsga_ii::NsgaII::new(settings, cube)),
+        OptimizerKind::Bayes => Box::new(bayes::Bayes::new(settings, space, cube)),
+        OptimizerKind::Ga => Box::new(ga::Ga::new(settings, cube)),
+        OptimizerKind::CmaEs => Box::new(cma_es::CmaEs::new(settings, cube)),
+        OptimizerKind::Pso => Box::new(pso::Pso::new(settings, cube)),
+        OptimizerKind::Bobyqa => Box::new(bobyqa::MultiStart::new(settings, cube)),
+        OptimizerKind::NsgaIi => Box::new(nsga_ii::NsgaII::new(settings, cube)),
         // A list proposes nothing: the driver walks it.
-        Kind::Random | Kind::List => Box::new(Random { population: settings.population(), cube }),
+        OptimizerKind::Random | OptimizerKind::List => Box::new(Random { population: settings.population(), cube }),
     }
 }
 

@@ -58,7 +58,7 @@ impl Method for Pso {
                 let own = self.particle_pull * self.cube.rng.random::<f64>() * (best[axis] - *x);
                 let global = self.global_pull * self.cube.rng.random::<f64>() * (global_best[axis] - *x);
                 let moved = (*x + self.inertia * *v + own + global).clamp(0.0, 1.0);
-                // A wall absorbs the rest of the step, or the particle would stay pressed against it.
+                // The velocity is the clamped step, or the particle would stay at the cube's edge.
                 *v = moved - *x;
                 *x = moved;
             }

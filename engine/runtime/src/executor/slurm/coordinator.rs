@@ -178,7 +178,7 @@ impl<'a> Coordinator<'a> {
 
     fn collect_outcomes(&mut self) {
         for array in self.arrays.iter_mut().filter(|array| array.tasks.iter().any(ArrayTask::is_open)) {
-            // Listing the folder, unlike asking for a name, is never answered from an NFS client's stale memory.
+            // An NFS client may wrongly remember that a file is missing, but it lists a folder afresh.
             let listed = fs::read_dir(&array.folder).into_iter().flatten().flatten();
             let names: HashSet<_> = listed.filter_map(|entry| entry.file_name().into_string().ok()).collect();
             for (task_number, task) in array.tasks.iter_mut().enumerate() {
@@ -222,12 +222,13 @@ impl<'a> Coordinator<'a> {
     fn recover(&mut self, array: &mut Array, task: usize) {
         let jobs = std::mem::take(&mut array.tasks[task].jobs);
         let name = format!("Slurm job {}_{task}", array.id.number);
-        // Each try that finishes a job or finds a node to leave out brings the end nearer, so those are free.
-        let is_free = self.exclude_if_different(Node::read(&array.folder, task)) || jobs.iter().any(Option::is_none);
+        // A try that finishes a job, or finds a node to leave out, does not count against the retries.
+        let made_progress =
+            self.exclude_if_different(Node::read(&array.folder, task)) || jobs.iter().any(Option::is_none);
 
         let mut again = 0;
         for OpenJob { ticket, failures } in jobs.into_iter().flatten().rev() {
-            let failures = failures + usize::from(!is_free);
+            let failures = failures + usize::from(!made_progress);
             if failures > self.cluster.settings.retries {
                 array.keep_folder = true;
                 let (tries, log) = (units::count(failures, "time"), log_of(&array.folder, task));

@@ -69,7 +69,7 @@ fn profile_key(settings: &Settings, device: &str) -> Key {
     Key::of(&("cluster profile", device, &settings.partition, &settings.options))
 }
 
-/// Jobs go on while `squeue` gets no answer, and their results still arrive. So its failures end nothing.
+/// A time in which `squeue` fails. Jobs go on and their results still arrive, so it gets one warning and no error.
 #[derive(Default)]
 struct Outage {
     is_reported: bool,

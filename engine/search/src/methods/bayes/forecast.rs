@@ -43,7 +43,7 @@ pub(super) struct Forecast {
     logarithmic: bool,
     /// The fittest first.
     finished: Vec<FinishedTrial>,
-    /// The most that an unknown part counts for. How bad a bad candidate is would only distract the model.
+    /// The most that an unknown part counts for. Differences among poor candidates would only distort the fit.
     ceiling: f64,
     /// One for each epoch but the last.
     lines: Vec<Option<Line>>,

@@ -39,7 +39,7 @@ pub(super) struct Bayes {
     next_tuning: usize,
     /// Every feasible trial.
     records: Vec<Record>,
-    /// The least infeasible site so far, which leads the way while nothing is feasible.
+    /// The least infeasible site so far, whose neighbours are tried while nothing is feasible.
     nearest_miss: Option<(Standing, Site)>,
     asked: Vec<Site>,
 }

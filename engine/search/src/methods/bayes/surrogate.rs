@@ -8,7 +8,7 @@ const TUNING_STEPS: usize = 12;
 /// The deviation of the normal prior on the logarithm of each of the kernel's parameters.
 const PRIOR_WIDTH: f64 = 1.0;
 
-/// A candidate as the model sees it.
+/// A candidate as an input of the Gaussian process.
 #[derive(Clone)]
 pub(super) struct Site {
     pub choices: Vec<usize>,
