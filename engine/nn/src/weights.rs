@@ -37,6 +37,11 @@ impl Tensor {
     }
 }
 
+/// Saturates, since the sizes may come from a damaged file.
+pub(crate) fn element_count(dims: &[usize]) -> usize {
+    dims.iter().fold(1, |count, &dim| count.saturating_mul(dim))
+}
+
 /// Tensors by the names that [`Network::parameters`] gives.
 pub type Weights = BTreeMap<String, Tensor>;
 

@@ -8,7 +8,7 @@ use zip::{CompressionMethod, ZipArchive};
 
 use super::Float;
 use super::pickle::{Id, Object, Pickle, take, take_number};
-use crate::weights::{Tensor, Weights};
+use crate::weights::{Tensor, Weights, element_count};
 
 const STREAM_MAGIC: [u8; 10] = [0x6c, 0xfc, 0x9c, 0x46, 0xf9, 0x20, 0x6a, 0xa8, 0x50, 0x19];
 const MAX_RANK: usize = 8;
@@ -151,7 +151,7 @@ impl<'a> View<'a> {
 
     /// Takes the elements that it reads out of `allowance`.
     fn read(self, storages: &Storages, allowance: &mut usize) -> Result<Tensor> {
-        let count = self.dims.iter().fold(1, |count: usize, &dim| count.saturating_mul(dim));
+        let count = element_count(&self.dims);
         if count == 0 {
             return Ok(Tensor { dims: self.dims, data: Vec::new() });
         }

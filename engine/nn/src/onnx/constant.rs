@@ -9,7 +9,7 @@ use prost::bytes::Bytes;
 
 use super::proto;
 use crate::checkpoint::{self, Float};
-use crate::weights::Tensor;
+use crate::weights::{Tensor, element_count};
 
 pub const MAX_RANK: usize = 8;
 
@@ -43,7 +43,7 @@ pub fn decode(tensor: &proto::Tensor) -> Result<Tensor> {
         }
     };
     let dims: Vec<_> = tensor.dims.iter().map(|&dim| usize::try_from(dim).unwrap_or(usize::MAX)).collect();
-    let count = dims.iter().fold(1, |count: usize, &dim| count.saturating_mul(dim));
+    let count = element_count(&dims);
     ensure!(dims.len() <= MAX_RANK && count == data.len(), "constant `{name}` is not as long as its shape says");
     Ok(Tensor { dims, data })
 }

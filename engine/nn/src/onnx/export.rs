@@ -279,13 +279,8 @@ impl Writer {
 
     fn push(&mut self, operator: &str, inputs: &[&str], attribute: Vec<Attribute>, output: &str) {
         let (input, output) = (inputs.iter().map(|&name| name.to_owned()).collect(), vec![output.to_owned()]);
-        self.graph.node.push(proto::Node {
-            input,
-            output,
-            op_type: operator.to_owned(),
-            attribute,
-            domain: String::new(),
-        });
+        let op_type = operator.to_owned();
+        self.graph.node.push(proto::Node { input, output, op_type, attribute, domain: String::new() });
     }
 
     fn floats(&mut self, dims: &[usize], values: &[f32]) -> String {
@@ -293,23 +288,15 @@ impl Writer {
     }
 
     fn ints(&mut self, values: &[usize]) -> String {
-        self.constant(
-            &[values.len()],
-            proto::INT64,
-            values.iter().flat_map(|&value| (value as i64).to_le_bytes()).collect(),
-        )
+        let bytes = values.iter().flat_map(|&value| (value as i64).to_le_bytes());
+        self.constant(&[values.len()], proto::INT64, bytes.collect())
     }
 
     fn constant(&mut self, dims: &[usize], data_type: i32, bytes: Vec<u8>) -> String {
         let name = format!("{}/constant_{}", self.scope, self.graph.initializer.len());
         let (dims, raw_data) = (dims.iter().map(|&dim| dim as i64).collect(), bytes.into());
-        self.graph.initializer.push(proto::Tensor {
-            dims,
-            data_type,
-            name: name.clone(),
-            raw_data,
-            ..Default::default()
-        });
+        let tensor = proto::Tensor { dims, data_type, name: name.clone(), raw_data, ..Default::default() };
+        self.graph.initializer.push(tensor);
         name
     }
 }

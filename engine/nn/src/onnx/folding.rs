@@ -6,7 +6,7 @@ use super::constant::{self, MAX_RANK};
 use super::import::Translation;
 use super::proto::Node;
 use super::reshaping::position;
-use crate::weights::Tensor;
+use crate::weights::{Tensor, element_count};
 
 /// The most values of one computed constant.
 const MAX_ELEMENTS: usize = 1 << 24;
@@ -126,7 +126,7 @@ fn value_at(x: &Tensor, index_on: impl Fn(usize) -> usize) -> f32 {
 
 /// The tensor with the value that `value` gives for each position.
 fn tabulate(dims: Vec<usize>, value: impl Fn(&[usize]) -> f32) -> Result<Tensor> {
-    let count = dims.iter().fold(1, |count: usize, &dim| count.saturating_mul(dim));
+    let count = element_count(&dims);
     ensure!(dims.len() <= MAX_RANK && count <= MAX_ELEMENTS, "its result is too large");
     let data = (0..count).map(|mut offset| {
         let mut at = [0; MAX_RANK];

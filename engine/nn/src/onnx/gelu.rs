@@ -4,19 +4,11 @@ use std::f32::consts::FRAC_1_SQRT_2;
 
 use anyhow::{Context, Result, ensure};
 
-use super::import::{Item, Map, Translation};
+use super::import::{Erf, Item, Translation};
 use super::proto::Node;
 use crate::network::{Activation, Op};
 
 const ONLY_IN_GELU: &str = "Erf is supported only as part of GELU";
-
-/// `factor * Erf(x / sqrt(2)) + offset`, which the engine cannot compute on its own.
-#[derive(Clone, Copy)]
-pub(super) struct Erf {
-    x: Map,
-    factor: f32,
-    offset: f32,
-}
 
 impl<'a> Translation<'a> {
     pub(super) fn erf(&mut self, node: &Node) -> Result<Item<'a>> {

@@ -9,7 +9,6 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use prost::Message;
 use prost::bytes::Bytes;
 
-use super::gelu::Erf;
 use super::{constant, proto};
 use crate::checkpoint;
 use crate::network::{Builder, Conv, Op, Shape, Value, Window};
@@ -187,6 +186,14 @@ pub(super) struct Map {
     pub axes: Axes,
 }
 
+/// `factor * Erf(x / sqrt(2)) + offset`, which the engine can compute only as part of a GELU.
+#[derive(Clone, Copy)]
+pub(super) struct Erf {
+    pub x: Map,
+    pub factor: f32,
+    pub offset: f32,
+}
+
 /// What is known of a named tensor.
 #[derive(Clone)]
 pub(super) enum Item<'a> {
@@ -295,11 +302,8 @@ impl<'a> Translation<'a> {
         op.checked_shape(&values.iter().map(|&value| self.builder.shape(value)).collect::<Vec<_>>(), channels)?;
         let value = self.builder.node(name, op, &values, channels);
         for (parameter, data) in self.builder.last_parameters().into_iter().zip(own) {
-            ensure!(
-                data.len() == parameter.elements(),
-                "its weights do not fit its input of {}",
-                self.builder.shape(values[0])
-            );
+            let input = self.builder.shape(values[0]);
+            ensure!(data.len() == parameter.elements(), "its weights do not fit its input of {input}");
             self.weights.insert(parameter.name, Tensor { dims: parameter.dims, data });
         }
         Ok(Map { value, ..inputs[0] })

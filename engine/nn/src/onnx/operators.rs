@@ -215,9 +215,9 @@ impl<'a> Translation<'a> {
         for (axis, side) in [shape.height, shape.width].into_iter().enumerate() {
             // With `ceil_mode` a last window may hang over the edge, if it starts before the padding after the map.
             let (stride, reach) = (window.stride[axis], side + window.pad_before[axis]);
-            let room = (reach + window.pad_after[axis]).saturating_sub(window.kernel[axis]);
-            if node.int("ceil_mode", 0) != 0 && room.next_multiple_of(stride) < reach {
-                window.pad_after[axis] += room.next_multiple_of(stride) - room;
+            let slack = (reach + window.pad_after[axis]).saturating_sub(window.kernel[axis]);
+            if node.int("ceil_mode", 0) != 0 && slack.next_multiple_of(stride) < reach {
+                window.pad_after[axis] += slack.next_multiple_of(stride) - slack;
             }
         }
         if node.op_type == "MaxPool" {

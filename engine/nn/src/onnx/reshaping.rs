@@ -6,7 +6,7 @@ use super::constant::MAX_RANK;
 use super::import::{Axes, Item, Map, Translation};
 use super::proto::{self, Node};
 use crate::network::{Op, Shape};
-use crate::weights::Tensor;
+use crate::weights::{Tensor, element_count};
 
 impl<'a> Translation<'a> {
     pub(super) fn rearrangement(&mut self, node: &Node) -> Result<Map> {
@@ -74,14 +74,13 @@ impl<'a> Translation<'a> {
     }
 
     pub(super) fn new_dims(&mut self, node: &Node, mut dims: Vec<usize>) -> Result<Vec<usize>> {
-        let product = |dims: &[usize]| dims.iter().fold(1, |product: usize, &dim| product.saturating_mul(dim));
-        let count = product(&dims);
+        let count = element_count(&dims);
         let numbers = self.numbers(node, "axes", 1)?;
         ensure!(numbers.len() <= MAX_RANK, "it has too many axes");
         match node.op_type.as_str() {
             "Flatten" => {
                 let (before, after) = dims.split_at(position(node.int("axis", 1), dims.len()).min(dims.len()));
-                dims = vec![product(before), product(after)];
+                dims = vec![element_count(before), element_count(after)];
             }
             "Squeeze" => {
                 let axes: Vec<_> = numbers.iter().map(|&axis| position(axis, dims.len())).collect();
@@ -105,12 +104,15 @@ impl<'a> Translation<'a> {
                 };
                 dims = numbers.iter().enumerate().map(size).collect();
                 if let Some(free) = numbers.iter().position(|&number| number == -1) {
-                    dims[free] = count / product(&dims).max(1);
+                    dims[free] = count / element_count(&dims).max(1);
                 }
             }
             _ => bail!("it is not supported on this input"),
         }
-        ensure!(product(&dims) == count && dims.len() <= MAX_RANK, "{count} values do not fill the shape {dims:?}");
+        ensure!(
+            element_count(&dims) == count && dims.len() <= MAX_RANK,
+            "{count} values do not fill the shape {dims:?}"
+        );
         Ok(dims)
     }
 }
