@@ -28,8 +28,7 @@ const VGGFACE2_PERSONS: usize = 8631;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-#[schemars(rename = "BackboneModel")]
-pub enum Kind {
+pub enum BackboneModel {
     /// Inception-ResNet-v1, trained to recognise faces. Layers A1 to A5, B1 to B10 and C1 to C5.
     #[default]
     FaceNet,
@@ -44,7 +43,7 @@ pub enum Kind {
     Onnx,
 }
 
-impl Kind {
+impl BackboneModel {
     fn builtin(self) -> Option<Backbone> {
         match self {
             Self::FaceNet => Some(Backbone::FaceNet),
@@ -60,7 +59,7 @@ impl Kind {
         self.builtin().map_or(Ok(layer.to_owned()), |builtin| builtin.layer_named(layer))
     }
 
-    /// Bytes cost FaceNet no accuracy, but they distort the ResNets' features.
+    /// FaceNet is as accurate in int8 as in f32, but int8 distorts the features of the ResNets.
     pub fn default_precision(self) -> Precision {
         if self == Self::FaceNet { Precision::Int8 } else { Precision::Bf16 }
     }
@@ -70,9 +69,9 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for BackboneModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.builtin().map_or("onnx", Backbone::name))
+        self.serialize(f)
     }
 }
 
@@ -101,7 +100,7 @@ impl Channels {
 #[schemars(rename = "BackboneSettings")]
 pub struct Settings {
     /// The architecture.
-    pub model: Kind,
+    pub model: BackboneModel,
     /// Where the features are taken. Default: B10 of FaceNet, layer3 of a ResNet, block9 of DINOv2.
     pub layer: Option<String>,
     /// A safetensors, PyTorch or ONNX file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's on the hub.
@@ -115,7 +114,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn resolve(self) -> Result<Choice> {
+    pub fn resolve(self) -> Result<BackboneSpec> {
         let Self { model, layer, weights, channels, tune_from } = self;
         let builtin = model.builtin();
         ensure!(
@@ -123,7 +122,7 @@ impl Settings {
             "`backbone.channels` is for ONNX models, and `backbone.model` is {model}, which takes RGB"
         );
         let weights = weights.or(builtin.map(|builtin| builtin.default_weights().into()));
-        Ok(Choice {
+        Ok(BackboneSpec {
             model,
             // An ONNX model's missing layer is reported with the list of layers, which depends on the input size.
             layer: model.layer_named(layer.as_deref().or(builtin.map(Backbone::default_layer)).unwrap_or_default())?,
@@ -136,15 +135,15 @@ impl Settings {
 
 /// [`Settings`] with every default filled in.
 #[derive(Debug, Clone, Serialize)]
-pub struct Choice {
-    pub model: Kind,
+pub struct BackboneSpec {
+    pub model: BackboneModel,
     pub layer: String,
     pub weights: String,
     pub channels: Channels,
     pub tune_from: Option<String>,
 }
 
-impl Choice {
+impl BackboneSpec {
     /// The side of the input that the backbone was made for.
     pub fn default_size(&self) -> Result<u32> {
         // Each run of a sweep asks, and the file is large.
@@ -159,10 +158,10 @@ impl Choice {
     /// How the images that the weights were trained on were scaled.
     pub fn default_normalize(&self) -> Result<Normalize> {
         match self.model {
-            Kind::FaceNet if self.is_from_vggface2()? => Ok(Normalize::Symmetric),
-            Kind::FaceNet => Ok(Normalize::PerImage),
-            Kind::ResNet18 | Kind::ResNet50 | Kind::DinoV2Small => Ok(Normalize::Imagenet),
-            Kind::Onnx => bail!(
+            BackboneModel::FaceNet if self.is_from_vggface2()? => Ok(Normalize::Symmetric),
+            BackboneModel::FaceNet => Ok(Normalize::PerImage),
+            BackboneModel::ResNet18 | BackboneModel::ResNet50 | BackboneModel::DinoV2Small => Ok(Normalize::Imagenet),
+            BackboneModel::Onnx => bail!(
                 "an ONNX file does not record how its input must be scaled\n\
                  hint: set `input.normalize` to what the network was trained with: \
                  \"imagenet\", \"symmetric\", \"unit\", \"per-image\" or \"none\""
@@ -203,7 +202,7 @@ impl Choice {
 
     /// What can be tapped in a backbone that the documentation cannot know.
     pub fn onnx_tensors(&self, size: u32) -> Result<Option<Tensors>> {
-        (self.model == Kind::Onnx).then(|| self.import()?.tensors(size as usize)).transpose()
+        (self.model == BackboneModel::Onnx).then(|| self.import()?.tensors(size as usize)).transpose()
     }
 
     fn import(&self) -> Result<Import> {
@@ -241,7 +240,7 @@ fn pin(backbone: Backbone) -> Pin {
 /// A backbone whose weights are on this machine.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frozen {
-    pub model: Kind,
+    pub model: BackboneModel,
     /// `None` for random weights.
     pub file: Option<PathBuf>,
     /// The hash of the file, and of those beside it that hold an ONNX model's weights.
@@ -253,14 +252,14 @@ pub struct Frozen {
 
 impl Frozen {
     /// Finds the weights, downloading them if need be.
-    pub fn locate(choice: &Choice, size: u32, precision: Precision, store: &Store) -> Result<Self> {
-        let Choice { model, channels, .. } = *choice;
+    pub fn locate(choice: &BackboneSpec, size: u32, precision: Precision, store: &Store) -> Result<Self> {
+        let BackboneSpec { model, channels, .. } = *choice;
         if choice.weights == RANDOM_WEIGHTS {
             return Ok(Self { model, weights: Key::of(&RANDOM_WEIGHTS), file: None, channels, size, precision });
         }
         let file = std::path::absolute(choice.locate(Some(store))?.path)?;
         let weights = match model {
-            Kind::Onnx => hash_files(&choice.import()?, store)?,
+            BackboneModel::Onnx => hash_files(&choice.import()?, store)?,
             _ => store.hash_file(&file)?,
         };
         Ok(Self { model, weights, file: Some(file), channels, size, precision })

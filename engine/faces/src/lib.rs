@@ -16,8 +16,8 @@ mod zbuffer;
 
 pub use csv_file::{CsvFile, CsvRow};
 pub use dataset::{
-    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Overlap, Sample, Skipped, Source, Split,
-    TABLE_COLUMNS, TableWriter, canonical, groups_of, split_by_group, subset, write_biwi_layout,
+    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Overlap, Sample, Skipped, Source,
+    SplitIndices, TABLE_COLUMNS, TableWriter, canonical, groups_of, split_by_group, subset, write_biwi_layout,
 };
 pub use engine_task::{Label, Pose};
 pub use image::RgbImage;

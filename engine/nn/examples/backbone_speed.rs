@@ -21,7 +21,8 @@ fn main() -> Result<()> {
     };
     let device = Device::open(device.first().map_or("cpu", String::as_str))?.remove(0);
     let precision = serde_json::from_value::<Precision>(json!(precision))?.on(&device);
-    let model = random_weights(backbone.parse::<Backbone>()?.network(size.parse()?, &[layer])?, 0);
+    let backbone: Backbone = serde_json::from_value(backbone.to_lowercase().into())?;
+    let model = random_weights(backbone.network(size.parse()?, &[layer])?, 0);
     let elements = model.network.input.elements();
 
     let start = Instant::now();

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use engine_nn::few_shot::{Batch, Descent, Learner, Maml, Matrix, Order, Task};
+use engine_nn::few_shot::{Batch, Descent, Learner, Maml, Matrix, MetaTask, Order};
 use engine_nn::simd::Isa;
 use engine_task::random;
 use rand::RngExt;
@@ -27,7 +27,7 @@ fn measure() -> anyhow::Result<()> {
     };
     for (size, widths, shots, queries) in SIZES {
         let mut batch = |rows| Batch { inputs: matrix(rows, widths[0]), targets: matrix(rows, 3) };
-        let tasks: Vec<_> = (0..TASKS).map(|_| Task { support: batch(shots), query: batch(queries) }).collect();
+        let tasks: Vec<_> = (0..TASKS).map(|_| MetaTask { support: batch(shots), query: batch(queries) }).collect();
         for (method, order) in [("maml", Order::Second), ("first-order", Order::First)] {
             let mut maml = Maml::new(Learner::random(Isa::detect()?, widths, 0), DESCENT, order, 1e-3);
             let (start, mut done) = (Instant::now(), 0);

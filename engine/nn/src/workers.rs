@@ -27,14 +27,14 @@ impl Share {
 }
 
 /// Runs the share with this index, and says whether that went without a panic.
-type Task<'a> = &'a (dyn Fn(usize) -> bool + Sync);
+type SharedWork<'a> = &'a (dyn Fn(usize) -> bool + Sync);
 
 /// Where one worker finds its tasks.
 #[derive(Default)]
 #[repr(align(128))]
 struct Mailbox {
     /// Whoever swaps the task out runs it.
-    task: AtomicPtr<Task<'static>>,
+    task: AtomicPtr<SharedWork<'static>>,
     done: AtomicBool,
     failed: AtomicBool,
     closed: AtomicBool,
@@ -87,7 +87,7 @@ impl Pool {
             return work(Share { index: 0, count: 1 });
         };
         // A panic must not unwind while another thread still borrows from this one's stack.
-        let task: Task = &|index| catch_unwind(AssertUnwindSafe(|| work(Share { index, count }))).is_ok();
+        let task: SharedWork = &|index| catch_unwind(AssertUnwindSafe(|| work(Share { index, count }))).is_ok();
         for mailbox in &self.mailboxes[..count - 1] {
             mailbox.done.store(false, Ordering::Relaxed);
             mailbox.task.store(std::ptr::from_ref(&task).cast_mut().cast(), Ordering::Release);

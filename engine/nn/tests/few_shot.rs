@@ -4,7 +4,7 @@ use std::f32::consts::PI;
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use engine_nn::few_shot::{self, Batch, Correction, Cut, DenseLayer, Descent, Learner, Maml, Matrix, Order, Task};
+use engine_nn::few_shot::{self, Batch, Correction, Cut, DenseLayer, Descent, Learner, Maml, Matrix, MetaTask, Order};
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::Shape;
 use engine_nn::simd::Isa;
@@ -28,21 +28,21 @@ fn matrix(rng: &mut ChaCha8Rng, rows: usize, columns: usize) -> Matrix {
 }
 
 /// Tasks in which some targets have no label.
-fn tasks(count: usize) -> Vec<Task> {
+fn tasks(count: usize) -> Vec<MetaTask> {
     let mut rng = random::stream(1, "tasks");
     let mut batch = |rows| {
         let mut targets = matrix(&mut rng, rows, 3);
         targets.row_mut(1)[2] = f32::NAN;
         Batch { inputs: matrix(&mut rng, rows, WIDTHS[0]), targets }
     };
-    (0..count).map(|_| Task { support: batch(7), query: batch(4) }).collect()
+    (0..count).map(|_| MetaTask { support: batch(7), query: batch(4) }).collect()
 }
 
 fn flat(layers: &[DenseLayer]) -> Vec<f64> {
     layers.iter().flat_map(|layer| [layer.weight.to_vec(), layer.bias.to_vec()]).flatten().map(f64::from).collect()
 }
 
-fn meta_gradient(isa: Isa, order: Order, tasks: &[Task]) -> (f32, Vec<f64>) {
+fn meta_gradient(isa: Isa, order: Order, tasks: &[MetaTask]) -> (f32, Vec<f64>) {
     let (loss, gradient) = Maml::new(Learner::random(isa, &WIDTHS, 0), DESCENT, order, 0.0).gradient(tasks);
     (loss, flat(&gradient))
 }
@@ -130,7 +130,7 @@ fn both_orders_match_pytorch() {
     let (tasks, learner) = (tasks(6), Learner::random(isa(), &WIDTHS, 0));
     let rows = |matrix: &Matrix| json!(matrix.iter().collect::<Vec<_>>());
     let weights: Vec<_> = learner.layers().iter().flat_map(|layer| [rows(&layer.weight), rows(&layer.bias)]).collect();
-    let parts: [fn(&Task) -> &Matrix; 4] = [
+    let parts: [fn(&MetaTask) -> &Matrix; 4] = [
         |task| &task.support.inputs,
         |task| &task.support.targets,
         |task| &task.query.inputs,
@@ -166,7 +166,7 @@ fn the_number_of_threads_changes_nothing() {
 }
 
 /// The regression task of Finn, Abbeel and Levine: ten points of a sine wave of unknown amplitude and phase.
-fn sinusoids(rng: &mut ChaCha8Rng, count: usize) -> Vec<Task> {
+fn sinusoids(rng: &mut ChaCha8Rng, count: usize) -> Vec<MetaTask> {
     let task = |_| {
         let (amplitude, phase) = (rng.random_range(0.1..5.0), rng.random_range(0.0..PI));
         let [support, query] = [(); 2].map(|()| {
@@ -174,7 +174,7 @@ fn sinusoids(rng: &mut ChaCha8Rng, count: usize) -> Vec<Task> {
             let column = |values: [f32; 10]| Matrix::from_rows(1, values.chunks(1));
             Batch { inputs: column(points), targets: column(points.map(|x| amplitude * (x - phase).sin())) }
         });
-        Task { support, query }
+        MetaTask { support, query }
     };
     (0..count).map(task).collect()
 }
@@ -187,7 +187,8 @@ fn maml_learns_the_sinusoid_task() {
         let descent = Descent { steps: trained_steps, rate: 0.01 };
         let mut maml = Maml::new(Learner::random(isa(), &[1, 40, 40, 1], 0), descent, Order::Second, 3e-3);
         (0..3000).for_each(|_| _ = maml.step(&sinusoids(&mut rng, 25)));
-        let loss = |task: &Task| maml.learner().adapt(&task.support, Descent { steps, ..descent }).loss(&task.query);
+        let loss =
+            |task: &MetaTask| maml.learner().adapt(&task.support, Descent { steps, ..descent }).loss(&task.query);
         unseen.iter().map(loss).sum::<f32>() / unseen.len() as f32
     };
     // Without an inner step, meta-training is ordinary training on all tasks: the paper's baseline.

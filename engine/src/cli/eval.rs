@@ -121,7 +121,7 @@ fn print_by((column, parts): &ErrorsBy, task: &Task) -> Result<()> {
 fn print(test: TestRow, task: &Task, breakdowns: &[ErrorsBy], global: &Global) -> Result<()> {
     let mut columns = test.to_json(task);
     if global.json {
-        // Those are a run's to say.
+        // These two have a meaning only in a run's tables.
         columns
             .as_object_mut()
             .into_iter()

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use engine_nn::few_shot::{Batch, Correction, Cut, Descent, Learner, Maml, Method, Order, Task};
+use engine_nn::few_shot::{Batch, Correction, Cut, Descent, Learner, Maml, MetaTask, Method, Order};
 use engine_task::statistics::mean;
-use engine_task::{Score, Tally, random};
+use engine_task::{Score, Tally, Task, random};
 use rand::seq::IndexedRandom;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -84,13 +84,13 @@ impl Evaluation<'_> {
     ) -> Result<(Learner, Vec<Episode>)> {
         let Settings { episodes, batch_size, inner_rate, learning_rate, queries, .. } = *self.settings;
         let shots = self.settings.shots();
-        let draw_tasks = |persons: &[EmbeddedPerson], count: usize, seed: u64, name: &str| -> Vec<Task> {
+        let draw_tasks = |persons: &[EmbeddedPerson], count: usize, seed: u64, name: &str| -> Vec<MetaTask> {
             let pools = pools_of(persons);
             let task = |number: usize| {
                 let mut rng = random::stream(seed, &format!("task {number} of {name}"));
                 let shots = *shots.choose(&mut rng).expect("there is a shot count");
                 let draws = tasks::any(&pools, TaskSize { ways, shots, queries: queries.min(META_QUERIES) }, &mut rng);
-                Task { support: self.support(persons, &draws, shots), query: self.query(persons, &draws) }
+                MetaTask { support: self.support(persons, &draws, shots), query: self.query(persons, &draws) }
             };
             (0..count).into_par_iter().map(task).collect()
         };
@@ -102,7 +102,7 @@ impl Evaluation<'_> {
         for episode in 0..episodes {
             let is_due = episode % episodes.div_ceil(MAX_TEST_LOSSES) == 0 || episode + 1 == episodes;
             let test_loss = watched.as_ref().filter(|_| is_due).map(|tasks| {
-                let loss = |task: &Task| f64::from(maml.learner().adapt(&task.support, descent).loss(&task.query));
+                let loss = |task: &MetaTask| f64::from(maml.learner().adapt(&task.support, descent).loss(&task.query));
                 degrees_squared * mean(tasks.par_iter().map(loss).collect::<Vec<_>>()).unwrap_or(f64::NAN)
             });
             let loss = maml.step(&draw_tasks(training, batch_size, seed, &format!("episode {episode}")));
@@ -118,7 +118,7 @@ impl Evaluation<'_> {
 
     /// Each candidate's errors on each judged person, all on the same tasks of `ways`.
     pub fn errors(&self, candidates: &[MethodSetting], starts: &Starts, ways: usize, rounds: usize) -> Vec<Vec<Score>> {
-        let task = engine_task::Task::default();
+        let task = Task::default();
         let blank = || vec![vec![Tally::default(); self.judged.len()]; candidates.len()];
         let of_share = |share: usize| {
             let mut tallies = blank();

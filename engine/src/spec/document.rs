@@ -73,14 +73,15 @@ pub fn overlay(base: &mut Node, over: Node) {
     if let Some(sweep) = base.get_mut(&["sweep"]) {
         over.leaves().iter().for_each(|(path, _)| stop_sweeping(sweep, path));
     }
-    let model_in = |tree: &Node| serde_json::from_value::<backbone::Kind>(tree.at("backbone.model")?.to_json()).ok();
+    let model_in =
+        |tree: &Node| serde_json::from_value::<backbone::BackboneModel>(tree.at("backbone.model")?.to_json()).ok();
     if let Some(model) = model_in(&over) {
         let is_same = model == model_in(base).unwrap_or_default();
         if !is_same && base.at("backbone.weights").and_then(Node::as_str) != Some(RANDOM_WEIGHTS) {
             base.remove(&["backbone", "weights"]);
         }
         // Only its file knows an ONNX model's layers.
-        let fits = |layer: &str| model.has_layer(layer) || is_same && model == backbone::Kind::Onnx;
+        let fits = |layer: &str| model.has_layer(layer) || is_same && model == backbone::BackboneModel::Onnx;
         for path in [["backbone", "layer"], ["backbone", "tune_from"], ["final", "tune_from"]] {
             if base.get(&path).and_then(Node::as_str).is_some_and(|layer| !fits(layer)) {
                 base.remove(&path);

@@ -13,7 +13,7 @@ use crate::backbone;
 pub struct HeadSpec {
     pub genome: Genome,
     /// At the genome's layer.
-    pub backbone: backbone::Choice,
+    pub backbone: backbone::BackboneSpec,
     /// The side of the backbone's input.
     pub size: u32,
 }

@@ -37,7 +37,7 @@ pub struct Spec {
     pub data: DataSpec,
     pub input: Input,
     pub augment: Augment,
-    pub backbone: backbone::Choice,
+    pub backbone: backbone::BackboneSpec,
     pub space: head::Space,
     pub train: train::Settings,
     pub optimizer: engine_search::Settings,
@@ -260,7 +260,7 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
 fn optimizer(
     mut optimizer: engine_search::Settings,
     space: &head::Space,
-    model: backbone::Kind,
+    model: backbone::BackboneModel,
     seed: u64,
 ) -> Result<(engine_search::Settings, Vec<Genome>)> {
     optimizer.validate().map_err(Error::msg)?;
@@ -274,7 +274,7 @@ fn optimizer(
 }
 
 /// Reads a genome, and spells its layer as the backbone does.
-pub fn parse_genome(text: &str, space: &head::Space, model: backbone::Kind) -> Result<Genome> {
+pub fn parse_genome(text: &str, space: &head::Space, model: backbone::BackboneModel) -> Result<Genome> {
     let mut genome = space.parse(text)?;
     if let Some(layer) = genome.layer {
         genome.set("layer", &model.layer_named(&layer)?)?;
@@ -282,7 +282,11 @@ pub fn parse_genome(text: &str, space: &head::Space, model: backbone::Kind) -> R
     Ok(genome)
 }
 
-fn final_training(settings: FinalSettings, train: &train::Settings, backbone: &backbone::Choice) -> Result<FinalSpec> {
+fn final_training(
+    settings: FinalSettings,
+    train: &train::Settings,
+    backbone: &backbone::BackboneSpec,
+) -> Result<FinalSpec> {
     let FinalSettings { top, ensemble, dropout, learning_rate, .. } = settings;
     ensure!(
         (1..=MAX_ENSEMBLE).contains(&ensemble),

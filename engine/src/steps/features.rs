@@ -98,7 +98,7 @@ pub struct Features {
 
 impl Features {
     pub fn new(source: NodeIndex, views: &Arc<Views>, extraction: Extraction, layer: &str) -> Self {
-        let only_layer = (extraction.backbone.model == backbone::Kind::Onnx).then(|| layer.to_owned());
+        let only_layer = (extraction.backbone.model == backbone::BackboneModel::Onnx).then(|| layer.to_owned());
         Self { source, views: views.clone(), extraction, only_layer, sets: Vec::new(), flops: 0 }
     }
 

@@ -16,7 +16,7 @@ use engine_runtime::memo::Memo;
 use engine_task::Task;
 
 use super::study::{PlannedRun, Study};
-use crate::backbone::{Choice, Frozen};
+use crate::backbone::{BackboneSpec, Frozen};
 use crate::data::{Data, HeldOut, Listing, Part, Split, Views};
 use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
@@ -166,7 +166,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn backbone(&mut self, spec: &Spec, layer: &str) -> Result<Arc<TappedBackbone>> {
-        let choice = Choice { layer: layer.to_owned(), ..spec.backbone.clone() };
+        let choice = BackboneSpec { layer: layer.to_owned(), ..spec.backbone.clone() };
         let (size, precision) = (spec.input.size, steps::precision(self.profile, spec.precision));
         let backbone = self.memos.backbones.get(Key::of(&(&choice, size, precision)), || {
             let network = choice.network(size)?;

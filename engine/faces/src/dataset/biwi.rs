@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use nalgebra::{Matrix3, Rotation3, Vector3};
 use rayon::prelude::*;
 
-use super::folder::{Layout, last_numbers};
+use super::folder::{FolderLayout, last_numbers};
 use super::{Annotation, DataFile, DatasetSpec, find};
 use crate::render::FACE_MILLIMETRES;
 use crate::{BoxKind, FaceBox, Portrait, Pose, Region};
@@ -15,7 +15,7 @@ const CALIBRATION: &str = "rgb.cal";
 /// Sequences that show a person again, and the first sequence of that person.
 const REPEATS: [(&str, &str); 4] = [("21", "02"), ("15", "03"), ("18", "05"), ("22", "07")];
 
-pub(super) const LAYOUT: Layout = Layout {
+pub(super) const LAYOUT: FolderLayout = FolderLayout {
     title: "BIWI",
     how_to_obtain: "download the BIWI Kinect Head Pose Database from \
                     https://data.vision.ee.ethz.ch/cvl/gfanelli/kinect_head_pose_db.tgz (research use only), unpack it",

@@ -14,7 +14,7 @@ use crate::is_clutter;
 const MAX_NESTING: usize = 2;
 
 /// How a published dataset is laid out. Endings and folders match in any letter case.
-pub(super) struct Layout {
+pub(super) struct FolderLayout {
     pub title: &'static str,
     /// Completes "hint: ".
     pub how_to_obtain: &'static str,
@@ -28,7 +28,7 @@ pub(super) struct Layout {
     pub read_label: fn(&DatasetSpec, label: &DataFile, all: &[DataFile]) -> Result<Annotation>,
 }
 
-impl Layout {
+impl FolderLayout {
     /// The files of the dataset that lies at `root` or a little below it.
     pub fn list(&self, root: &Path) -> Result<Vec<DataFile>> {
         let Self { title, how_to_obtain, label_ending, .. } = self;

@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail};
 use matfile::{MatFile, NumericData};
 use nalgebra::Vector3;
 
-use super::folder::{Layout, read_small, stem};
+use super::folder::{FolderLayout, read_small, stem};
 use super::{Annotation, DataFile};
 use crate::{BoxKind, FaceBox, HeadPlace, Pose, Region};
 
-pub(super) const W300_LP: Layout = Layout {
+pub(super) const W300_LP: FolderLayout = FolderLayout {
     title: "300W-LP",
     how_to_obtain: "download 300W-LP from the 3DDFA project's page, \
                     http://www.cbsr.ia.ac.cn/users/xiangyuzhu/projects/3DDFA/main.htm (research use only), unpack it",
@@ -17,7 +17,7 @@ pub(super) const W300_LP: Layout = Layout {
     ..AFLW2000
 };
 
-pub(super) const AFLW2000: Layout = Layout {
+pub(super) const AFLW2000: FolderLayout = FolderLayout {
     title: "AFLW2000",
     how_to_obtain: "download AFLW2000-3D from the 3DDFA project's page, \
                     http://www.cbsr.ia.ac.cn/users/xiangyuzhu/projects/3DDFA/main.htm (research use only), unpack it",

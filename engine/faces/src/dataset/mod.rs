@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use biwi::write_biwi_layout;
 pub use source::Source;
 pub use spec::{Boxes, DatasetSpec, Format, canonical};
-pub use split::{Overlap, Split, groups_of, split_by_group, subset};
+pub use split::{Overlap, SplitIndices, groups_of, split_by_group, subset};
 pub use table::{TABLE_COLUMNS, TableWriter};
 
 use crate::{HeadPlace, Label, Portrait, Pose, Region};

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 
-use super::folder::{Layout, last_numbers, stem};
+use super::folder::{FolderLayout, last_numbers, stem};
 use super::{Annotation, DataFile};
 use crate::{BoxKind, FaceBox, Pose, Region};
 
-pub(super) const LAYOUT: Layout = Layout {
+pub(super) const LAYOUT: FolderLayout = FolderLayout {
     title: "Pointing'04",
     how_to_obtain: "download the Head Pose Image Database from \
                     http://www-prima.inrialpes.fr/perso/Gourier/Faces/HPDatabase.html, unpack it",

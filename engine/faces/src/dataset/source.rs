@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail};
 use engine_task::{Kind, Settings};
 use image::RgbImage;
 
-use super::folder::Layout;
+use super::folder::FolderLayout;
 use super::spec::canonical;
 use super::split::keep_part;
 use super::table::Table;
@@ -17,7 +17,7 @@ use super::{
 use crate::{Label, Pose, Region, load_image};
 
 enum Reader {
-    Folder(&'static Layout),
+    Folder(&'static FolderLayout),
     Table(Box<Table>),
     Synthetic,
 }

@@ -24,7 +24,7 @@ pub enum Overlap {
 
 /// Indices of samples, rising.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Split {
+pub struct SplitIndices {
     pub train: Vec<usize>,
     pub validation: Vec<usize>,
 }
@@ -57,7 +57,7 @@ pub(super) fn keep_part(samples: &mut Vec<Sample>, part: [f64; 2]) -> Result<()>
 
 /// Holds out whole groups for validation, given each sample's group. They have from half to twice `share` of the
 /// samples, and leave at least half of the rest.
-pub fn split_by_group(groups: &[&str], share: f64, seed: u64) -> Result<Split> {
+pub fn split_by_group(groups: &[&str], share: f64, seed: u64) -> Result<SplitIndices> {
     ensure!(share > 0.0 && share < 1.0, "the share of validation data is {share}, but must be between 0 and 1");
     let mut sizes = BTreeMap::<&str, f64>::new();
     groups.iter().for_each(|group| *sizes.entry(group).or_default() += 1.0);
@@ -96,7 +96,7 @@ pub fn split_by_group(groups: &[&str], share: f64, seed: u64) -> Result<Split> {
     })?;
     let held_out: HashSet<&str> = held_out.iter().copied().collect();
     let (validation, train) = (0..groups.len()).partition(|&index| held_out.contains(groups[index]));
-    Ok(Split { train, validation })
+    Ok(SplitIndices { train, validation })
 }
 
 /// The rising indices of at most `limit` samples. A larger limit keeps those of a smaller one.

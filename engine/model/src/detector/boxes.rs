@@ -3,7 +3,7 @@
 use engine_faces::FaceBox;
 
 #[derive(Clone, Copy)]
-pub(super) struct Candidate {
+pub(super) struct ScoredBox {
     /// Its place in the network's output.
     pub index: usize,
     pub bounds: FaceBox,
@@ -12,7 +12,7 @@ pub(super) struct Candidate {
     offsets: [f32; 4],
 }
 
-impl Candidate {
+impl ScoredBox {
     /// The box moved by its offsets. The later networks count a box's size with one `extra` pixel.
     pub fn corrected(&self, extra: f32) -> FaceBox {
         let size = [self.bounds.width() + extra, self.bounds.height() + extra];
@@ -27,12 +27,12 @@ pub(super) fn scored(
     offsets: &[f32],
     threshold: f32,
     bounds: impl Fn(usize) -> FaceBox,
-) -> Vec<Candidate> {
+) -> Vec<ScoredBox> {
     let least_odds = (threshold / (1.0 - threshold)).ln();
     let outputs = logits.as_chunks().0.iter().zip(offsets.as_chunks().0).enumerate();
     let candidates = outputs.filter_map(|(index, (&[background, face], &offsets))| {
         let odds = face - background;
-        (odds >= least_odds).then(|| Candidate {
+        (odds >= least_odds).then(|| ScoredBox {
             index,
             bounds: bounds(index),
             score: 1.0 / (1.0 + (-odds).exp()),
@@ -44,9 +44,9 @@ pub(super) fn scored(
 
 /// Non-maximum suppression: keeps each candidate that overlaps no better one that was kept.
 pub(super) fn suppress(
-    mut candidates: Vec<Candidate>,
-    overlap: impl Fn(&Candidate, &Candidate) -> bool,
-) -> Vec<Candidate> {
+    mut candidates: Vec<ScoredBox>,
+    overlap: impl Fn(&ScoredBox, &ScoredBox) -> bool,
+) -> Vec<ScoredBox> {
     candidates.sort_by(|a, b| b.score.total_cmp(&a.score));
     let mut kept = Vec::new();
     for candidate in candidates {

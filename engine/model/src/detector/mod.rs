@@ -16,7 +16,7 @@ use engine_nn::Device;
 use engine_runtime::key::Key;
 use rayon::prelude::*;
 
-use self::boxes::{Candidate, suppress};
+use self::boxes::{ScoredBox, suppress};
 use self::networks::{Networks, OUTPUT_SIDE, PROPOSAL_SIDE, PROPOSAL_STRIDE, REFINE_SIDE};
 use self::sums::SumTable;
 
@@ -118,7 +118,7 @@ impl Detector {
         Ok(kept.iter().map(|candidate| candidate.corrected(0.0)).collect())
     }
 
-    fn propose_at(&self, table: &SumTable, scale: f64) -> Result<Vec<Candidate>> {
+    fn propose_at(&self, table: &SumTable, scale: f64) -> Result<Vec<ScoredBox>> {
         let size = [table.height(), table.width()].map(|side| (side as f64 * scale + 1.0) as usize);
         let mut level = vec![0.0; size[0] * size[1] * 3];
         table.resample(&[0..table.height(), 0..table.width()], size, &mut level);
@@ -147,7 +147,7 @@ impl Detector {
         let kept = suppress(candidates, |a, b| boxes::share_of_smaller(&a.bounds, &b.bounds) > 0.7);
 
         let shrink = table.shrink() as f32;
-        let detection = |Candidate { index, bounds, score, .. }| {
+        let detection = |ScoredBox { index, bounds, score, .. }| {
             let (place, shares) = (places[index], &outputs[2][index * 10..]);
             let side = place.width() + 1.0;
             let landmark = |i: usize| [place.x0 - 1.0 + side * shares[i], place.y0 - 1.0 + side * shares[5 + i]];
@@ -157,7 +157,7 @@ impl Detector {
                 landmarks: std::array::from_fn(|i| landmark(i).map(|at| at * shrink)),
             }
         };
-        let is_on_image = |candidate: &Candidate| candidate.bounds.intersection(&table.bounds()).is_valid();
+        let is_on_image = |candidate: &ScoredBox| candidate.bounds.intersection(&table.bounds()).is_valid();
         Ok(kept.into_iter().filter(is_on_image).map(detection).collect())
     }
 }

@@ -50,9 +50,9 @@ fn o_net() -> Network {
 }
 
 /// Channels, the kernel's side, and the side of the pool that follows.
-type Layer = (usize, usize, Option<usize>);
+type ConvSizes = (usize, usize, Option<usize>);
 
-fn convolutions(side: usize, layers: &[Layer]) -> (Builder, Value) {
+fn convolutions(side: usize, layers: &[ConvSizes]) -> (Builder, Value) {
     let mut builder = Builder::new(Shape::new(side, side, 3));
     let mut x = Value::INPUT;
     for (number, &(channels, kernel, pool)) in (1..).zip(layers) {
@@ -65,7 +65,7 @@ fn convolutions(side: usize, layers: &[Layer]) -> (Builder, Value) {
     (builder, x)
 }
 
-fn classifier(side: usize, layers: &[Layer], hidden: usize, outputs: &[usize]) -> Network {
+fn classifier(side: usize, layers: &[ConvSizes], hidden: usize, outputs: &[usize]) -> Network {
     let (mut builder, x) = convolutions(side, layers);
     let number = layers.len() + 1;
     let x = builder.dense(&format!("dense{number}"), x, hidden);

@@ -10,7 +10,6 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint;
@@ -20,7 +19,7 @@ pub use random::random_weights;
 
 const MAX_INPUT_SIZE: usize = 2048;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backbone {
     /// Inception-ResNet-v1, with the tensor names of facenet-pytorch.
@@ -35,16 +34,6 @@ pub enum Backbone {
 
 impl Backbone {
     pub const ALL: [Self; 4] = [Self::FaceNet, Self::ResNet18, Self::ResNet50, Self::DinoV2Small];
-
-    /// As experiment files spell it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::FaceNet => "facenet",
-            Self::ResNet18 => "resnet18",
-            Self::ResNet50 => "resnet50",
-            Self::DinoV2Small => "dinov2-small",
-        }
-    }
 
     pub fn default_layer(self) -> &'static str {
         match self {
@@ -132,17 +121,7 @@ impl Backbone {
 
 impl fmt::Display for Backbone {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
-impl std::str::FromStr for Backbone {
-    type Err = anyhow::Error;
-
-    fn from_str(name: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|backbone| backbone.name().eq_ignore_ascii_case(name)).with_context(|| {
-            format!("unknown backbone `{name}`\nhint: use one of {}", Self::ALL.map(Self::name).join(", "))
-        })
+        self.serialize(f)
     }
 }
 

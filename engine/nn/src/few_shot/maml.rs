@@ -17,7 +17,7 @@ use crate::train::adam::Update;
 const TASKS_PER_CHUNK: usize = 4;
 
 #[derive(Clone)]
-pub struct Task {
+pub struct MetaTask {
     pub support: Batch,
     pub query: Batch,
 }
@@ -50,7 +50,7 @@ impl Maml {
     }
 
     /// Takes one step on a batch of tasks, and returns their mean query loss before it.
-    pub fn step(&mut self, tasks: &[Task]) -> f32 {
+    pub fn step(&mut self, tasks: &[MetaTask]) -> f32 {
         let (loss, gradients) = self.gradient(tasks);
         let update = Update::without_decay(self.steps, self.learning_rate.into());
         let mut layers = self.learner.layers().to_vec();
@@ -66,9 +66,9 @@ impl Maml {
     }
 
     /// The mean query loss of `tasks` after adaptation, and its gradient with respect to the starting weights.
-    pub fn gradient(&self, tasks: &[Task]) -> (f32, Vec<DenseLayer>) {
+    pub fn gradient(&self, tasks: &[MetaTask]) -> (f32, Vec<DenseLayer>) {
         let share = 1.0 / tasks.len() as f32;
-        let of_chunk = |chunk: &[Task]| {
+        let of_chunk = |chunk: &[MetaTask]| {
             let mut sums = zeros_like(&self.learner);
             (chunk.iter().map(|task| self.add_gradient(task, share, &mut sums)).sum::<f32>(), sums)
         };
@@ -82,7 +82,7 @@ impl Maml {
     }
 
     /// Adds `share` of a task's meta-gradient to `sums`, and returns its query loss.
-    fn add_gradient(&self, task: &Task, share: f32, sums: &mut [DenseLayer]) -> f32 {
+    fn add_gradient(&self, task: &MetaTask, share: f32, sums: &mut [DenseLayer]) -> f32 {
         let mut steps = Vec::new();
         let adapted = self.learner.descend(&task.support, self.descent, |pass| {
             if self.order == Order::Second {

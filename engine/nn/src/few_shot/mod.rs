@@ -14,7 +14,7 @@ mod ridge;
 pub use head::{Cut, network};
 pub use learner::{Adapted, Batch, Descent, Learner};
 pub use low_rank::DenseLayer;
-pub use maml::{Maml, Order, Task};
+pub use maml::{Maml, MetaTask, Order};
 pub use matrix::Matrix;
 pub use method::{MAX_SUPPORT, Method};
 pub use ridge::Correction;

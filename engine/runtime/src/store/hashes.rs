@@ -45,7 +45,7 @@ impl Stamp {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Memo {
+struct HashMemo {
     stamp: Stamp,
     hash: [u8; 32],
 }
@@ -60,10 +60,10 @@ impl Store {
         let (Some(first), Some(last)) = (paths.first(), paths.last()) else { return Ok(Vec::new()) };
         let ends = [first, last].map(|path| std::path::absolute(path).map(|path| format!("{path:?}")).ok());
         let list = Key::of(&("file hashes", ends, paths.len()));
-        let memos: Vec<Memo> = bytemuck::pod_collect_to_vec(&self.read(Kind::Memos, list).unwrap_or_default());
+        let memos: Vec<HashMemo> = bytemuck::pod_collect_to_vec(&self.read(Kind::Memos, list).unwrap_or_default());
         let known: HashMap<_, _> = memos.iter().map(|memo| (memo.stamp, memo.hash)).collect();
 
-        let hash = |path: &Path| -> io::Result<(Memo, bool)> {
+        let hash = |path: &Path| -> io::Result<(HashMemo, bool)> {
             let metadata = fs::metadata(path)?;
             inputs::protect_file(&metadata);
             let stamp = Stamp::of(&metadata);
@@ -72,12 +72,12 @@ impl Store {
                 Some(hash) => *hash,
                 None => *Key::of_file(path)?.as_bytes(),
             };
-            Ok((Memo { stamp, hash }, settled))
+            Ok((HashMemo { stamp, hash }, settled))
         };
         let hashed = paths.par_iter().map(|path| hash(path).with_context(|| format!("cannot read {}", path.display())));
-        let hashed: Vec<(Memo, bool)> = hashed.collect::<Result<_>>()?;
+        let hashed: Vec<(HashMemo, bool)> = hashed.collect::<Result<_>>()?;
 
-        let settled: Vec<Memo> = hashed.iter().filter(|(_, settled)| *settled).map(|(memo, _)| *memo).collect();
+        let settled: Vec<HashMemo> = hashed.iter().filter(|(_, settled)| *settled).map(|(memo, _)| *memo).collect();
         if settled.iter().any(|memo| !known.contains_key(&memo.stamp)) {
             // Only time is lost if this cannot be stored.
             let _ = self.write(Kind::Memos, list, bytemuck::cast_slice(&settled));
