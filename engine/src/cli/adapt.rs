@@ -9,7 +9,6 @@ use engine_model::{Calibrated, Calibration, calibrate};
 use engine_nn::few_shot::MAX_SUPPORT;
 use engine_nn::infer::Runner;
 use engine_runtime::units;
-use rayon::prelude::*;
 use serde_json::json;
 
 use super::Global;
@@ -62,13 +61,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let data = Data::load(load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?, &global.store()?)?;
     let samples = support(&data, &args).with_context(|| format!("cannot adapt to {}", args.dataset.display()))?;
 
-    let (device, input) = (global.device()?, model.info.input);
-    let mut crops = vec![0.0; samples.len() * input.values()];
-    samples.par_iter().zip(crops.par_chunks_mut(input.values())).try_for_each(|(sample, crop)| {
-        input
-            .crop(&data.source.load(sample)?, &sample.region, crop)
-            .with_context(|| format!("cannot crop {}", sample.name))
-    })?;
+    let (device, crops) = (global.device()?, data.crops(&samples, &model.info.input)?);
     let features = Runner::new(&model.backbone, &device, model.info.precision)?.run(&crops)?.remove(0);
     let truths = samples.iter().map(|sample| Ok(model.info.task.encode(&sample.label)?.as_chunks().0[0]));
     let truths = truths.collect::<Result<Vec<_>>>()?;

@@ -66,11 +66,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let (input, samples) = (model.info.input, &data.dataset.samples);
     let progress = Progress::new("images", samples.len() as u64);
     let batches = samples.par_chunks(IMAGES_PER_BATCH).map(|batch| {
-        let mut crops = vec![0.0; batch.len() * input.values()];
-        for (sample, crop) in batch.iter().zip(crops.chunks_mut(input.values())) {
-            let image = data.source.load(sample)?;
-            input.crop(&image, &sample.region, crop).with_context(|| format!("cannot crop {}", sample.name))?;
-        }
+        let mut crops = data.crops(batch, &input)?;
         let mut outputs = networks.outputs(&crops)?;
         if args.mirror {
             crops.chunks_mut(input.values()).for_each(|crop| input.mirror(crop));

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use engine_faces::{Dataset, DatasetSpec, ImageSource, NO_FACE, Sample, Source};
+use engine_faces::{Dataset, DatasetSpec, ImageSource, Input, NO_FACE, Sample, Source};
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::key::Key;
 use engine_runtime::store::{Kind, Store};
@@ -92,6 +92,16 @@ impl Data {
 
     pub fn is_rendered(&self) -> bool {
         self.dataset.samples.iter().all(|sample| !matches!(sample.image, ImageSource::File(_)))
+    }
+
+    /// The plain crops of some of its samples, back to back.
+    pub fn crops(&self, samples: &[Sample], input: &Input) -> Result<Vec<f32>> {
+        let mut crops = vec![0.0; samples.len() * input.values()];
+        samples.par_iter().zip(crops.par_chunks_mut(input.values())).try_for_each(|(sample, crop)| {
+            let image = self.source.load(sample)?;
+            input.crop(&image, &sample.region, crop).with_context(|| format!("cannot crop {}", sample.name))
+        })?;
+        Ok(crops)
     }
 
     /// Images that were left out because the detector found no face in them.
