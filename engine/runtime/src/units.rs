@@ -1,5 +1,6 @@
-//! Sizes and durations as people write them.
+//! Sizes, durations and lists as people write them.
 
+use std::borrow::Borrow;
 use std::time::Duration;
 
 const BYTE_UNITS: [(&str, f64); 5] = [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3), ("B", 1.0)];
@@ -18,6 +19,11 @@ pub fn seconds(seconds: f64) -> String {
 /// `1 run`, `2 runs`
 pub fn count(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// `a, b, ...`, with at most `most` of the items.
+pub fn listed(items: &[impl Borrow<str>], most: usize) -> String {
+    items[..items.len().min(most)].join(", ") + if items.len() > most { ", ..." } else { "" }
 }
 
 pub fn parse_bytes(text: &str) -> Result<u64, String> {

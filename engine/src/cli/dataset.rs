@@ -10,7 +10,8 @@ use engine_faces::{
     TableWriter, draw, subset,
 };
 use engine_model::{Detector, detect_boxes};
-use engine_runtime::outputs;
+use engine_runtime::{outputs, units};
+use engine_task::statistics::mean;
 use engine_task::statistics::mean;
 use engine_task::{Kind, Label, Settings, Task};
 use rayon::prelude::*;
@@ -201,7 +202,7 @@ impl<'a> Summary<'a> {
 
     fn text(&self) -> String {
         let mut lines = vec![
-            format!("format   {}", self.format.name()),
+            format!("format   {}", self.format),
             format!("samples  {}", self.n),
             format!("groups   {}", if self.groups == 0 { "none".to_owned() } else { self.groups.to_string() }),
             format!("skipped  {}", self.skipped.len()),
@@ -211,9 +212,8 @@ impl<'a> Summary<'a> {
             by_reason.entry(reason).or_default().push(name);
         }
         for (reason, names) in by_reason {
-            let examples = names[..names.len().min(SKIPPED_EXAMPLES)].join(", ").replace(char::is_control, "?");
-            let more = if names.len() > SKIPPED_EXAMPLES { ", ..." } else { "" };
-            lines.push(format!("  {}: {reason} ({examples}{more})", names.len()));
+            let examples = units::listed(&names, SKIPPED_EXAMPLES).replace(char::is_control, "?");
+            lines.push(format!("  {}: {reason} ({examples})", names.len()));
         }
         lines.join("\n") + "\n"
     }

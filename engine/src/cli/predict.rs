@@ -113,9 +113,9 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         advance(batch.len());
     }
     for (reason, paths) in skipped {
-        let examples = Vec::from_iter(paths.iter().take(SKIPPED_EXAMPLES).map(|path| path.display().to_string()));
-        let more = if paths.len() > SKIPPED_EXAMPLES { ", ..." } else { "" };
-        tracing::warn!("skipped {}: {reason} ({}{more})", units::count(paths.len(), "file"), examples.join(", "));
+        let names = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy()));
+        let (files, examples) = (units::count(names.len(), "file"), units::listed(&names, SKIPPED_EXAMPLES));
+        tracing::warn!("skipped {files}: {reason} ({examples})");
     }
     for (count, what) in job.output.faceless().into_iter().zip(["image", "frame"]).filter(|(count, _)| *count > 0) {
         tracing::info!("no face was found in {}", units::count(count, what));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use engine_faces::{Sample, subset};
+use engine_runtime::units;
 
 use super::tasks::Pools;
 use crate::data::{Copies, Data, Overlap, Part, frame_order};
@@ -147,8 +148,7 @@ pub fn find<'a>(wanted: &Name, names: &[&'a str]) -> Result<&'a str> {
 }
 
 pub fn listed(names: &[&str]) -> String {
-    let more = if names.len() > MAX_NAMES_SHOWN { ", ..." } else { "" };
-    format!("{}{more}", names[..names.len().min(MAX_NAMES_SHOWN)].join(", "))
+    units::listed(names, MAX_NAMES_SHOWN)
 }
 
 /// The places in `part` of the samples that have the `wanted` values.

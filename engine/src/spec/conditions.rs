@@ -250,7 +250,7 @@ pub fn of_dataset(spec: &DatasetSpec) -> Unread {
         (Format::Synthetic, &["seed", "persons", "first_person", "images_per_person"]),
     ];
     for (format, keys) in particular.into_iter().filter(|(format, _)| *format != spec.format) {
-        unread.add(keys, &["format"], format!("is {}, and only {} takes it", spec.format.name(), format.name()));
+        unread.add(keys, &["format"], format!("is {}, and only {format} takes it", spec.format));
     }
     if spec.format == Format::Synthetic {
         unread.add(&["root"], &["format"], "is synthetic, which reads no files");

@@ -1,6 +1,7 @@
 //! The keys of a dataset file.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -30,17 +31,9 @@ pub enum Format {
     Synthetic,
 }
 
-impl Format {
-    /// Its name in a dataset file.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::W300Lp => "300w-lp",
-            Self::Aflw2000 => "aflw2000",
-            Self::Biwi => "biwi",
-            Self::Pointing04 => "pointing04",
-            Self::Csv => "csv",
-            Self::Synthetic => "synthetic",
-        }
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }
 
