@@ -15,7 +15,7 @@ const LONGER: &str = "run tiny.toml --set optimizer.budget=24 --set train.epochs
 #[test]
 fn a_sweep_that_is_killed_fifty_times_ends_like_an_undisturbed_one() {
     let project = Project::tiny();
-    let kinds = engine_search::Kind::ALL.iter().filter(|kind| **kind != engine_search::Kind::List);
+    let kinds = engine_search::OptimizerKind::ALL.iter().filter(|kind| **kind != engine_search::OptimizerKind::List);
     let kinds = serde_json::json!(kinds.collect::<Vec<_>>());
     let sweep = format!("run tiny.toml --set optimizer.budget=7 --set sweep.optimizer.kind={kinds}");
     let start = Instant::now();

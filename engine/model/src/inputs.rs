@@ -20,7 +20,7 @@ pub const STANDARD_INPUT: &str = "-";
 const OTHER_PHOTOS: [&str; 3] = ["heic", "heif", "jxl"];
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum InputKind {
     Photo,
     /// An animation, or a file of one or more images whose name does not say so.
     Images,
@@ -32,7 +32,7 @@ pub enum Kind {
 
 pub struct Input {
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: InputKind,
     /// Its place under the folder that was given, or else its name.
     pub name: PathBuf,
 }
@@ -41,28 +41,28 @@ impl Input {
     fn at(path: &Path) -> Result<Self> {
         let kind = match fs::metadata(path).map(|metadata| metadata.file_type()) {
             _ if path == STANDARD_INPUT => {
-                return Ok(Self { path: path.into(), kind: Kind::Pipe, name: "stdin".into() });
+                return Ok(Self { path: path.into(), kind: InputKind::Pipe, name: "stdin".into() });
             }
             Err(_) if path.to_string_lossy().contains("://") => {
-                return Ok(Self { path: path.into(), kind: Kind::Address, name: "stream".into() });
+                return Ok(Self { path: path.into(), kind: InputKind::Address, name: "stream".into() });
             }
             Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
-            Ok(kind) if kind.is_char_device() => Kind::Camera,
-            Ok(kind) if kind.is_file() => image_kind(path).unwrap_or(Kind::Video),
-            Ok(_) => Kind::Pipe,
+            Ok(kind) if kind.is_char_device() => InputKind::Camera,
+            Ok(kind) if kind.is_file() => image_kind(path).unwrap_or(InputKind::Video),
+            Ok(_) => InputKind::Pipe,
         };
         Ok(Self { path: path.into(), kind, name: path.file_name().unwrap_or_default().into() })
     }
 
     pub fn is_file(&self) -> bool {
-        matches!(self.kind, Kind::Photo | Kind::Images | Kind::Video)
+        matches!(self.kind, InputKind::Photo | InputKind::Images | InputKind::Video)
     }
 
     /// Takes the user name and password of an address out of a text that is to be printed.
     pub fn without_password(&self, text: &str) -> String {
         let path = self.path.to_string_lossy();
         let authority = path.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-        match authority.and_then(|authority| authority.rsplit_once('@')).filter(|_| self.kind == Kind::Address) {
+        match authority.and_then(|authority| authority.rsplit_once('@')).filter(|_| self.kind == InputKind::Address) {
             Some((login, _)) => text.replace(&format!("{login}@"), ""),
             None => text.to_owned(),
         }
@@ -75,12 +75,12 @@ impl Input {
 }
 
 /// None unless the image library reads it.
-fn image_kind(path: &Path) -> Option<Kind> {
+fn image_kind(path: &Path) -> Option<InputKind> {
     let is_animated = || Some(animation_frames(BufReader::new(File::open(path).ok()?)).ok()?.is_some());
     if is_image_name(path) && is_animated() != Some(true) {
-        return Some(Kind::Photo);
+        return Some(InputKind::Photo);
     }
-    is_image(path).then_some(Kind::Images)
+    is_image(path).then_some(InputKind::Images)
 }
 
 #[derive(Default)]
@@ -134,7 +134,7 @@ impl Inputs {
     }
 
     /// Or the reason to skip it.
-    fn kind_in_folder(&mut self, path: &Path) -> Result<Kind, &'static str> {
+    fn kind_in_folder(&mut self, path: &Path) -> Result<InputKind, &'static str> {
         const NO_MEDIA: &str = "neither image nor video";
         if !path.is_file() {
             return Err("a pipe or a device is read only if it is named");
@@ -147,14 +147,14 @@ impl Inputs {
         let is_photo = ImageFormat::from_path(path).is_ok() || has_ending(path, &OTHER_PHOTOS);
         // What cannot be opened fails later, with the cause.
         if is_photo || !is_readable {
-            return Ok(Kind::Video);
+            return Ok(InputKind::Video);
         }
         let likeness = (path.extension().map(|ending| ending.to_string_lossy().into_owned()), start);
         if self.unknown.contains(&likeness) {
             return Err(NO_MEDIA);
         }
         match probe(path).or(Err("no image, and video needs ffmpeg on the PATH"))? {
-            Content::Video => return Ok(Kind::Video),
+            Content::Video => return Ok(InputKind::Video),
             Content::Unknown => drop(self.unknown.insert(likeness)),
             Content::Other => {}
         }

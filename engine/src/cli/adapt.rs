@@ -54,7 +54,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let mut model = Model::load(&args.model)?;
     let kind = model.info.task.settings().kind;
     ensure!(
-        kind == engine_task::Kind::Pose,
+        kind == engine_task::TaskKind::Pose,
         "only a pose model can be adapted, and {} does {kind}",
         args.model.display()
     );

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use engine_runtime::store::{Kind, Pruning, Store};
+use engine_runtime::store::{EntryKind, Pruning, Store};
 use engine_runtime::{files, units};
 use serde::Serialize;
 use serde_json::json;
@@ -39,7 +39,7 @@ enum Action {
 
 #[derive(Serialize)]
 struct KindSummary {
-    kind: Kind,
+    kind: EntryKind,
     entries: usize,
     bytes: u64,
     /// Since the least recently used entry was used.
@@ -62,7 +62,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
 
 fn list(store: &Store, global: &Global) -> Result<()> {
     let entries = store.entries();
-    let kinds = Kind::ALL.map(|kind| {
+    let kinds = EntryKind::ALL.map(|kind| {
         let own = || entries.iter().filter(|entry| entry.kind == kind);
         let oldest = own().map(|entry| entry.last_used).min();
         let oldest_seconds = oldest.map(|time| time.elapsed().unwrap_or_default().as_secs_f64());

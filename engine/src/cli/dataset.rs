@@ -12,8 +12,7 @@ use engine_faces::{
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::{outputs, units};
 use engine_task::statistics::mean;
-use engine_task::statistics::mean;
-use engine_task::{Kind, Label, Settings, Task};
+use engine_task::{Label, Settings, Task, TaskKind};
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -59,7 +58,7 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let mut file = load_dataset(&args.file, global.data_dir.as_deref(), &args.set)?;
     file.task = labels_to_read(&args, &file).resolve()?;
-    if file.task.kind != Kind::Pose && args.class.is_none() && args.number.is_empty() {
+    if file.task.kind != TaskKind::Pose && args.class.is_none() && args.number.is_empty() {
         let (kind, columns) = (file.task.kind, file.task.columns.join(", "));
         tracing::info!(
             "the table has no yaw and pitch, so it is read for {kind} of {columns}; see --number and --class"
@@ -108,8 +107,8 @@ fn labels_to_read(args: &Args, file: &DatasetFile) -> Settings {
     let names_angles = columns.as_ref().is_some_and(|columns| columns.yaw.is_some() || columns.pitch.is_some());
     let is_of_poses = *format != Format::Csv || names_angles || unit.is_some() || signs.is_some() || order.is_some();
     match &args.class {
-        Some(column) => Settings { kind: Kind::Classification, columns: vec![column.clone()] },
-        None if !args.number.is_empty() => Settings { kind: Kind::Regression, columns: args.number.clone() },
+        Some(column) => Settings { kind: TaskKind::Classification, columns: vec![column.clone()] },
+        None if !args.number.is_empty() => Settings { kind: TaskKind::Regression, columns: args.number.clone() },
         None if is_of_poses => Settings::default(),
         // Reading the table as a pose then says what is wrong with it.
         None => Proposal::for_table(&file.root()).unwrap_or_default().task,

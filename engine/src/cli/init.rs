@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use engine_runtime::{outputs, units};
-use engine_task::Kind;
+use engine_task::TaskKind;
 use serde_json::json;
 
 use super::proposal::Proposal;
@@ -85,7 +85,7 @@ fn own_files(table: &Path, proposal: &Proposal, dir: &Path) -> Result<[(String, 
         key("group", &proposal.group, "person"),
         key("columns.image", &proposal.image, "file"),
     );
-    let (task, test) = if proposal.task.kind == Kind::Pose {
+    let (task, test) = if proposal.task.kind == TaskKind::Pose {
         dataset += "# unit = \"radians\"\n# signs = { yaw = -1 }\n";
         (String::new(), "aflw2000")
     } else {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use engine_faces::{RgbImage, has_further_pages, load_image};
 use engine_model::drawings::Drawings;
-use engine_model::inputs::{Input, Inputs, Kind};
+use engine_model::inputs::{Input, InputKind, Inputs};
 use engine_model::output::{Form, Moment, Output};
 use engine_model::video::{Opened, Video, VideoWriter};
 use engine_model::{Detector, Estimator, Precision, Prediction, Tracker};
@@ -88,7 +88,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     );
     ensure!(
         args.smooth.is_none()
-            || inputs.iter().any(|input| !input.as_ref().is_ok_and(|input| input.kind == Kind::Photo)),
+            || inputs.iter().any(|input| !input.as_ref().is_ok_and(|input| input.kind == InputKind::Photo)),
         "--smooth is for videos, and all the inputs are photos"
     );
     let form = match (args.csv, global.json) {
@@ -164,7 +164,7 @@ impl Job {
         if self.is_pointless() {
             return Ok(());
         }
-        let photos = batch.iter().flatten().filter(|input| input.kind == Kind::Photo);
+        let photos = batch.iter().flatten().filter(|input| input.kind == InputKind::Photo);
         let photos = Vec::from_iter(photos.map(|input| (input, self.drawing_of_photo(input))));
         let photo = |(input, drawing): (&Input, _)| {
             let image = load_image(&input.path)?;
@@ -177,7 +177,7 @@ impl Job {
         for input in batch {
             match input {
                 Err(error) => self.report(&format!("{error:#}")),
-                Ok(input) => match photos.by_ref().take(usize::from(input.kind == Kind::Photo)).next() {
+                Ok(input) => match photos.by_ref().take(usize::from(input.kind == InputKind::Photo)).next() {
                     Some(Ok(faces)) => self.output.print(input, None, &faces)?,
                     Some(Err(error)) => self.report(&format!("{error:#}")),
                     None if self.is_pointless() => {}

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use engine_faces::{CsvFile, is_image_name};
-use engine_task::{Kind, Settings};
+use engine_task::{Settings, TaskKind};
 
 /// A column with one of these names is taken for the label, whatever others there are.
 const LABEL_NAMES: [&str; 4] = ["label", "class", "category", "target"];
@@ -65,10 +65,10 @@ impl Proposal {
         let labels: Vec<_> = candidates.filter_map(|(column, name)| Some((name, kind_of(&table, column)?))).collect();
         let named = labels.iter().find(|(name, _)| LABEL_NAMES.contains(&name.as_str()));
         let Some(&(first, kind)) = named.or(labels.first()) else { return Ok(proposal) };
-        let joins_first = |own: Kind| named.is_none() && [own, kind] == [Kind::Regression; 2];
+        let joins_first = |own: TaskKind| named.is_none() && [own, kind] == [TaskKind::Regression; 2];
         let (chosen, others): (Vec<_>, Vec<_>) =
             labels.iter().partition(|(name, own)| *name == first || joins_first(*own));
-        let names = |columns: Vec<&(&String, Kind)>| columns.into_iter().map(|(name, _)| (*name).clone()).collect();
+        let names = |columns: Vec<&(&String, TaskKind)>| columns.into_iter().map(|(name, _)| (*name).clone()).collect();
         proposal.task = Settings { kind, columns: names(chosen) };
         proposal.others = names(others);
         // Faces often repeat, so a pose is not split without the user's word on that.
@@ -81,7 +81,7 @@ impl Proposal {
     /// What was chosen, a sentence to a line.
     pub fn in_words(&self) -> Vec<String> {
         let task = match self.task.kind {
-            Kind::Pose => "The task is a head's pose".to_owned(),
+            TaskKind::Pose => "The task is a head's pose".to_owned(),
             kind => {
                 format!("The task is {kind} of {}; change it in the experiment's [task]", self.task.columns.join(", "))
             }
@@ -104,7 +104,7 @@ fn cells(table: &CsvFile, column: usize) -> impl Iterator<Item = &str> {
 }
 
 /// `None` for a column with one value, or with text that hardly repeats.
-fn kind_of(table: &CsvFile, column: usize) -> Option<Kind> {
+fn kind_of(table: &CsvFile, column: usize) -> Option<TaskKind> {
     let distinct = cells(table, column).collect::<HashSet<_>>().len();
     let repeats = 2 * distinct <= cells(table, column).count();
     let numbers = table.rows.iter().map(|row| table.number(row, column)).collect::<Result<Vec<_>>>();
@@ -114,7 +114,7 @@ fn kind_of(table: &CsvFile, column: usize) -> Option<Kind> {
     };
     match numbers {
         _ if distinct < 2 => None,
-        Ok(numbers) if !are_codes(&numbers) => Some(Kind::Regression),
-        _ => repeats.then_some(Kind::Classification),
+        Ok(numbers) if !are_codes(&numbers) => Some(TaskKind::Regression),
+        _ => repeats.then_some(TaskKind::Classification),
     }
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use engine_faces::{Thumbnail, find_copies};
 use engine_runtime::key::Key;
 use engine_runtime::progress::Progress;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 use rayon::prelude::*;
 
 use super::{Data, Overlap, Part};
@@ -54,7 +54,7 @@ impl Copies {
         let labels =
             datasets.iter().flat_map(|(data, indices)| indices.iter().map(|&at| &data.dataset.samples[at].label));
         let labels = Vec::from_iter(labels);
-        for (first, second, has_same_tones) in datasets[0].0.store.remembered(Kind::Memos, key, find)?.0 {
+        for (first, second, has_same_tones) in datasets[0].0.store.remembered(EntryKind::Memos, key, find)?.0 {
             // Drawings and scans can look far more alike than two photos of faces, and still be different samples.
             if labels[first].pose().is_none() && !(has_same_tones && labels[first] == labels[second]) {
                 continue;
@@ -77,14 +77,14 @@ pub fn thumbnails(data: &Data, indices: &[usize]) -> Result<Vec<Thumbnail>> {
     let mut thumbnails = Vec::with_capacity(indices.len());
     for indices in indices.chunks(THUMBNAILS_PER_ENTRY) {
         let key = Key::of(&("thumbnails", CODE, Vec::from_iter(indices.iter().map(|&at| data.images[at]))));
-        let bytes = if let Some(bytes) = data.store.read(Kind::Memos, key) {
+        let bytes = if let Some(bytes) = data.store.read(EntryKind::Memos, key) {
             progress.adjust_total(-(indices.len() as i64));
             bytes
         } else {
             progress.advance(0);
             let of = |&index: &usize| Ok(Thumbnail::of(&data.source.load(&data.dataset.samples[index])?).to_bytes());
             let bytes = indices.par_iter().map(of).collect::<Result<Vec<_>>>()?.concat();
-            data.store.write(Kind::Memos, key, &bytes)?;
+            data.store.write(EntryKind::Memos, key, &bytes)?;
             progress.advance(indices.len() as u64);
             bytes
         };

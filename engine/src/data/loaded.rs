@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use engine_faces::{Dataset, DatasetSpec, ImageSource, Input, NO_FACE, Sample, Source};
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::key::Key;
-use engine_runtime::store::{Kind, Store};
+use engine_runtime::store::{EntryKind, Store};
 use engine_task::Task;
 use rayon::prelude::*;
 
@@ -53,11 +53,12 @@ impl Listing {
         let Self { file, source, files, content } = self;
         let key = Key::of(&(CODE, content, &file.task));
         let read = || source.read().with_context(|| format!("cannot read {}", file.path.display()));
-        let (mut dataset, mut cached) = store.remembered(Kind::Results, key, read)?;
+        let (mut dataset, mut cached) = store.remembered(EntryKind::Results, key, read)?;
         if dataset.needs_detector() {
             let detector = Detector::fetch(Some(store.folder()))?;
             let key = Key::of(&(key, detector.key()));
-            (dataset, cached) = store.remembered(Kind::Results, key, || detect_boxes(source, dataset, &detector))?;
+            (dataset, cached) =
+                store.remembered(EntryKind::Results, key, || detect_boxes(source, dataset, &detector))?;
         }
         ensure!(!dataset.samples.is_empty(), "{} has no samples", file.path.display());
         for (reason, count) in dataset.skipped_counts() {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use engine_runtime::collections::distinct;
-use engine_task::{Column, Kind, Task};
+use engine_task::{Column, Task, TaskKind};
 use serde::Deserialize;
 
 use super::breakdown::By;
@@ -55,9 +55,9 @@ pub fn check(experiment: &spec::Experiment) -> Result<()> {
 fn unfitted(settings: &engine_task::Settings) -> Task {
     let column = |name: &String| Column { name: name.clone(), centre: 0.0, spread: 1.0 };
     match settings.kind {
-        Kind::Pose => Task::default(),
-        Kind::Regression => Task::Regression { columns: settings.columns.iter().map(column).collect() },
-        Kind::Classification => Task::Classification { column: settings.columns.concat(), classes: Vec::new() },
+        TaskKind::Pose => Task::default(),
+        TaskKind::Regression => Task::Regression { columns: settings.columns.iter().map(column).collect() },
+        TaskKind::Classification => Task::Classification { column: settings.columns.concat(), classes: Vec::new() },
     }
 }
 

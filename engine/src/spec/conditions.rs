@@ -5,6 +5,7 @@ use engine_nn::few_shot::Method;
 use engine_nn::head::{Genome, Space};
 use engine_nn::train::{Loss, Schedule};
 use engine_search::OptimizerKind;
+use engine_task::TaskKind;
 
 use super::few_shot;
 use super::resolve::Spec;
@@ -38,7 +39,7 @@ pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Un
     of_augment(&spec.augment, most_views, &mut unread);
 
     // The pretraining's data may have roll labels of its own.
-    let is_pose_alone = spec.task.kind == engine_task::Kind::Pose && pretraining.is_none();
+    let is_pose_alone = spec.task.kind == TaskKind::Pose && pretraining.is_none();
     if is_pose_alone && data.is_some_and(|data| !data.has_roll) {
         let amounts = [
             ("train.geodesic", spec.train.geodesic),
@@ -60,11 +61,11 @@ pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Un
     unread
 }
 
-fn of_task(kind: engine_task::Kind, unread: &mut Unread) {
+fn of_task(kind: TaskKind, unread: &mut Unread) {
     let keys: &[&str] = match kind {
-        engine_task::Kind::Pose => &["task.columns"],
-        engine_task::Kind::Regression => &["train.geodesic", "final.geodesic"],
-        engine_task::Kind::Classification => {
+        TaskKind::Pose => &["task.columns"],
+        TaskKind::Regression => &["train.geodesic", "final.geodesic"],
+        TaskKind::Classification => {
             &["train.geodesic", "final.geodesic", "train.loss", "final.loss", "train.huber_delta", "final.huber_delta"]
         }
     };

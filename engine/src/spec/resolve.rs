@@ -13,6 +13,7 @@ use engine_runtime::executor::slurm;
 use engine_runtime::facts::json_of;
 use engine_runtime::key::Key;
 use engine_search::OptimizerKind;
+use engine_task::TaskKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -194,7 +195,7 @@ fn with_defaults_outside_pose(mut settings: ExperimentSettings, tree: &Node) -> 
 
 fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let task = checked(tree, "task", settings.task.clone(), engine_task::Settings::resolve)?;
-    let is_pose = task.kind == engine_task::Kind::Pose;
+    let is_pose = task.kind == TaskKind::Pose;
     require(tree, "task.kind", is_pose || settings.few_shot.is_none(), "must be pose in a few-shot experiment")?;
     let settings = if is_pose { settings } else { with_defaults_outside_pose(settings, tree) };
     let ExperimentSettings { seed, mut rerank, .. } = settings;

@@ -9,7 +9,7 @@ use engine_nn::infer::{Precision, Runner};
 use engine_runtime::graph::NodeIndex;
 use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 use engine_task::{Score, Task};
 use serde::{Deserialize, Serialize};
 
@@ -92,8 +92,8 @@ impl Job for AdaptationJob {
     }
 
     fn cached(&self, context: &Context) -> Result<Option<AdaptationResult>> {
-        let has_start = |method| context.store.read(Kind::Models, self.start(method)).is_some();
-        let outcome = context.store.get(Kind::Results, self.key());
+        let has_start = |method| context.store.read(EntryKind::Models, self.start(method)).is_some();
+        let outcome = context.store.get(EntryKind::Results, self.key());
         Ok(outcome.filter(|_| !self.is_test || self.settings.methods().into_iter().all(has_start)))
     }
 
@@ -113,7 +113,7 @@ impl Job for AdaptationJob {
             let evaluation = Evaluation { settings, cut: &cut, learner, sensitivity, judged: &judged, task_seed };
             self.measure(&evaluation, &training, context)
         })?;
-        context.store.put(Kind::Results, self.key(), &outcome)
+        context.store.put(EntryKind::Results, self.key(), &outcome)
     }
 }
 
@@ -146,7 +146,7 @@ impl AdaptationJob {
                 let (learner, curve) = evaluation.meta_train(training, order, ways, self.train_seed, self.is_test)?;
                 if self.is_test && ways == self.candidates[0].ways {
                     let head = encode_head(&evaluation.cut.joined(&learner))?;
-                    context.store.write(Kind::Models, self.start(method), &head)?;
+                    context.store.write(EntryKind::Models, self.start(method), &head)?;
                 }
                 outcome.curves.push((method, ways, curve));
                 starts.insert(method, learner);

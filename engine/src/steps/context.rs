@@ -15,7 +15,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::job::{self, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::memo::Memo;
-use engine_runtime::store::{Kind, Store};
+use engine_runtime::store::{EntryKind, Store};
 
 use crate::results::Tables;
 
@@ -67,6 +67,8 @@ impl Context {
 
     /// Weights that a step has stored.
     pub fn head(&self, key: Key) -> Result<weights::Model> {
-        decode_head(&self.store.read(Kind::Models, key).context("a model has gone from the cache\nhint: run again")?)
+        decode_head(
+            &self.store.read(EntryKind::Models, key).context("a model has gone from the cache\nhint: run again")?,
+        )
     }
 }

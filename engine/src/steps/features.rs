@@ -15,7 +15,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex, Status, Step};
 use engine_runtime::job::{Job, Span, Units, Worker};
 use engine_runtime::key::Key;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 use engine_runtime::units::count;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
@@ -169,7 +169,8 @@ impl Step<Context> for Features {
     fn estimate(&self, context: &Context) -> Estimate {
         let (views, mut bytes, mut passes) = (self.extraction.views(), 0, 0);
         for (shard, indices) in self.shards() {
-            let missing = self.sets.iter().filter(|set| !context.store.contains(Kind::Features, set.shards[shard]));
+            let missing =
+                self.sets.iter().filter(|set| !context.store.contains(EntryKind::Features, set.shards[shard]));
             let own: usize = missing.map(|set| indices.len() * views * map_bytes(set.shape)).sum();
             bytes += own as u64;
             passes += if own > 0 { (indices.len() * views) as u64 } else { 0 };
@@ -271,7 +272,7 @@ impl Job for ShardJob {
         let source = context.sources.get(*key, || Ok(Arc::new(Source::open(spec.clone(), root, task.clone())?)))?;
 
         context.compute(|| {
-            let writers = targets.iter().map(|target| context.store.create(Kind::Features, target.key));
+            let writers = targets.iter().map(|target| context.store.create(EntryKind::Features, target.key));
             let mut writers = writers.collect::<Result<Vec<_>>>()?;
             let views = self.extraction.views();
             let mut crops = Vec::new();
@@ -326,7 +327,7 @@ impl Context {
         if let Some(shard) = self.shards.lock().unwrap().get(&key) {
             return Ok(Some(shard.clone()));
         }
-        let Some(mapped) = self.store.map(Kind::Features, key)? else { return Ok(None) };
+        let Some(mapped) = self.store.map(EntryKind::Features, key)? else { return Ok(None) };
         let shard = Shard::mapped(shape, mapped)?;
         Ok(Some(self.shards.lock().unwrap().entry(key).or_insert(Arc::new(shard)).clone()))
     }

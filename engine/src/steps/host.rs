@@ -10,7 +10,7 @@ use engine_nn::simd::Isa;
 use engine_runtime::executor::slurm::worker::Host;
 use engine_runtime::job::{self, AnyJob, Job, Profile};
 use engine_runtime::key::Key;
-use engine_runtime::store::{Kind, Store};
+use engine_runtime::store::{EntryKind, Store};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -58,9 +58,9 @@ impl Host for Context {
 pub fn open_devices(request: &str, cache_dir: Option<&Path>) -> Result<Vec<Device>> {
     Device::open_remembering(request, &|name, check| {
         let (store, key) = (Store::open(cache_dir).ok(), Key::of(&(crate::CODE, name)));
-        if store.as_ref().and_then(|store| store.get::<bool>(Kind::Memos, key)).is_none() {
+        if store.as_ref().and_then(|store| store.get::<bool>(EntryKind::Memos, key)).is_none() {
             check()?;
-            let _only_saves_time = store.map(|store| store.put(Kind::Memos, key, &true));
+            let _only_saves_time = store.map(|store| store.put(EntryKind::Memos, key, &true));
         }
         Ok(())
     })

@@ -7,7 +7,7 @@ use engine_nn::features::{Example, Examples};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex, Step};
 use engine_runtime::key::Key;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 use engine_runtime::units;
 use engine_task::Task;
 use serde::{Deserialize, Serialize};
@@ -47,8 +47,8 @@ impl Step<Context> for Labels {
 
     fn run(&self, scope: &Scope, _: &mut Tables) -> Result<Key> {
         let (store, key) = (&scope.context().store, self.facts().key());
-        if store.read(Kind::Results, key).is_none() {
-            store.write(Kind::Results, key, bytemuck::cast_slice(&self.views.encoded_labels(&self.task)?))?;
+        if store.read(EntryKind::Results, key).is_none() {
+            store.write(EntryKind::Results, key, bytemuck::cast_slice(&self.views.encoded_labels(&self.task)?))?;
         }
         Ok(key)
     }
@@ -80,7 +80,7 @@ impl Context {
         for set in sets {
             let labels = self
                 .store
-                .read(Kind::Results, set.labels)
+                .read(EntryKind::Results, set.labels)
                 .context("labels have gone from the cache\nhint: run again")?;
             examples.labels.append(&mut bytemuck::pod_collect_to_vec(&labels));
             examples.shards.append(&mut self.shards(&set.features)?);

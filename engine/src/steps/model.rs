@@ -7,7 +7,7 @@ use engine_nn::train;
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Handle, NodeIndex, Step};
 use engine_runtime::key::Key;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 
 use super::context::{Context, Scope};
 use crate::backbone::Frozen;
@@ -66,7 +66,7 @@ impl Step<Context> for JoinModel {
         let key = if let [only] = head.members[..] { only } else { Key::of(&head.members) };
         let joined = context.head(key).or_else(|_| {
             let joined = train::ensemble(head.members.iter().map(|&key| context.head(key)).collect::<Result<_>>()?)?;
-            context.store.write(Kind::Models, key, &encode_head(&joined)?).map(|()| joined)
+            context.store.write(EntryKind::Models, key, &encode_head(&joined)?).map(|()| joined)
         })?;
         let Head { design: genome, layer, calibration, .. } = head.clone();
         Ok(Some(ModelParts {

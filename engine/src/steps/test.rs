@@ -8,7 +8,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
 use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 use engine_runtime::units;
 use serde::{Deserialize, Serialize};
 
@@ -86,12 +86,12 @@ impl Job for PredictionJob {
     }
 
     fn cached(&self, context: &Context) -> Result<Option<Self::Output>> {
-        Ok(context.store.read(Kind::Results, self.key()).map(|bytes| bytemuck::pod_collect_to_vec(&bytes)))
+        Ok(context.store.read(EntryKind::Results, self.key()).map(|bytes| bytemuck::pod_collect_to_vec(&bytes)))
     }
 
     fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
         let runner = Runner::new(&context.head(self.head)?, context.device(worker), Precision::F32)?;
         let outputs = context.compute(|| context.run_head(&runner, &self.features))?;
-        context.store.write(Kind::Results, self.key(), bytemuck::cast_slice(&outputs))
+        context.store.write(EntryKind::Results, self.key(), bytemuck::cast_slice(&outputs))
     }
 }

@@ -14,7 +14,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Estimate, NodeIndex};
 use engine_runtime::job::{Done, Job, Units, Worker};
 use engine_runtime::key::Key;
-use engine_runtime::store::Kind;
+use engine_runtime::store::EntryKind;
 use engine_task::Task;
 use engine_task::statistics::mean;
 use serde::{Deserialize, Serialize};
@@ -175,13 +175,15 @@ impl Job for TrainingJob {
     /// A stored curve is cut off at the epoch at which this job's cutoffs would have stopped it.
     fn cached(&self, context: &Context) -> Result<Option<Curve>> {
         let (store, key) = (&context.store, self.key());
-        let unfinished = || store.get(Kind::Trials, pruned_key(key)).filter(|_| !self.cutoffs.is_empty());
-        let Some(mut curve): Option<Curve> = store.get(Kind::Trials, key).or_else(unfinished) else { return Ok(None) };
+        let unfinished = || store.get(EntryKind::Trials, pruned_key(key)).filter(|_| !self.cutoffs.is_empty());
+        let Some(mut curve): Option<Curve> = store.get(EntryKind::Trials, key).or_else(unfinished) else {
+            return Ok(None);
+        };
         if let Some(last) = curve.epochs.iter().position(|epoch| self.is_cut(epoch)) {
             curve.epochs.truncate(last + 1);
             return Ok(Some(Curve { diverged: false, pruned: true, ..curve }));
         }
-        let lacks_weights = self.is_final() && !curve.diverged && store.read(Kind::Models, key).is_none();
+        let lacks_weights = self.is_final() && !curve.diverged && store.read(EntryKind::Models, key).is_none();
         Ok((!curve.pruned && !lacks_weights).then_some(curve))
     }
 
@@ -208,10 +210,10 @@ impl Job for TrainingJob {
 
         let (key, stored) = (self.key(), Stored::of(&trained.model.network));
         if self.is_final() && !trained.diverged {
-            context.store.write(Kind::Models, key, &encode_head(&trained.model)?)?;
+            context.store.write(EntryKind::Models, key, &encode_head(&trained.model)?)?;
         }
         let curve = Curve { epochs: trained.epochs, diverged: trained.diverged, pruned, stored };
-        context.store.put(Kind::Trials, if pruned { pruned_key(key) } else { key }, &curve)
+        context.store.put(EntryKind::Trials, if pruned { pruned_key(key) } else { key }, &curve)
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use engine_runtime::graph::{NodeIndex, Step};
-use engine_task::{Kind, Task};
+use engine_task::{Task, TaskKind};
 
 use super::builder::Builder;
 use super::study::PlannedRun;
@@ -32,7 +32,7 @@ impl Builder<'_> {
         tests.iter().try_for_each(|(_, part)| part.encoded_labels(&task).map(drop))?;
         // Trials must not be judged on a roll or a column that only the validation data has. A rare class may be.
         let of_trials = self.task(split.1.train.iter())?;
-        let of_trials = if spec.task.kind == Kind::Classification { task.clone() } else { of_trials };
+        let of_trials = if spec.task.kind == TaskKind::Classification { task.clone() } else { of_trials };
         let trainer = self.trainer((spec, &of_trials), &split, Phase::Search)?;
         let validation = trainer.layers.values().find_map(|(_, sets)| Some(sets.validation.first()?.features.clone()));
         let has_roll =

@@ -14,5 +14,5 @@ mod task;
 pub use loss::{Criterion, Loss, SMOOTHING, Targets};
 pub use metric::{Metric, Score, Tally};
 pub use pose::{Motion, Pose, angle_between};
-pub use settings::{Kind, Settings};
+pub use settings::{Settings, TaskKind};
 pub use task::{Answer, Column, Label, Task};

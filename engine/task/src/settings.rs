@@ -10,8 +10,7 @@ const MAX_COLUMNS: usize = 1000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-#[schemars(rename = "TaskKind")]
-pub enum Kind {
+pub enum TaskKind {
     /// A head's yaw and pitch, and its roll if the training data has that.
     #[default]
     Pose,
@@ -21,7 +20,7 @@ pub enum Kind {
     Classification,
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for TaskKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -33,7 +32,7 @@ impl fmt::Display for Kind {
 #[schemars(rename = "Task")]
 pub struct Settings {
     /// The kind of label.
-    pub kind: Kind,
+    pub kind: TaskKind,
     /// The table's columns that hold the labels: one or more for regression, and one for classification.
     pub columns: Vec<String>,
 }
@@ -44,11 +43,11 @@ impl Settings {
         let columns: Vec<_> = self.columns.iter().map(|name| name.trim().to_lowercase()).collect();
         let (kind, count) = (self.kind, columns.len());
         ensure!(
-            kind == Kind::Pose || count > 0,
+            kind == TaskKind::Pose || count > 0,
             "{kind} needs `task.columns`\nhint: name the columns that hold the labels"
         );
         ensure!(
-            kind != Kind::Classification || count == 1,
+            kind != TaskKind::Classification || count == 1,
             "`task.columns` has {count} names, but classification takes one"
         );
         ensure!(count <= MAX_COLUMNS, "`task.columns` has {count} names, and the limit is {MAX_COLUMNS}");

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::pose::{Motion, Pose, angle_between};
-use crate::settings::{Kind, Settings};
+use crate::settings::{Settings, TaskKind};
 use crate::statistics::{mean, quantile};
 
 const ANGLES: [&str; 3] = ["yaw", "pitch", "roll"];
@@ -112,16 +112,16 @@ impl Task {
     pub fn fit<'a>(settings: &Settings, labels: impl IntoIterator<Item = &'a Label>) -> Result<Self> {
         let labels: Vec<_> = labels.into_iter().collect();
         Ok(match settings.kind {
-            Kind::Pose => {
+            TaskKind::Pose => {
                 Self::Pose { roll: labels.iter().any(|label| label.pose().is_some_and(|pose| pose.roll.is_some())) }
             }
-            Kind::Regression => {
+            TaskKind::Regression => {
                 let numbers = |place: usize| labels.iter().filter_map(|label| label.numbers()[place]).collect();
                 let columns =
                     settings.columns.iter().enumerate().map(|(place, name)| Column::fit(name, numbers(place)));
                 Self::Regression { columns: columns.collect::<Result<_>>()? }
             }
-            Kind::Classification => {
+            TaskKind::Classification => {
                 let column = settings.columns[0].clone();
                 Self::Classification { classes: classes(&column, &labels)?, column }
             }
@@ -131,16 +131,18 @@ impl Task {
     /// The settings that read this task's labels from a dataset.
     pub fn settings(&self) -> Settings {
         let (kind, columns) = match self {
-            Self::Pose { .. } => (Kind::Pose, Vec::new()),
-            Self::Regression { columns } => (Kind::Regression, columns.iter().map(|one| one.name.clone()).collect()),
-            Self::Classification { column, .. } => (Kind::Classification, vec![column.clone()]),
+            Self::Pose { .. } => (TaskKind::Pose, Vec::new()),
+            Self::Regression { columns } => {
+                (TaskKind::Regression, columns.iter().map(|one| one.name.clone()).collect())
+            }
+            Self::Classification { column, .. } => (TaskKind::Classification, vec![column.clone()]),
         };
         Settings { kind, columns }
     }
 
     /// What tables call each angle or column. A name that they use themselves gets a `_` after it.
     pub fn names(&self) -> Vec<String> {
-        let Settings { kind: Kind::Regression | Kind::Classification, columns } = self.settings() else {
+        let Settings { kind: TaskKind::Regression | TaskKind::Classification, columns } = self.settings() else {
             return ANGLES.map(String::from).to_vec();
         };
         let is_reserved = |name: &str| RESERVED.split_whitespace().any(|reserved| reserved == name);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use engine_task::{Kind, Settings};
+use engine_task::{Settings, TaskKind};
 use image::RgbImage;
 
 use super::folder::FolderLayout;
@@ -97,7 +97,7 @@ impl Source {
             |sample| sample.pose().is_none_or(|pose| pose.largest_angle() <= limit),
             &format!("an angle is beyond {limit} degrees"),
         );
-        if self.task.kind != Kind::Pose && spec.format != Format::Csv {
+        if self.task.kind != TaskKind::Pose && spec.format != Format::Csv {
             relabel(&self.task, &mut dataset.samples)?;
         }
         for sample in &mut dataset.samples {
@@ -165,7 +165,7 @@ fn relabel(task: &Settings, samples: &mut [Sample]) -> Result<()> {
             })
         };
         sample.label = match task.kind {
-            Kind::Classification => Label::Class(sample.column(&task.columns[0]).map(str::to_owned)),
+            TaskKind::Classification => Label::Class(sample.column(&task.columns[0]).map(str::to_owned)),
             _ => Label::Numbers(cells.map(number).collect::<Result<_>>()?),
         };
     }

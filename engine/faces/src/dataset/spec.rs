@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use engine_task::Kind;
+use engine_task::TaskKind;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -187,7 +187,7 @@ pub struct DatasetSpec {
 
 impl DatasetSpec {
     /// Refuses values out of range.
-    pub(super) fn check(&self, task: Kind) -> Result<()> {
+    pub(super) fn check(&self, task: TaskKind) -> Result<()> {
         let Columns { yaw, pitch, roll, .. } = self.columns.clone().unwrap_or_default();
         let of_poses = [
             ("columns.yaw", yaw.is_some()),
@@ -198,7 +198,7 @@ impl DatasetSpec {
             ("order", self.order.is_some()),
             ("max_angle", self.max_angle.is_some() && self.format == Format::Csv),
         ];
-        if let Some((key, _)) = of_poses.iter().find(|(_, is_set)| *is_set && task != Kind::Pose) {
+        if let Some((key, _)) = of_poses.iter().find(|(_, is_set)| *is_set && task != TaskKind::Pose) {
             bail!("`{key}` has no effect, because `task.kind` is {task}\nhint: use a dataset file without it");
         }
         ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");

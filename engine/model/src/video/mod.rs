@@ -17,7 +17,7 @@ use self::decoder::Origin;
 use self::queue::Queue;
 pub use self::writer::VideoWriter;
 use crate::ffmpeg::Process;
-use crate::inputs::{Input, Kind};
+use crate::inputs::{Input, InputKind};
 
 /// A pipe that ends this soon after its first image held a photo, and not the first frame of a video.
 const END_OF_PHOTO: Duration = Duration::from_millis(500);
@@ -52,14 +52,14 @@ impl Video {
     pub fn open(input: &Input, live: Option<bool>) -> Result<Opened> {
         let path = input.path.as_path();
         let video = match input.kind {
-            Kind::Video => Self::decode(Origin::File(path), Some(false)),
-            Kind::Camera => Self::decode(Origin::Camera(path), live.or(Some(true))),
-            Kind::Address => {
+            InputKind::Video => Self::decode(Origin::File(path), Some(false)),
+            InputKind::Camera => Self::decode(Origin::Camera(path), live.or(Some(true))),
+            InputKind::Address => {
                 let protocol = path.to_string_lossy().split(':').next().unwrap_or_default().to_lowercase();
                 let is_live = (!FILE_PROTOCOLS.contains(&&*protocol)).then_some(true);
                 Self::decode(Origin::Address(path), live.or(is_live))
             }
-            Kind::Photo | Kind::Images | Kind::Pipe => return Self::read(pipe::open(path)?, live),
+            InputKind::Photo | InputKind::Images | InputKind::Pipe => return Self::read(pipe::open(path)?, live),
         };
         video.map(Opened::Video)
     }

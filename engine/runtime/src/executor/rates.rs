@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::job::{Profile, Units};
 use crate::key::Key;
-use crate::store::{Kind, Store};
+use crate::store::{EntryKind, Store};
 
 /// Less work than this is mostly overhead, and says little about the rate.
 const MIN_SECONDS: f64 = 5.0;
@@ -18,7 +18,7 @@ pub struct Rates(BTreeMap<String, (f64, f64)>);
 impl Rates {
     /// Each from the last run that did enough of its kind.
     pub fn recall(store: &Store, profile: &Profile) -> Self {
-        store.get(Kind::Memos, key(profile)).unwrap_or_default()
+        store.get(EntryKind::Memos, key(profile)).unwrap_or_default()
     }
 
     pub fn corrected(&self, units: Units, guessed: f64) -> f64 {
@@ -36,7 +36,7 @@ impl Rates {
             let mut all = Self::recall(store, profile);
             all.0.append(&mut self.0);
             // Only an estimate is lost if this cannot be stored.
-            let _ = store.put(Kind::Memos, key(profile), &all);
+            let _ = store.put(EntryKind::Memos, key(profile), &all);
         }
     }
 }

@@ -17,7 +17,7 @@ use client::is_sha256;
 use crate::files;
 use crate::key::Key;
 use crate::memo::Memo;
-use crate::store::{Kind, Store};
+use crate::store::{EntryKind, Store};
 
 /// What an address stands for, wherever the model's branches have moved since.
 #[derive(Debug, Clone, Copy)]
@@ -110,7 +110,7 @@ impl<'a> Request<'a> {
         let name = blob.file_name().unwrap_or_default().to_string_lossy();
         let etag = self.sha256.unwrap_or(&name);
         let memo = self.store.and_then(|store| Some((store, Key::of(&("sound", etag, store.hash_file(&file).ok()?)))));
-        if memo.is_some_and(|(store, key)| store.contains(Kind::Memos, key)) {
+        if memo.is_some_and(|(store, key)| store.contains(EntryKind::Memos, key)) {
             return true;
         }
         let is_sound = if is_sha256(etag) {
@@ -122,7 +122,7 @@ impl<'a> Request<'a> {
         };
         if let Some((store, key)) = memo.filter(|_| is_sound) {
             // Only time is lost if this cannot be stored.
-            let _ = store.write(Kind::Memos, key, &[]);
+            let _ = store.write(EntryKind::Memos, key, &[]);
         }
         is_sound
     }

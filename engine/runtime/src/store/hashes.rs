@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
-use super::{Kind, Store};
+use super::{EntryKind, Store};
 use crate::inputs;
 use crate::key::Key;
 
@@ -60,7 +60,7 @@ impl Store {
         let (Some(first), Some(last)) = (paths.first(), paths.last()) else { return Ok(Vec::new()) };
         let ends = [first, last].map(|path| std::path::absolute(path).map(|path| format!("{path:?}")).ok());
         let list = Key::of(&("file hashes", ends, paths.len()));
-        let memos: Vec<HashMemo> = bytemuck::pod_collect_to_vec(&self.read(Kind::Memos, list).unwrap_or_default());
+        let memos: Vec<HashMemo> = bytemuck::pod_collect_to_vec(&self.read(EntryKind::Memos, list).unwrap_or_default());
         let known: HashMap<_, _> = memos.iter().map(|memo| (memo.stamp, memo.hash)).collect();
 
         let hash = |path: &Path| -> io::Result<(HashMemo, bool)> {
@@ -80,7 +80,7 @@ impl Store {
         let settled: Vec<HashMemo> = hashed.iter().filter(|(_, settled)| *settled).map(|(memo, _)| *memo).collect();
         if settled.iter().any(|memo| !known.contains_key(&memo.stamp)) {
             // Only time is lost if this cannot be stored.
-            let _ = self.write(Kind::Memos, list, bytemuck::cast_slice(&settled));
+            let _ = self.write(EntryKind::Memos, list, bytemuck::cast_slice(&settled));
         }
         Ok(hashed.iter().map(|(memo, _)| memo.hash.into()).collect())
     }

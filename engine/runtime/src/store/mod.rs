@@ -30,7 +30,7 @@ const CHECKSUM_BYTES: usize = blake3::OUT_LEN;
 /// What an entry holds. Each kind has a folder.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Kind {
+pub enum EntryKind {
     /// A shard of a backbone's outputs.
     Features,
     /// The learning curve of one training.
@@ -43,11 +43,11 @@ pub enum Kind {
     Memos,
 }
 
-impl Kind {
+impl EntryKind {
     pub const ALL: [Self; 5] = [Self::Features, Self::Trials, Self::Models, Self::Results, Self::Memos];
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for EntryKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
@@ -82,31 +82,31 @@ impl Store {
         self.scratch().join(format!("{}{name}", files::TEMPORARY))
     }
 
-    fn kind_folder(&self, kind: Kind) -> PathBuf {
+    fn kind_folder(&self, kind: EntryKind) -> PathBuf {
         self.folder.join(FORMAT).join(kind.to_string())
     }
 
-    fn path(&self, kind: Kind, key: Key) -> PathBuf {
+    fn path(&self, kind: EntryKind, key: Key) -> PathBuf {
         let name = key.to_string();
         self.kind_folder(kind).join(&name[..2]).join(name)
     }
 
     /// Whether there is such an entry, without checking it.
-    pub fn contains(&self, kind: Kind, key: Key) -> bool {
+    pub fn contains(&self, kind: EntryKind, key: Key) -> bool {
         self.path(kind, key).exists()
     }
 
     /// Starts an entry that is written piece by piece. If another run finishes the same one first, that one stays: over
     /// NFS, replacing a file takes it away from the machines that have it mapped.
-    pub fn create(&self, kind: Kind, key: Key) -> Result<Writer> {
+    pub fn create(&self, kind: EntryKind, key: Key) -> Result<Writer> {
         let draft = Draft::new(&self.scratch(), &self.path(kind, key))?;
-        let draft = if kind == Kind::Memos { draft.unsynced() } else { draft };
+        let draft = if kind == EntryKind::Memos { draft.unsynced() } else { draft };
         Ok(Writer { draft, replaces: false, hasher: blake3::Hasher::new_keyed(key.as_bytes()) })
     }
 
     /// Stores an entry that is read whole. One with other content is replaced, as a memo is by a newer one, or a
     /// learning curve that was stopped early by a longer one.
-    pub fn write(&self, kind: Kind, key: Key, content: &[u8]) -> Result<()> {
+    pub fn write(&self, kind: EntryKind, key: Key, content: &[u8]) -> Result<()> {
         let replaces = self.read(kind, key).is_some_and(|stored| stored != content);
         let mut writer = Writer { replaces, ..self.create(kind, key)? };
         writer.append(content)?;
@@ -115,11 +115,11 @@ impl Store {
 
     /// Removes a memo that has turned out to be wrong.
     pub fn forget(&self, key: Key) -> Result<()> {
-        files::remove(&self.path(Kind::Memos, key))
+        files::remove(&self.path(EntryKind::Memos, key))
     }
 
     /// The content of an entry, unless it is missing or damaged.
-    pub fn read(&self, kind: Kind, key: Key) -> Option<Vec<u8>> {
+    pub fn read(&self, kind: EntryKind, key: Key) -> Option<Vec<u8>> {
         let path = self.path(kind, key);
         let mut bytes = Vec::new();
         open(&path).ok()?.read_to_end(&mut bytes).ok()?;
@@ -132,16 +132,16 @@ impl Store {
         Some(bytes)
     }
 
-    pub fn put(&self, kind: Kind, key: Key, value: &impl Serialize) -> Result<()> {
+    pub fn put(&self, kind: EntryKind, key: Key, value: &impl Serialize) -> Result<()> {
         self.write(kind, key, &serde_json::to_vec(value)?)
     }
 
-    pub fn get<T: DeserializeOwned>(&self, kind: Kind, key: Key) -> Option<T> {
+    pub fn get<T: DeserializeOwned>(&self, kind: EntryKind, key: Key) -> Option<T> {
         serde_json::from_slice(&self.read(kind, key)?).ok()
     }
 
     /// The stored value, or else the computed one, which is then stored. Also tells whether it was there.
-    pub fn remembered<T>(&self, kind: Kind, key: Key, compute: impl FnOnce() -> Result<T>) -> Result<(T, bool)>
+    pub fn remembered<T>(&self, kind: EntryKind, key: Key, compute: impl FnOnce() -> Result<T>) -> Result<(T, bool)>
     where
         T: Serialize + DeserializeOwned,
     {
@@ -155,7 +155,7 @@ impl Store {
 
     /// Maps the content of a large entry. It is checked only if it has changed since it last passed.
     #[allow(unsafe_code)]
-    pub fn map(&self, kind: Kind, key: Key) -> Result<Option<Mmap>> {
+    pub fn map(&self, kind: EntryKind, key: Key) -> Result<Option<Mmap>> {
         let path = self.path(kind, key);
         let attempt = || -> io::Result<Option<Mmap>> {
             let file = open(&path)?;
@@ -163,14 +163,14 @@ impl Store {
             let stamp = Stamp::of(&metadata);
             // SAFETY: an entry is never written in place, and pruning spares those that a run uses.
             let map = |length: u64| unsafe { MmapOptions::new().len(length as usize).map(&file) };
-            if self.read(Kind::Memos, key).as_deref() != Some(bytemuck::bytes_of(&stamp)) {
+            if self.read(EntryKind::Memos, key).as_deref() != Some(bytemuck::bytes_of(&stamp)) {
                 let settled = stamp.is_settled();
                 if !is_intact(&path, key, &map(metadata.len())?) {
                     return Ok(None);
                 }
                 // A check may only be remembered for content that a power cut can no longer take.
                 if settled && file.sync_data().is_ok() {
-                    let _ = self.write(Kind::Memos, key, bytemuck::bytes_of(&stamp));
+                    let _ = self.write(EntryKind::Memos, key, bytemuck::bytes_of(&stamp));
                 }
             }
             map(metadata.len() - CHECKSUM_BYTES as u64).map(Some)
@@ -232,7 +232,7 @@ mod tests {
     fn store_with_entry() -> (tempfile::TempDir, Store, Key) {
         let folder = tempfile::tempdir().unwrap();
         let (store, key) = (Store::open(Some(folder.path())).unwrap(), Key::of(&"entry"));
-        store.write(Kind::Features, key, b"content").unwrap();
+        store.write(EntryKind::Features, key, b"content").unwrap();
         (folder, store, key)
     }
 
@@ -241,32 +241,32 @@ mod tests {
         let damages: [fn(&mut Vec<u8>); 3] = [Vec::clear, |bytes| bytes.truncate(35), |bytes| bytes[2] ^= 1];
         for damage in damages {
             let (_folder, store, key) = store_with_entry();
-            assert_eq!(store.read(Kind::Features, key).unwrap(), b"content");
-            let mut bytes = fs::read(store.path(Kind::Features, key)).unwrap();
+            assert_eq!(store.read(EntryKind::Features, key).unwrap(), b"content");
+            let mut bytes = fs::read(store.path(EntryKind::Features, key)).unwrap();
             damage(&mut bytes);
-            fs::write(store.path(Kind::Features, key), &bytes).unwrap();
-            assert_eq!(store.read(Kind::Features, key), None);
-            fs::write(store.path(Kind::Features, key), &bytes).unwrap();
-            assert!(store.map(Kind::Features, key).unwrap().is_none());
+            fs::write(store.path(EntryKind::Features, key), &bytes).unwrap();
+            assert_eq!(store.read(EntryKind::Features, key), None);
+            fs::write(store.path(EntryKind::Features, key), &bytes).unwrap();
+            assert!(store.map(EntryKind::Features, key).unwrap().is_none());
         }
     }
 
     #[test]
     fn an_entry_that_another_run_has_finished_stays_the_same_file() {
         let (_folder, store, key) = store_with_entry();
-        let inode = || fs::metadata(store.path(Kind::Features, key)).unwrap().ino();
+        let inode = || fs::metadata(store.path(EntryKind::Features, key)).unwrap().ino();
         let first = inode();
-        let mut late = store.create(Kind::Features, key).unwrap();
+        let mut late = store.create(EntryKind::Features, key).unwrap();
         late.append(b"content").unwrap();
         late.finish().unwrap();
         assert_eq!(inode(), first);
-        store.write(Kind::Features, key, b"content").unwrap();
+        store.write(EntryKind::Features, key, b"content").unwrap();
         assert_eq!(inode(), first);
         assert_eq!(fs::read_dir(store.scratch()).unwrap().count(), 0);
 
         for value in [1, 2] {
-            store.put(Kind::Memos, key, &value).unwrap();
-            assert_eq!(store.get(Kind::Memos, key), Some(value));
+            store.put(EntryKind::Memos, key, &value).unwrap();
+            assert_eq!(store.get(EntryKind::Memos, key), Some(value));
         }
     }
 
@@ -274,22 +274,22 @@ mod tests {
     fn an_entry_under_another_name_is_missing() {
         let (_folder, store, key) = store_with_entry();
         let other = Key::of(&"other");
-        store.put(Kind::Features, other, &1).unwrap();
-        fs::copy(store.path(Kind::Features, key), store.path(Kind::Features, other)).unwrap();
-        assert_eq!(store.read(Kind::Features, other), None);
+        store.put(EntryKind::Features, other, &1).unwrap();
+        fs::copy(store.path(EntryKind::Features, key), store.path(EntryKind::Features, other)).unwrap();
+        assert_eq!(store.read(EntryKind::Features, other), None);
     }
 
     #[test]
     fn a_remembered_check_does_not_outlive_a_change() {
         let (_folder, store, key) = store_with_entry();
-        while !store.contains(Kind::Memos, key) {
+        while !store.contains(EntryKind::Memos, key) {
             std::thread::sleep(Duration::from_millis(10));
-            assert_eq!(&store.map(Kind::Features, key).unwrap().unwrap()[..], b"content");
+            assert_eq!(&store.map(EntryKind::Features, key).unwrap().unwrap()[..], b"content");
         }
-        let mut file = File::options().write(true).open(store.path(Kind::Features, key)).unwrap();
+        let mut file = File::options().write(true).open(store.path(EntryKind::Features, key)).unwrap();
         let modified = file.metadata().unwrap().modified().unwrap();
         file.write_all(b"C").unwrap();
         file.set_modified(modified).unwrap();
-        assert!(store.map(Kind::Features, key).unwrap().is_none());
+        assert!(store.map(EntryKind::Features, key).unwrap().is_none());
     }
 }

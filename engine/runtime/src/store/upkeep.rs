@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use walkdir::WalkDir;
 
-use super::{Kind, Store};
+use super::{EntryKind, Store};
 use crate::files;
 
 const LEASE_PREFIX: &str = "lease-";
@@ -26,7 +26,7 @@ const SCRATCH_FOLDER_LIFE: Duration = Duration::from_secs(30 * 86_400);
 
 #[derive(Debug)]
 pub struct Entry {
-    pub kind: Kind,
+    pub kind: EntryKind,
     pub bytes: u64,
     pub last_used: SystemTime,
     path: PathBuf,
@@ -85,7 +85,7 @@ impl Store {
 
     pub fn entries(&self) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for kind in Kind::ALL {
+        for kind in EntryKind::ALL {
             for file in WalkDir::new(self.kind_folder(kind)).min_depth(2).max_depth(2).into_iter().flatten() {
                 let Ok(metadata) = file.metadata() else { continue };
                 let key = file.file_name().to_str().and_then(|name| blake3::Hash::from_hex(name).ok());
@@ -107,7 +107,7 @@ impl Store {
         let mut left: u64 = entries.iter().map(|entry| entry.bytes).sum();
         let is_old = |entry: &Entry| pruning.older_than.is_some_and(|limit| age(entry.last_used) >= limit);
         // To save space, features go first: they are nearly all of the bytes, and the least of the work.
-        entries.sort_by_key(|entry| (!is_old(entry), entry.kind != Kind::Features, entry.last_used));
+        entries.sort_by_key(|entry| (!is_old(entry), entry.kind != EntryKind::Features, entry.last_used));
 
         let oldest_run = self.start_of_oldest_run();
         let mut pruned = Pruned::default();
@@ -128,9 +128,9 @@ impl Store {
     }
 
     /// Touching a mapped entry would undo its remembered check, so its use shows on that memo.
-    fn last_used(&self, kind: Kind, path: &Path) -> Option<SystemTime> {
-        let memo = self.kind_folder(Kind::Memos).join(path.strip_prefix(self.kind_folder(kind)).ok()?);
-        modified(path).max(if kind == Kind::Features { modified(&memo) } else { None })
+    fn last_used(&self, kind: EntryKind, path: &Path) -> Option<SystemTime> {
+        let memo = self.kind_folder(EntryKind::Memos).join(path.strip_prefix(self.kind_folder(kind)).ok()?);
+        modified(path).max(if kind == EntryKind::Features { modified(&memo) } else { None })
     }
 
     fn scratch_files(&self) -> impl Iterator<Item = (PathBuf, Duration)> {

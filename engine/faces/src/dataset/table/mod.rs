@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use engine_task::{Kind, Settings, angle_between};
+use engine_task::{Settings, TaskKind, angle_between};
 
 pub use self::write::{TABLE_COLUMNS, TableWriter};
 use super::spec::{Boxes, Order, Unit, canonical};
@@ -23,7 +23,7 @@ struct Positions {
     image: usize,
     /// Yaw, pitch and roll if there is one, or the task's columns.
     labels: Vec<usize>,
-    kind: Kind,
+    kind: TaskKind,
     group: Option<usize>,
     corners: Option<[usize; 4]>,
     box_kind: Option<usize>,
@@ -31,13 +31,13 @@ struct Positions {
 
 impl Positions {
     fn is_numeric(&self, column: usize) -> bool {
-        self.kind != Kind::Classification && self.labels.contains(&column)
+        self.kind != TaskKind::Classification && self.labels.contains(&column)
             || self.corners.is_some_and(|corners| corners.contains(&column))
     }
 
     /// Whether a sample keeps the column as text. A renamed group column can still be selected by its own name.
     fn is_extra(&self, column: usize) -> bool {
-        (!self.is_numeric(column) || self.kind == Kind::Regression && self.labels.contains(&column))
+        (!self.is_numeric(column) || self.kind == TaskKind::Regression && self.labels.contains(&column))
             && column != self.image
             && Some(column) != self.box_kind
     }
@@ -62,7 +62,7 @@ impl Table {
     fn parse(spec: &DatasetSpec, path: &Path, task: &Settings) -> Result<Self> {
         let names = spec.columns.clone().unwrap_or_default();
         let named = |default: &str, renamed: Option<String>| renamed.unwrap_or(default.to_owned());
-        let is_pose = task.kind == Kind::Pose;
+        let is_pose = task.kind == TaskKind::Pose;
         let labels =
             if is_pose { vec![named("yaw", names.yaw), named("pitch", names.pitch)] } else { task.columns.clone() };
         let required = [vec![named("image", names.image)], labels].concat();
@@ -179,11 +179,11 @@ impl Table {
         let Positions { labels, kind, .. } = &self.positions;
         let numbers = || labels.iter().map(|&column| self.csv.number(row, column)).collect::<Result<Vec<_>>>();
         Ok(match kind {
-            Kind::Classification => {
+            TaskKind::Classification => {
                 Some(Label::Class(Some(row.cell(labels[0]).to_owned()).filter(|cell| !cell.is_empty())))
             }
-            Kind::Regression => Some(Label::Numbers(numbers()?)),
-            Kind::Pose => {
+            TaskKind::Regression => Some(Label::Numbers(numbers()?)),
+            TaskKind::Pose => {
                 let numbers = numbers()?;
                 let [yaw, pitch, roll] = [0, 1, 2].map(|angle| Some((*numbers.get(angle)?)? as f32));
                 yaw.zip(pitch).map(|(yaw, pitch)| Label::Pose(Pose { yaw, pitch, roll }))
@@ -199,7 +199,7 @@ impl Table {
         let corners = self.positions.corners.iter().flatten().map(|&column| self.number(row, column));
         let corners: Vec<f32> = corners.filter_map(Result::transpose).collect::<Result<_>>()?;
         let bounds = match corners[..] {
-            [] if self.positions.kind == Kind::Pose || self.positions.corners.is_some() => {
+            [] if self.positions.kind == TaskKind::Pose || self.positions.corners.is_some() => {
                 return Ok(Region::Undetected(None));
             }
             [] => return Ok(Region::WholeImage),

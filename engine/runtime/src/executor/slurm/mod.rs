@@ -21,7 +21,7 @@ use worker::{Host, Pack};
 use super::queue::Queue;
 use crate::job::Profile;
 use crate::key::Key;
-use crate::store::{Kind, Store};
+use crate::store::{EntryKind, Store};
 
 pub struct Cluster {
     settings: Settings,
@@ -42,7 +42,11 @@ impl Cluster {
             (device, _) => device,
         };
         let profile = if settings.gpus.is_some() {
-            store.remembered(Kind::Memos, profile_key(settings, device), || probe(settings, device, store, H::CODE))?.0
+            store
+                .remembered(EntryKind::Memos, profile_key(settings, device), || {
+                    probe(settings, device, store, H::CODE)
+                })?
+                .0
         } else if device.starts_with("cuda") {
             bail!("--device {device} needs GPUs from Slurm\nhint: set `slurm.gpus`");
         } else {
