@@ -26,7 +26,7 @@ const SHOWN_QUERIES: usize = 10;
 
 /// A person's features. Only each image's first view is used, since mirroring reverses the person's errors.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Member {
+pub struct PersonFeatures {
     pub pools: Pools,
     pub set: LabelledSet,
 }
@@ -39,8 +39,8 @@ pub struct AdaptationJob {
     pub task_seed: u64,
     pub train_seed: u64,
     /// The persons that the head was trained on.
-    pub training: Vec<Member>,
-    pub judged: Vec<Member>,
+    pub training: Vec<PersonFeatures>,
+    pub judged: Vec<PersonFeatures>,
     /// In the order of their ways.
     pub candidates: Vec<MethodSetting>,
     /// Whether the judged persons are the test persons.
@@ -160,7 +160,7 @@ impl AdaptationJob {
     }
 }
 
-fn embed<'a>(member: &'a Member, encoder: &Runner, context: &Context) -> Result<EmbeddedPerson<'a>> {
+fn embed<'a>(member: &'a PersonFeatures, encoder: &Runner, context: &Context) -> Result<EmbeddedPerson<'a>> {
     let examples = context.examples(slice::from_ref(&member.set), &Task::default())?;
     let angles = examples.rows.iter().step_by(examples.views).map(|row| examples.label(row).as_chunks().0[0]).collect();
     Ok(EmbeddedPerson { pools: &member.pools, latents: context.run_head(encoder, &member.set.features)?, angles })

@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, NodeIndex, Step};
+use engine_runtime::graph::{NodeIndex, Step, Workload};
 use engine_runtime::job::Span;
 
 use super::context::{Context, Scope, facts};
@@ -90,7 +90,7 @@ impl Step<Context> for CheckLeaks {
         Facts::default().with("images compared", images).with("data.overlap", self.overlap)
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         "none found".to_owned().into()
     }
 

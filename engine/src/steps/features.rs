@@ -12,7 +12,7 @@ use engine_nn::features::Shard;
 use engine_nn::infer::Runner;
 use engine_nn::network::{Network, Shape};
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, NodeIndex, Status, Step};
+use engine_runtime::graph::{NodeIndex, Status, Step, Workload};
 use engine_runtime::job::{Job, Span, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
@@ -166,7 +166,7 @@ impl Step<Context> for Features {
     }
 
     /// Shards are only looked for, since checking them means reading them all.
-    fn estimate(&self, context: &Context) -> Estimate {
+    fn estimate(&self, context: &Context) -> Workload {
         let (views, mut bytes, mut passes) = (self.extraction.views(), 0, 0);
         for (shard, indices) in self.shards() {
             let missing =
@@ -181,7 +181,7 @@ impl Step<Context> for Features {
             _ => Status::Pending,
         };
         let layers: Vec<_> = self.sets.iter().map(|set| set.layer.as_str()).collect();
-        Estimate {
+        Workload {
             detail: format!(
                 "{} x {}, {}",
                 count(self.views.part.indices.len(), "image"),

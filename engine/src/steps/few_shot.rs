@@ -9,14 +9,14 @@ use engine_model::{Adapter, Calibration};
 use engine_nn::few_shot::Method;
 use engine_runtime::collections::group;
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{self, Handle, NodeIndex, Step};
+use engine_runtime::graph::{Handle, NodeIndex, Step, Workload};
 use engine_runtime::job::Units;
 use engine_runtime::units::count;
 use engine_task::statistics::{Estimate, mean};
 
 use super::adaptation::{AdaptationJob, AdaptationResult, ExampleTask};
 use super::context::{Context, Scope};
-use super::model::Head;
+use super::model::TrainedHead;
 use super::pictures;
 use super::test::ONE_TEST;
 use super::train::{self, TrainingJob};
@@ -43,7 +43,7 @@ impl Step<Context> for Latent {
         self.job.facts()
     }
 
-    fn estimate(&self, _: &Context) -> graph::Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         let detail =
             format!("{}, {}", count(self.job.images() as usize, "image"), count(self.job.settings.epochs, "epoch"));
         train::estimate(detail, 1, slice::from_ref(&self.job))
@@ -79,9 +79,9 @@ impl Step<Context> for Validate {
         Facts::default().with("few_shot", &self.0[0].settings).with("data.seed", self.0[0].task_seed)
     }
 
-    fn estimate(&self, _: &Context) -> graph::Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         let units = Units { count: self.0.len() as u64, ..ONE_TEST };
-        graph::Estimate { units, ..count(self.0.len(), "fold").into() }
+        Workload { units, ..count(self.0.len(), "fold").into() }
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<BestSetting>> {
@@ -104,7 +104,7 @@ pub struct Adapt {
 impl Step<Context> for Adapt {
     const KIND: &'static str = "adapt";
     /// The head that the chosen method adapts from.
-    type Output = Option<Head>;
+    type Output = Option<TrainedHead>;
 
     fn inputs(&self) -> Vec<NodeIndex> {
         self.job.nodes().chain([self.choices.node]).collect()
@@ -114,11 +114,11 @@ impl Step<Context> for Adapt {
         Facts::default()
     }
 
-    fn estimate(&self, _: &Context) -> graph::Estimate {
-        graph::Estimate { units: ONE_TEST, ..count(self.job.judged.len(), "test person").into() }
+    fn estimate(&self, _: &Context) -> Workload {
+        Workload { units: ONE_TEST, ..count(self.job.judged.len(), "test person").into() }
     }
 
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<Head>> {
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<TrainedHead>> {
         test(self, scope, tables).map(Some)
     }
 }
@@ -154,7 +154,11 @@ fn choose(jobs: &[AdaptationJob], outcomes: &[AdaptationResult], tables: &mut Ta
     choices
 }
 
-fn test(Adapt { job, choices, design, part, input }: &Adapt, scope: &Scope, tables: &mut Tables) -> Result<Head> {
+fn test(
+    Adapt { job, choices, design, part, input }: &Adapt,
+    scope: &Scope,
+    tables: &mut Tables,
+) -> Result<TrainedHead> {
     let choices = scope.input(*choices);
     // A model is for one person at a time, so the tasks with the fewest ways choose the method.
     let deciding: Vec<_> = choices.iter().filter(|choice| choice.candidate.ways == choices[0].candidate.ways).collect();
@@ -190,7 +194,7 @@ fn test(Adapt { job, choices, design, part, input }: &Adapt, scope: &Scope, tabl
     let by_shots: Option<_> = own.map(|candidate| Some((candidate.shots, adapter(candidate.setting)?))).collect();
     let calibration = by_shots.map(|by_shots| Calibration { method, by_shots });
     let layer = job.judged[0].set.features.layer.clone();
-    let head = Head { members: vec![job.start(method)], design: design.clone(), layer, calibration };
+    let head = TrainedHead { members: vec![job.start(method)], design: design.clone(), layer, calibration };
     for row in tables.few_shot.iter_mut().filter(|row| row.chosen && row.ways == choices[0].candidate.ways) {
         row.model = Some(head.identity());
     }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use engine_nn::head::Genome;
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::graph::{Handle, NodeIndex, Step, Workload};
 use engine_runtime::job::Job;
 use engine_runtime::units::count;
 
 use super::context::{Context, Scope};
-use super::model::Head;
+use super::model::TrainedHead;
 use super::search::{Search, TrainedCandidate};
 use super::train::{self, TrainingJob};
 use super::trainer::{Trainer, reseeded};
@@ -37,7 +37,7 @@ impl FinalTraining {
 impl Step<Context> for FinalTraining {
     const KIND: &'static str = "final";
     /// `None` if there are fewer candidates than its rank.
-    type Output = Option<Head>;
+    type Output = Option<TrainedHead>;
 
     fn inputs(&self) -> Vec<NodeIndex> {
         [self.trainer.nodes(), vec![self.ranking.node]].concat()
@@ -47,14 +47,14 @@ impl Step<Context> for FinalTraining {
         self.trainer.facts().with("final", spec::FinalSpec { top: 1, ..self.settings.clone() }).with("rank", self.rank)
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         let (members, epochs) = (self.settings.ensemble, count(self.settings.train.epochs, "epoch"));
         let detail = if members > 1 { format!("{members} heads x {epochs}") } else { epochs };
         let typical: Vec<_> = self.search.typical_genomes().into_iter().map(|genome| self.job(genome, 0)).collect();
         train::estimate(detail, members, &typical)
     }
 
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<Head>> {
+    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<TrainedHead>> {
         let Some(&TrainedCandidate { genome, .. }) = scope.input(self.ranking).get(self.rank - 1) else {
             scope.skip(self.estimate(scope.context()).units);
             return Ok(None);
@@ -68,6 +68,6 @@ impl Step<Context> for FinalTraining {
             job.record(&done, Self::KIND, Self::KIND, tables);
         }
         let (members, layer) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.features().layer.clone());
-        Ok(Some(Head { members, design: genome.to_string(), layer, calibration: None }))
+        Ok(Some(TrainedHead { members, design: genome.to_string(), layer, calibration: None }))
     }
 }

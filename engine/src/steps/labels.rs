@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result};
 use engine_nn::features::{Example, Examples};
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, NodeIndex, Step};
+use engine_runtime::graph::{NodeIndex, Step, Workload};
 use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
 use engine_runtime::units;
@@ -41,7 +41,7 @@ impl Step<Context> for Labels {
             .with("task", Key::of(&self.task))
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         units::count(self.views.part.labelled(), "labelled image").into()
     }
 

@@ -16,7 +16,7 @@ mod test;
 mod train;
 mod trainer;
 
-pub use adaptation::{AdaptationJob, Member};
+pub use adaptation::{AdaptationJob, PersonFeatures};
 pub use context::Context;
 pub use data::{CheckLeaks, ReadDataset, SplitData};
 pub use features::{Extraction, FeatureSet, Features};
@@ -25,7 +25,7 @@ pub use final_training::FinalTraining;
 pub use host::open_devices;
 pub use host::precision;
 pub use labels::{LabelledSet, Labels};
-pub use model::{Head, JoinModel, ModelParts};
+pub use model::{JoinModel, ModelParts, TrainedHead};
 pub use rank::Rank;
 pub use search::{Search, SearchStep};
 pub use test::Test;

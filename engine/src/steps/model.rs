@@ -15,7 +15,7 @@ use crate::results::Tables;
 
 /// What a final training or a few-shot test has left in the store.
 #[derive(Debug, Clone)]
-pub struct Head {
+pub struct TrainedHead {
     /// The keys of the heads whose answers are averaged.
     pub members: Vec<Key>,
     /// A genome, or a few-shot run's layers.
@@ -25,7 +25,7 @@ pub struct Head {
     pub calibration: Option<Calibration>,
 }
 
-impl Head {
+impl TrainedHead {
     /// What tables call its model, until the models of all runs are numbered.
     pub fn identity(&self) -> String {
         Key::of(&(&self.members, &self.calibration)).to_string()
@@ -43,7 +43,7 @@ pub struct ModelParts {
 }
 
 pub struct JoinModel {
-    pub head: Handle<Option<Head>>,
+    pub head: Handle<Option<TrainedHead>>,
     pub backbone: Frozen,
     /// The genome, the layer and the calibration are filled in from the head.
     pub info: Info,
@@ -68,7 +68,7 @@ impl Step<Context> for JoinModel {
             let joined = train::ensemble(head.members.iter().map(|&key| context.head(key)).collect::<Result<_>>()?)?;
             context.store.write(EntryKind::Models, key, &encode_head(&joined)?).map(|()| joined)
         })?;
-        let Head { design: genome, layer, calibration, .. } = head.clone();
+        let TrainedHead { design: genome, layer, calibration, .. } = head.clone();
         Ok(Some(ModelParts {
             identity: head.identity(),
             backbone: self.backbone.clone(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::graph::{Handle, NodeIndex, Step, Workload};
 use engine_runtime::units;
 use engine_task::{Score, statistics};
 
@@ -35,7 +35,7 @@ impl Step<Context> for Rank {
         Facts::default().with("rerank.leaders", self.leaders).with("rerank.seeds", self.seeds)
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         let count = self.leaders.min(self.search.max_trainings()) * self.seeds;
         self.search.estimate(units::count(count, "further training"), count)
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use engine_nn::head::Genome;
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, NodeIndex, Step};
+use engine_runtime::graph::{NodeIndex, Step, Workload};
 use engine_runtime::key::Key;
 use engine_search::{Candidate, Objective, Outcome, Preview, Request, SearchResult};
 use engine_task::Task;
@@ -74,7 +74,7 @@ impl Search {
     }
 
     /// The work of `count` trials.
-    pub(super) fn estimate(&self, detail: String, count: usize) -> Estimate {
+    pub(super) fn estimate(&self, detail: String, count: usize) -> Workload {
         train::estimate(detail, count, &Vec::from_iter(self.typical_genomes().into_iter().map(|one| self.trial(one))))
     }
 
@@ -191,7 +191,7 @@ impl Step<Context> for SearchStep {
             .with("fitness.formula", Key::from(fitness.digest()))
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
+    fn estimate(&self, _: &Context) -> Workload {
         let count = self.0.max_trainings();
         self.0.estimate(format!("{}, at most {count} trials", self.0.spec.optimizer.kind), count)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use engine_nn::infer::{Precision, Runner};
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, Handle, NodeIndex, Step};
+use engine_runtime::graph::{Handle, NodeIndex, Step, Workload};
 use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
@@ -44,8 +44,8 @@ impl Step<Context> for Test {
             .with("features", Key::of(&Vec::from_iter(self.layers.iter().map(|(set, _)| set.key))))
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
-        Estimate { units: ONE_TEST, ..units::count(self.part.labelled(), "image").into() }
+    fn estimate(&self, _: &Context) -> Workload {
+        Workload { units: ONE_TEST, ..units::count(self.part.labelled(), "image").into() }
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<f32>> {

@@ -11,7 +11,7 @@ use engine_nn::network::{Network, Shape};
 use engine_nn::train::{Start, Trunk};
 use engine_nn::{few_shot, train};
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{Estimate, NodeIndex};
+use engine_runtime::graph::{NodeIndex, Workload};
 use engine_runtime::job::{Done, Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
@@ -263,9 +263,9 @@ pub(super) fn trials(count: usize) -> Units {
 }
 
 /// The work of `count` trainings that are like `typical`.
-pub(super) fn estimate(detail: String, count: usize, typical: &[TrainingJob]) -> Estimate {
+pub(super) fn estimate(detail: String, count: usize, typical: &[TrainingJob]) -> Workload {
     let (units, bytes) = (typical[0].units(), if typical[0].is_final() { HEAD_BYTES } else { TRIAL_BYTES });
-    Estimate {
+    Workload {
         detail,
         units: Units { count: units.count * count as u64, ..units },
         jobs: count,

@@ -21,8 +21,8 @@ use crate::data::{Data, HeldOut, Listing, Part, Split, Views};
 use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
 use crate::steps::{
-    self, CheckLeaks, Context, Extraction, FeatureSet, Features, Head, JoinModel, LabelledSet, Labels, ModelParts,
-    ReadDataset, SplitData,
+    self, CheckLeaks, Context, Extraction, FeatureSet, Features, JoinModel, LabelledSet, Labels, ModelParts,
+    ReadDataset, SplitData, TrainedHead,
 };
 
 /// Where datasets are looked for, before the folder of their own file.
@@ -234,7 +234,7 @@ impl<'a> Builder<'a> {
         &mut self,
         (spec, task): (&Spec, &Task),
         subject: &str,
-        head: Handle<Option<Head>>,
+        head: Handle<Option<TrainedHead>>,
         backbone: &Frozen,
         trained_on: &[Arc<Part>],
     ) -> Handle<Option<ModelParts>> {

@@ -19,7 +19,7 @@ use crate::few_shot::{self, Person, Persons};
 use crate::spec::few_shot::Settings;
 use crate::spec::{Run, Spec};
 use crate::steps::{
-    Adapt, AdaptationJob, CheckLeaks, Design, LabelledSet, Latent, Member, TrainingJob, TrainingSets, Validate,
+    Adapt, AdaptationJob, CheckLeaks, Design, LabelledSet, Latent, PersonFeatures, TrainingJob, TrainingSets, Validate,
 };
 
 const MAX_PARAMS: usize = 100_000_000;
@@ -97,11 +97,11 @@ impl Builder<'_> {
         dataset: NodeIndex,
         persons: &[Person],
         augment: Option<Augment>,
-    ) -> Result<Vec<Member>> {
+    ) -> Result<Vec<PersonFeatures>> {
         let member = |Person { part, pools }: &Person| {
             let role = format!("person {}{}", pools.name, if augment.is_some() { ", to train on" } else { "" });
             let set = self.labelled((spec, task), &spec.backbone.layer, (dataset, part), &role, augment)?;
-            Ok(Member { pools: pools.clone(), set })
+            Ok(PersonFeatures { pools: pools.clone(), set })
         };
         persons.iter().map(member).collect()
     }
@@ -113,7 +113,7 @@ impl Builder<'_> {
         settings: &Settings,
         start: &LatentLayers,
         phase: &str,
-        [training, judged]: [Vec<Member>; 2],
+        [training, judged]: [Vec<PersonFeatures>; 2],
     ) -> AdaptationJob {
         let features = training.iter().map(|member| member.set.clone()).collect();
         let (latent, head) = self.latent(run, phase, start, run.spec.train.clone(), features);

@@ -10,7 +10,7 @@ use anyhow::{Context as _, Result, bail};
 use engine_model::file::Model;
 use engine_runtime::facts::Facts;
 use engine_runtime::files;
-use engine_runtime::graph::{Estimate, NodeIndex, Scope, Status, Step, StepRecord};
+use engine_runtime::graph::{NodeIndex, Scope, Status, Step, StepRecord, Workload};
 use engine_runtime::key::Key;
 use engine_runtime::memo::Memo;
 
@@ -61,8 +61,8 @@ impl Step<Context> for Publish {
         Facts::default()
     }
 
-    fn estimate(&self, _: &Context) -> Estimate {
-        Estimate { status: Some(Status::Pending), .."written by every run".to_owned().into() }
+    fn estimate(&self, _: &Context) -> Workload {
+        Workload { status: Some(Status::Pending), .."written by every run".to_owned().into() }
     }
 
     fn run(&self, scope: &Scope<Context>, _: &mut Tables) -> Result<Published> {

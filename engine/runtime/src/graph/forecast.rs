@@ -11,7 +11,7 @@ use crate::job::{Context, Units};
 
 /// The most work that a step can take.
 #[derive(Debug, Default)]
-pub struct Estimate {
+pub struct Workload {
     /// What it does, in a few words.
     pub detail: String,
     pub units: Units,
@@ -26,7 +26,7 @@ pub struct Estimate {
     pub status: Option<Status>,
 }
 
-impl From<String> for Estimate {
+impl From<String> for Workload {
     fn from(detail: String) -> Self {
         Self { detail, ..Self::default() }
     }

@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
-pub use forecast::{Estimate, Forecast, History, Status, StepForecast};
+pub use forecast::{Forecast, History, Status, StepForecast, Workload};
 use petgraph::dot::{Config, Dot};
 use petgraph::graph::DiGraph;
 pub use petgraph::graph::NodeIndex;
@@ -37,8 +37,8 @@ pub trait Step<C: Context>: Any + Send + Sync {
     fn facts(&self) -> Facts;
 
     /// The default suits a step that asks for no jobs.
-    fn estimate(&self, _: &C) -> Estimate {
-        Estimate::default()
+    fn estimate(&self, _: &C) -> Workload {
+        Workload::default()
     }
 
     fn run(&self, scope: &Scope<C>, record: &mut C::Record) -> Result<Self::Output>;
@@ -47,7 +47,7 @@ pub trait Step<C: Context>: Any + Send + Sync {
 /// A [`Step`] of any type.
 trait AnyStep<C: Context>: Any + Send + Sync {
     fn facts(&self) -> Facts;
-    fn estimate(&self, context: &C) -> Estimate;
+    fn estimate(&self, context: &C) -> Workload;
     fn run(&self, scope: &Scope<C>) -> Result<Finished<C>>;
 }
 
@@ -56,7 +56,7 @@ impl<C: Context, S: Step<C>> AnyStep<C> for S {
         Step::facts(self)
     }
 
-    fn estimate(&self, context: &C) -> Estimate {
+    fn estimate(&self, context: &C) -> Workload {
         Step::estimate(self, context)
     }
 
