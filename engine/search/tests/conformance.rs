@@ -149,14 +149,14 @@ fn rosenbrock(x: &[f64]) -> f64 {
     x.windows(2).map(|pair| 100.0 * (pair[1] - pair[0].powi(2)).powi(2) + (1.0 - pair[0]).powi(2)).sum()
 }
 
-/// The median over five seeds.
+/// The median over fifteen seeds.
 fn typical_best(settings: &Settings, genes: usize, levels: usize, function: fn(&[f64]) -> f64) -> f64 {
     let space = Space::new(vec![levels; genes]);
     let search =
         |seed| run(&Settings { seed: Some(seed), ..settings.clone() }, &space, &mut Function::new(levels, function));
-    let mut bests: Vec<f64> = (0..5).map(|seed| best(&search(seed).unwrap())).collect();
+    let mut bests: Vec<f64> = (0..15).map(|seed| best(&search(seed).unwrap())).collect();
     bests.sort_by(f64::total_cmp);
-    bests[2]
+    bests[7]
 }
 
 #[test]

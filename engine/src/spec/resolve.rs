@@ -185,7 +185,8 @@ fn with_defaults_outside_pose(mut settings: ExperimentSettings, tree: &Node) -> 
             *field = value;
         }
     }
-    default(tree, "train.output_scale", &mut settings.train.output_scale, 1.0);
+    default(tree, "train.output_scale", &mut settings.train.output_scale, 0.5);
+    default(tree, "train.epochs", &mut settings.train.epochs, 15);
     default(tree, "train.huber_delta", &mut settings.train.huber_delta, 0.05);
     default(tree, "train.dropout", &mut settings.train.dropout, 0.5);
     default(tree, "space.layout", &mut settings.space.layout, head::Layout::Compact);

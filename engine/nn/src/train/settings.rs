@@ -30,7 +30,7 @@ pub enum Schedule {
 pub struct Settings {
     /// Decides the initial weights, the order of the images and their views.
     pub seed: u64,
-    /// An epoch shows each image once, in one of its views.
+    /// An epoch shows each image once, in one of its views. Outside pose the default is 15.
     pub epochs: usize,
     /// Images in a step, from 2 to 4096. Some batches are smaller, so that the last one is not tiny.
     pub batch_size: usize,
@@ -59,7 +59,7 @@ pub struct Settings {
     /// Shrinks each parameter by this much times the learning rate in each step, as AdamW does.
     pub weight_decay: f64,
     /// Multiplies the head's outputs, so that it need not grow large weights to reach large angles. Outside pose
-    /// its default is 1.
+    /// its default is 0.5.
     pub output_scale: f64,
     /// The share of the features' channels that the head does not see, drawn anew for each sample. Outside pose its
     /// default is 0.5.
