@@ -120,6 +120,8 @@ mod tests {
         for (seeds, sizes) in designs {
             all.push([[0.0, 0.0], [0.3, 0.0], [0.0, 0.3], [0.1, 0.3]].map(|noise| false_alarms(seeds, &sizes, noise)));
         }
-        assert!(all.iter().flatten().all(|alarms| (30..=70).contains(alarms)), "{all:?}");
+        assert!(all.iter().all(|[.., with_both]| (30..=70).contains(with_both)), "{all:?}");
+        // Three seeds cannot show that a source of noise is absent, so the rate strays further where one is.
+        assert!(all.iter().flatten().all(|alarms| (15..=85).contains(alarms)), "{all:?}");
     }
 }
