@@ -101,15 +101,16 @@ impl Channels {
 pub struct Settings {
     /// The architecture.
     pub model: BackboneModel,
-    /// Where the features are taken. Default: B10 of FaceNet, layer3 of a ResNet, block9 of DINOv2.
+    /// The layer whose output the heads take as their features. Default: B10 of FaceNet, layer3 of a ResNet, block9 of
+    /// DINOv2.
     pub layer: Option<String>,
     /// A safetensors, PyTorch or ONNX file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's on the hub.
     /// `random` leaves the backbone untrained, as a baseline.
     pub weights: Option<String>,
     /// The order in which an ONNX model takes the colours: `bgr` for one that was trained on OpenCV's images.
     pub channels: Channels,
-    /// An earlier layer, after which the backbone trains together with the head, in every training. Features are then
-    /// cached there. `final.tune_from` does this in the final training alone.
+    /// Names an earlier layer than `layer`. The backbone's layers between the two then train together with the head, in
+    /// every training. `final.tune_from` does this in the final training alone.
     pub tune_from: Option<String>,
 }
 

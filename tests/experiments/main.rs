@@ -11,6 +11,7 @@ mod faults;
 mod files;
 mod hub;
 mod leaks;
+mod manual;
 mod outputs;
 mod released;
 mod runs;

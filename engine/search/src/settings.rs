@@ -59,14 +59,15 @@ impl Display for OptimizerKind {
     }
 }
 
-/// How candidates are proposed. A key that names some kinds has no effect with any other, which is an error.
+/// How candidates are proposed. A key whose description starts with some kinds may be set only with those kinds.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Optimizer")]
 pub struct Settings {
     /// The search method.
     pub kind: OptimizerKind,
-    /// Distinct candidates to train. Repeats and infeasible candidates are free. `list` has no budget.
+    /// How many different candidates to train. One that is proposed again, or that breaks a constraint, does not count.
+    /// `list` has no budget.
     pub budget: usize,
     /// Stops after this many iterations, even with budget left.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -111,7 +112,7 @@ pub struct Settings {
     /// bobyqa: random starts that run side by side. Default: 4.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starts: Option<usize>,
-    /// bobyqa: evaluations, repeats included, after which a start gives way to a new one. Default: 50.
+    /// bobyqa: after this many proposals, repeated ones included, it starts again from a new random point. Default: 50.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub evaluations: Option<usize>,
     /// bobyqa: the first trust-region radius, at most 0.5. Default: 0.3.

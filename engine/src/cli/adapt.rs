@@ -34,13 +34,14 @@ pub struct Args {
     /// Where to write the calibrated model
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Take only this group of the dataset
+    /// Use only the images whose group has this name
     #[arg(long, value_name = "NAME")]
     person: Option<String>,
-    /// Take a seeded sample of this many images
+    /// Use only this many images, drawn at random but the same each time
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_SUPPORT as i64))]
     shots: Option<u16>,
-    /// Use the ridge adapter with this penalty; a higher one changes less [default: what the model's run chose]
+    /// Calibrate by ridge regression with this penalty; a higher one changes the model less [default: the method that a
+    /// few-shot run chose, or else 1]
     #[arg(long, value_name = "X")]
     penalty: Option<f64>,
     /// Override a key of the dataset file; repeatable

@@ -31,7 +31,7 @@ enum Action {
         /// Remove what has not been used for this long, such as 30d, 12h or 10min
         #[arg(long, value_name = "AGE", value_parser = units::parse_duration)]
         older_than: Option<Duration>,
-        /// Remove the least recently used, features first, until this much is left, such as 20GB or 0
+        /// Shrink the cache to this size, such as 20GB or 0; features go first, and the longest unused before the rest
         #[arg(long, value_name = "SIZE", value_parser = units::parse_bytes)]
         max_size: Option<u64>,
     },

@@ -44,13 +44,13 @@ pub struct Args {
     /// Read this column as a class
     #[arg(long, value_name = "COLUMN")]
     class: Option<String>,
-    /// List the samples, in the form that format = "csv" reads
+    /// Print every image and its labels as a CSV table, which is itself a dataset
     #[arg(long, conflicts_with = "json")]
     csv: bool,
-    /// Draw the labels on some crops
+    /// Save a picture of some of the images with their labels drawn on them
     #[arg(long, value_name = "PNG")]
     preview: Option<PathBuf>,
-    /// Save the images of rendered heads in this folder, where the table of --csv then finds them
+    /// Save the images of a rendered dataset in this folder; the table of --csv then names these files
     #[arg(long, value_name = "DIR")]
     images: Option<PathBuf>,
 }

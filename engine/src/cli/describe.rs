@@ -15,9 +15,9 @@ Examples:
   engine describe 1111001121002
   engine describe 1111001121002,depth=2 --set backbone.model=resnet18 --set backbone.layer=layer2")]
 pub struct Args {
-    /// The thesis' 13 digits, named genes, or both
+    /// A genome as the results list it, such as 1111001121002 or 1111001121002,depth=2
     genome: String,
-    /// Set a key of [backbone], [input] or [space]; the default is FaceNet's B10
+    /// Set a key of [backbone], [input] or [space]; without any, the backbone is FaceNet at layer B10
     #[arg(long = "set", value_name = "KEY=VALUE")]
     sets: Vec<String>,
 }

@@ -24,7 +24,7 @@ pub struct Args {
     /// The ONNX file to write
     #[arg(long, value_name = "FILE")]
     onnx: PathBuf,
-    /// Leave the backbone out: the input is then its feature map
+    /// Export only the trained layers, which then take the backbone's features in place of an image
     #[arg(long)]
     head_only: bool,
 }

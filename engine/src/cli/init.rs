@@ -20,7 +20,7 @@ pub struct Args {
     /// Where to write; files that are there already are left alone
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// Also write a dataset file and an experiment for this table of one's own labels: poses, numbers or classes
+    /// Also write a dataset file and an experiment for this table of your own poses, numbers or classes
     #[arg(long, value_name = "TABLE")]
     csv: Option<PathBuf>,
 }

@@ -36,7 +36,7 @@ Examples:
   engine run experiments/ga.toml     Search, train, test, and write results/ga/
   engine predict results/ga/best.safetensors photo.jpg --draw out";
 
-/// Finds small, accurate head-pose models.
+/// Finds small, accurate models of head pose, or of any number or class of an image.
 #[derive(Debug, Parser)]
 #[command(name = "engine", version, after_help = EXAMPLES)]
 struct Cli {
@@ -53,13 +53,13 @@ pub struct Global {
     /// The folder that holds the datasets [default: beside each dataset file]
     #[arg(long, global = true, env = "ENGINE_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
-    /// Where features and trainings are kept [default: engine in the user's cache folder]
+    /// Where features and trainings are kept for reuse [default: ~/.cache/engine on Linux]
     #[arg(long, global = true, env = "ENGINE_CACHE_DIR", value_name = "DIR")]
     pub cache_dir: Option<PathBuf>,
-    /// Threads to compute on; results do not depend on it [default: all cores]
+    /// How many threads to use, which changes no result [default: all cores]
     #[arg(long, short, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=4096))]
     pub jobs: Option<u16>,
-    /// auto, cpu, cuda, cuda:N, or candle for the GPU's code on the CPU
+    /// Where to compute: auto, cpu, cuda or cuda:N; candle is a slow reference on the CPU, for testing
     #[arg(long, global = true, default_value = "auto")]
     pub device: String,
     /// Print JSON instead of text
@@ -89,13 +89,13 @@ enum Command {
     Plan(plan::Args),
     /// Write the bundled experiments and dataset files
     Init(init::Args),
-    /// Summarise a dataset and what was skipped
+    /// Check a dataset: count its images, summarise its labels and say what was skipped
     Dataset(dataset::Args),
-    /// Show a genome's layers and sizes
+    /// Show the layers and sizes of the network that a genome describes
     Describe(describe::Args),
     /// Rebuild the report of a result folder, or compare several
     Report(report::Args),
-    /// Run a result folder's own inputs again, and compare
+    /// Repeat the experiment of a result folder, and say whether the results are the same
     Reproduce(reproduce::Args),
     /// Test a saved model on a dataset
     Eval(eval::Args),

@@ -20,7 +20,7 @@ Examples:
 pub struct Args {
     /// The experiment file
     file: PathBuf,
-    /// Print the graph in Graphviz's language
+    /// Print how the stages depend on each other, in Graphviz's language
     #[arg(long, conflicts_with_all = ["json", "out"])]
     dot: bool,
     #[command(flatten)]

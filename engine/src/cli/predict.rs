@@ -48,22 +48,23 @@ pub struct Args {
     /// Take each image as a ready-made crop of one face, and use no detector
     #[arg(long, conflicts_with_all = ["detector", "min_face", "smooth"])]
     cropped: bool,
-    /// The facenet-pytorch wheel, or a folder with pnet.pt, rnet.pt and onet.pt [default: ENGINE_DETECTOR, or pip]
+    /// The face detector's weights: the facenet-pytorch wheel, or a folder with pnet.pt, rnet.pt and onet.pt [default:
+    /// ENGINE_DETECTOR, or else a download with pip]
     #[arg(long, value_name = "PATH")]
     detector: Option<PathBuf>,
     /// The smallest face to look for [default: 20 in photos and 40 in videos, more in large ones]
     #[arg(long, value_name = "PIXELS", value_parser = clap::value_parser!(u32).range(12..))]
     min_face: Option<u32>,
-    /// Smooth the answers in videos: the weight of the frame before, 0.6 if none is given [default: off]
+    /// Smooth the answers in videos by mixing in this share of the frame before, or 0.6 if no share is given
     #[arg(long, value_name = "WEIGHT", num_args = 0..=1, default_missing_value = "0.6", value_parser = parse_weight)]
     smooth: Option<f32>,
-    /// Whether a pipe, camera or address drops the frames that it is too late for [default: if it sends in real time]
+    /// Whether to drop frames of a pipe, camera or address in order to keep up [default: if it sends in real time]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     live: Option<bool>,
-    /// Run the backbone in f32, as an ONNX export does, even if it was trained in less
+    /// Run the backbone in f32, as an ONNX export does, even if training used a reduced precision
     #[arg(long)]
     f32: bool,
-    /// Print CSV, which is a valid dataset
+    /// Print a CSV table, which can be used as a dataset
     #[arg(long, conflicts_with = "json")]
     csv: bool,
 }

@@ -81,7 +81,7 @@ impl Proposal {
     /// What was chosen, a sentence to a line.
     pub fn in_words(&self) -> Vec<String> {
         let task = match self.task.kind {
-            TaskKind::Pose => "The task is a head's pose".to_owned(),
+            TaskKind::Pose => "The task is head pose".to_owned(),
             kind => {
                 format!("The task is {kind} of {}; change it in the experiment's [task]", self.task.columns.join(", "))
             }

@@ -25,7 +25,7 @@ Examples:
 pub struct Args {
     /// A result folder
     dir: PathBuf,
-    /// Use what the cache has, and so check only that the inputs still lead to these results
+    /// Reuse the cache, which is quick but checks only that the inputs have not changed
     #[arg(long)]
     cached: bool,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
         let cells = |Comparison { cell, measure, original, reproduced, noise }| {
             [cell, measure, figure(original), figure(reproduced), figure(noise)]
         };
-        output::table(["cell", "error", "original", "reproduced", "noise"], comparisons.into_iter().map(cells))?;
+        output::table(["setting", "error", "original", "reproduced", "noise"], comparisons.into_iter().map(cells))?;
         output::line("")?;
         differences.iter().try_for_each(output::line)?;
         output::line(format!("Result: {verdict}"))?;

@@ -12,10 +12,10 @@ Example:
 Editors that use Taplo or Tombi then help with any file whose first line is
   #:schema ./schema.json")]
 pub struct Args {
-    /// The schema of dataset files instead
+    /// Print the schema of dataset files instead
     #[arg(long)]
     dataset: bool,
-    /// A reference of all keys, in Markdown
+    /// Print a reference of all keys, in Markdown
     #[arg(long, conflicts_with_all = ["dataset", "json"])]
     markdown: bool,
 }

@@ -21,7 +21,7 @@ const INTERRUPTED: i32 = 130;
 
 #[derive(Debug, clap::Args)]
 pub struct Options {
-    /// Override a key with a TOML value or a bare string; repeatable
+    /// Override a key of the experiment, as in optimizer.budget=20; repeatable
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub sets: Vec<String>,
     /// Where features and trainings are computed

@@ -34,9 +34,10 @@ const RESERVED_NAMES: &[&str] = &[
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Fitness")]
 pub struct Settings {
-    /// The weight of FLOPs against error. At 0 only the error counts.
+    /// How much FLOPs count against error. At 0.06, twice the FLOPs must lower the error by 4.1%. At 0 only the error
+    /// counts.
     pub w: f64,
-    /// The thesis' T. It scales fitness and changes no ranking.
+    /// The MFLOPs at which the fitness equals the error. It scales all fitness values alike, and changes no ranking.
     pub target_mflops: f64,
     /// A rhai script whose result replaces the whole formula.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -85,7 +85,8 @@ impl Pretraining {
     }
 }
 
-/// Adapts to unseen persons from a few labelled images, in place of a search. `[train]` trains the layers beforehand.
+/// Measures how well a model adapts to a new person from a few labelled images, which are called the support. The
+/// adapted model is tested on other images of that person, the queries. Such an experiment has no search.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "FewShot")]
@@ -94,13 +95,13 @@ pub struct Settings {
     pub test_persons: Option<Vec<Name>>,
     /// The training persons are dealt into this many folds, each of which validates a model trained on the rest.
     pub folds: usize,
-    /// Persons in a task.
+    /// How many persons are in one task.
     pub ways: Choices,
-    /// Support images of each person.
+    /// How many support images each person has in a task.
     pub shots: Choices,
     /// The most query images of each person in a task.
     pub queries: usize,
-    /// Tasks that each test person is in. A validation person is in a third as many.
+    /// How many tasks each test person is in. A validation person is in a third as many.
     pub tasks: usize,
     /// Takes support images only from samples with these values in these columns, as in `{ series = "1" }`.
     pub support: BTreeMap<String, Name>,
@@ -116,13 +117,13 @@ pub struct Settings {
     pub latent: Vec<usize>,
     /// Widths of the hidden layers of the learner, which is the part that gradient steps adapt.
     pub learner: Vec<usize>,
-    /// Gradient steps on a support set.
+    /// How many gradient steps the learner takes on the support images.
     pub steps: usize,
     /// The size of a gradient step in meta-training, as the share of a lone image's error that it removes.
     pub inner_rate: f64,
-    /// Steps of meta-training.
+    /// How many steps meta-training takes.
     pub episodes: usize,
-    /// Tasks in an episode.
+    /// How many tasks are in one episode, which is one step of meta-training.
     pub batch_size: usize,
     /// Adam's learning rate in meta-training.
     pub learning_rate: f64,

@@ -19,7 +19,8 @@ pub struct Settings {
     pub table: Vec<Table>,
 }
 
-/// A table with a row for each combination of values of `rows`. Its numbers are summed up over the repeats.
+/// A table with a row for each combination of values of `rows`. Each cell summarises the repeats, by their mean or for
+/// sizes by their median.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "ReportTable")]

@@ -20,7 +20,8 @@ pub struct ExperimentSettings {
     /// The default of `data.seed`, `augment.seed`, `train.seed` and `optimizer.seed`.
     #[serde(default)]
     pub seed: u64,
-    /// Runs of each cell of the sweep. Each adds one to the train and optimiser seeds, on the same split and features.
+    /// How often each setting of the sweep is run. Each repeat adds one to `train.seed` and `optimizer.seed`, and keeps
+    /// the same split and features.
     #[serde(default = "one")]
     pub repeats: usize,
     /// The arithmetic of the backbone, where the processor has it. Default: `int8` for FaceNet, and else `bf16`.
@@ -64,19 +65,20 @@ fn one() -> usize {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DataSettings {
-    /// What to train on.
+    /// The dataset or datasets to train on.
     pub train: Paths,
     /// The share of the training data that is held out, in whole groups (photos or persons), or a dataset of its own.
     #[serde(default)]
     pub validation: Validation,
-    /// What the final models are tested on. It never steers a choice.
+    /// The datasets that the final models are tested on. No choice of a model depends on them.
     #[serde(default)]
     pub test: Paths,
     /// Takes a seeded subset of this many images of the training data, before the split. Test sets stay whole.
     pub limit: Option<usize>,
     /// Decides the split and the subset. Default: the experiment's `seed`.
     pub seed: Option<u64>,
-    /// What the training data may share with validation and test data, and support images with queries.
+    /// What the training data may share with the validation and test data. In a few-shot experiment, it also says what
+    /// support and query images may share.
     #[serde(default)]
     pub overlap: engine_faces::Overlap,
 }
@@ -116,14 +118,15 @@ impl Default for Validation {
     }
 }
 
-/// Seed noise is as large as the gaps between good candidates, so the leaders can train again before one wins.
+/// Trains the fittest candidates again before one is named the winner, because errors differ as much between seeds as
+/// between good candidates.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rerank {
     /// How many of the fittest candidates train again. They are then ranked by the mean of all their trainings.
     /// Default: 3 with the `bayes` optimiser, and else 0.
     pub leaders: Option<usize>,
-    /// Further trainings of each leader, each with a fresh seed.
+    /// How many further trainings each of those candidates gets, each with a fresh seed.
     pub seeds: usize,
 }
 
@@ -137,15 +140,17 @@ impl Default for Rerank {
 macro_rules! final_settings {
     ($($key:ident: $type:ty,)*) => {
         /// The best candidates train again, on training and validation data together. The last epoch is kept and tested.
-        /// Any key of `[train]` may be given here too. It then holds for this training alone, even against a gene.
+        /// Any key of `[train]` may be given here too. It then holds for this training alone, and wins over a
+        /// candidate's gene.
         #[derive(Debug, Deserialize, JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         pub struct FinalSettings {
-            /// How many of the best candidates. 0 skips the final training and the tests.
+            /// How many of the fittest candidates get a final training. 0 skips the final training and the tests.
             pub top: usize,
             /// Epochs of the final training.
             pub epochs: usize,
-            /// An earlier layer, after which the backbone trains together with the head. Default: `backbone.tune_from`.
+            /// Names a layer of the backbone. The layers after it train together with the head. Default:
+            /// `backbone.tune_from`.
             pub tune_from: Option<String>,
             /// How many heads train, each with its own seed. The model gives their mean, from one pass of the backbone.
             pub ensemble: usize,

@@ -47,7 +47,7 @@ pub enum Boxes {
     Labels,
     /// From the detector. Faces that it misses are counted.
     Detector,
-    /// Nowhere: each image is a ready-made crop.
+    /// No box is used, because each image is a ready-made crop.
     Image,
 }
 
@@ -98,14 +98,23 @@ pub struct Signs {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Columns {
+    /// The column that holds the image's path.
     pub image: Option<String>,
+    /// The column that holds yaw.
     pub yaw: Option<String>,
+    /// The column that holds pitch.
     pub pitch: Option<String>,
+    /// The column that holds roll.
     pub roll: Option<String>,
+    /// The column that holds the person or video.
     pub group: Option<String>,
+    /// The column that holds the box's left edge.
     pub x0: Option<String>,
+    /// The column that holds the box's top edge.
     pub y0: Option<String>,
+    /// The column that holds the box's right edge.
     pub x1: Option<String>,
+    /// The column that holds the box's bottom edge.
     pub y1: Option<String>,
 }
 
@@ -181,7 +190,7 @@ pub struct DatasetSpec {
     pub persons: Option<u32>,
     /// `synthetic`: the number of the first person. Files whose numbers do not overlap share no person. Default: 1.
     pub first_person: Option<u32>,
-    /// `synthetic`: default: 20.
+    /// `synthetic`: the number of images of each person. Default: 20.
     pub images_per_person: Option<u32>,
 }
 

@@ -13,12 +13,13 @@ use super::Sample;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Overlap {
-    /// No group, and no re-saved, resized or mirrored copy of an image.
+    /// They may share no group, and no re-saved, resized or mirrored copy of an image.
     #[default]
     None,
-    /// Groups of the same name: persons that are meant to be in both, or different ones that are numbered alike.
+    /// They may have groups of the same name, because the same persons are meant to be in both, or because different
+    /// persons are numbered alike.
     Groups,
-    /// Groups, and also near-identical images and neighbouring frames of a video.
+    /// They may share groups, and also near-identical images and neighbouring frames of a video.
     Frames,
 }
 

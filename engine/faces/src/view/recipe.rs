@@ -27,8 +27,9 @@ pub enum Recipe {
 pub struct AugmentSettings {
     /// Default: `strong` for pose, and else `none`.
     pub recipe: Option<Recipe>,
-    /// Augmented copies of each training image that are cached. Default: 8 for `strong`, 4 for `thesis`, and 1 for
-    /// `none`. Outside pose it is 8 as soon as a transform is asked for, or 2 for `mirror` alone.
+    /// How many varied copies of each training image go through the backbone and are cached. Default: 8 for `strong`, 4
+    /// for `thesis`, and 1 for `none`. For numbers and classes it is 8 as soon as a transform is asked for, or 2 for
+    /// `mirror` alone.
     pub views: Option<u32>,
     /// Default: the experiment's seed.
     pub seed: Option<u64>,
@@ -38,13 +39,14 @@ pub struct AugmentSettings {
     pub scale: Option<[f32; 2]>,
     /// The greatest shift along each axis, as a share of the crop's side.
     pub shift: Option<f32>,
-    /// How far the middle of the shifts lies above the box's centre, as a share of the crop's side.
+    /// Moves the shifted crops up by this much on average, as a share of the crop's side.
     pub lift: Option<f32>,
     /// The greatest turn of the image either way, in degrees.
     pub turn: Option<f32>,
     /// The share of views that are turned.
     pub turn_chance: Option<f32>,
-    /// The greatest change of pitch either way, in degrees. The photo is draped over a typical head, which then nods.
+    /// The greatest change of pitch either way, in degrees. The photo is projected onto a typical 3D face, which is
+    /// then rotated up or down.
     pub tilt: Option<f32>,
     /// The share of views that are tilted.
     pub tilt_chance: Option<f32>,

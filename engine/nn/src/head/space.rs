@@ -23,7 +23,7 @@ impl Choices {
     }
 }
 
-/// The candidates that the search chooses from. The default is the thesis' space.
+/// The heads that the search chooses from. The default is the space of Matak's thesis (2020).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Space {
@@ -33,15 +33,15 @@ pub struct Space {
     pub blocks: Vec<Block>,
     /// The kernel sizes that each block may have, up to 9.
     pub kernels: Choices,
-    /// FLOPs multipliers m, up to 64. The width w is 8 sqrt(m / depth), rounded down.
+    /// Factors m on the head's size, up to 64. Its base width is 8 sqrt(m / depth) channels, rounded down.
     pub flops_multipliers: Choices,
-    /// How often each normal block is repeated, up to 16.
+    /// How often each block that keeps its input's shape is repeated, up to 16.
     pub depth: Choices,
     /// Channels after the first convolution, up to 1024. Outside pose its default is 32.
     pub stem_width: Choices,
-    /// Channels after the second block, even and up to 1024. Without it, 2 w.
+    /// The channels after the second block, even and up to 1024. Default: twice the base width.
     pub middle_width: Option<Choices>,
-    /// Channels after the fifth block, even and up to 1024. Without it, 24 w.
+    /// The channels after the fifth block, even and up to 1024. Default: 24 times the base width.
     pub last_width: Option<Choices>,
     /// Puts a PReLU before the first convolution, as the thesis' text does.
     pub input_prelu: bool,

@@ -30,7 +30,8 @@ pub enum Schedule {
 pub struct Settings {
     /// Decides the initial weights, the order of the images and their views.
     pub seed: u64,
-    /// An epoch shows each image once, in one of its views. Outside pose the default is 15.
+    /// How many epochs each candidate trains for. An epoch shows each image once, in one of its views. Outside pose the
+    /// default is 15.
     pub epochs: usize,
     /// Images in a step, from 2 to 4096. Some batches are smaller, so that the last one is not tiny.
     pub batch_size: usize,
@@ -42,9 +43,8 @@ pub struct Settings {
     /// Adds this much of the angle between the predicted and the true rotation to the loss, where all three angles
     /// have labels.
     pub geodesic: f64,
-    /// Draws each epoch's images so that rare classes, or ranges of yaw or of the first column, are seen
-    /// more often: 0 not at all, and 1 as often as
-    /// the others.
+    /// Shows images with a rare label more often. At 0 each image is shown equally often. At 1 each class is, or each
+    /// range of yaw or of the first numeric column.
     pub rebalance: f64,
     /// The highest learning rate of the schedule.
     pub learning_rate: f64,
@@ -54,7 +54,7 @@ pub struct Settings {
     pub gamma: f64,
     /// The factors of the `steps` schedule. The last one holds for any further epochs.
     pub steps: Vec<f64>,
-    /// Adds this much of each parameter to its gradient.
+    /// The L2 penalty: this much of each parameter is added to its gradient.
     pub l2: f64,
     /// Shrinks each parameter by this much times the learning rate in each step, as AdamW does.
     pub weight_decay: f64,

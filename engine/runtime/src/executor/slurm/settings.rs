@@ -23,7 +23,7 @@ pub struct Settings {
     pub gpus: Option<NonZeroUsize>,
     /// Further options for `sbatch`, such as `--mem=8G` or `--account=vision`.
     pub options: Vec<String>,
-    /// Short trials and shards are packed into Slurm jobs of about this many seconds.
+    /// Short pieces of work are packed into Slurm jobs of about this many seconds.
     pub pack_seconds: f64,
     /// The most Slurm jobs that are queued or running at once, up to 1000.
     pub max_jobs: usize,
