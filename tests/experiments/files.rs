@@ -14,7 +14,7 @@ use crate::common::{Project, TINY, assert_mentions, failed};
 /// The resolved settings of each run.
 fn settings(project: &Project, file: &str, sets: &[&str]) -> Vec<Value> {
     let sets: Vec<_> = sets.iter().map(|set| set.to_string()).collect();
-    Experiment::load(&project.path(file), &sets).unwrap().runs.into_iter().map(|run| run.info.settings).collect()
+    Experiment::load(&project.path(file), &sets).unwrap().runs.into_iter().map(|run| run.settings).collect()
 }
 
 #[test]

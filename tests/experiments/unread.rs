@@ -210,7 +210,7 @@ fn every_bundled_experiment_loads_and_so_does_its_record() {
         project.write("record.toml", experiment.to_toml(|_, path| Ok(path.display().to_string())).unwrap());
         let record = engine::spec::Experiment::load(&project.path("record.toml"), &[]).unwrap();
         let settings = |experiment: engine::spec::Experiment| -> Vec<_> {
-            experiment.runs.into_iter().map(|run| (run.info.name, run.info.settings)).collect()
+            experiment.runs.into_iter().map(|run| (run.name, run.settings)).collect()
         };
         assert_eq!(settings(record), settings(experiment), "{}", file.path().display());
     }

@@ -78,7 +78,7 @@ impl Folder {
         let cell = format!("{swept:?}");
         let repeat = self.manifest.runs.iter().filter(|run| run.cell == cell).count();
         let name = format!("{cell} {repeat}");
-        self.manifest.runs.push(Run {
+        self.manifest.runs.push(RunRecord {
             task: Default::default(),
             name: name.clone(),
             cell,

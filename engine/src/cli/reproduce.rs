@@ -72,7 +72,7 @@ fn take_names(experiment: &mut Experiment, original: &Manifest) {
     experiment.name.clone_from(&original.experiment);
     if experiment.runs.len() == original.runs.len() {
         for (run, old) in experiment.runs.iter_mut().zip(&original.runs) {
-            (run.info.name, run.info.cell, run.info.swept) = (old.name.clone(), old.cell.clone(), old.swept.clone());
+            (run.name, run.cell, run.swept) = (old.name.clone(), old.cell.clone(), old.swept.clone());
         }
     }
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::Global;
 use super::output::{self, figure};
 use super::session::{Options, Session};
-use crate::results::{Extra, FewShotRow, Manifest, Results, Row, Run, SummaryRow, Tables};
+use crate::results::{Extra, FewShotRow, Manifest, Results, Row, RunRecord, SummaryRow, Tables};
 use crate::workflows::Published;
 
 /// The closing summary of a larger sweep shows only some of its runs.
@@ -101,9 +101,9 @@ fn print_summary(finished: &Published, folder: &Path) -> Result<()> {
 }
 
 /// Each test set has a column of its own. Validation sets are numbered where there are several.
-fn print_runs(runs: &[Run], tables: &Tables) -> Result<()> {
+fn print_runs(runs: &[RunRecord], tables: &Tables) -> Result<()> {
     let with_run = |row: &'_ SummaryRow| runs.iter().find(|run| run.name == row.run);
-    let mut shown: Vec<(&SummaryRow, &Run)> =
+    let mut shown: Vec<(&SummaryRow, &RunRecord)> =
         tables.summary.iter().filter_map(|row| Some((row, with_run(row)?))).collect();
     let mut sets = Vec::new();
     for (_, run) in &shown {
@@ -118,7 +118,7 @@ fn print_runs(runs: &[Run], tables: &Tables) -> Result<()> {
         output::line(format!("The first {MAX_RUNS_SHOWN} of {} runs:", shown.len()))?;
     }
     let test_sets = distinct(tables.tests.iter().map(|test| &test.dataset));
-    let cells = |(row, run): (&SummaryRow, &Run)| {
+    let cells = |(row, run): (&SummaryRow, &RunRecord)| {
         let (fitness, mflops) = (format!("{:.3}", row.fitness), format!("{:.2}", row.mflops));
         let number = sets.iter().position(|set| *set == run.validation_set()).unwrap_or(0) + 1;
         let set = (sets.len() > 1).then(|| format!("set {number}: {}", run.validation_name()));

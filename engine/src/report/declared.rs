@@ -12,7 +12,7 @@ use super::breakdown::By;
 use super::column::REPEATS;
 use super::record::{CANDIDATE, VALIDATION_SET, values_of};
 use super::study::{EXPERIMENT, shown};
-use crate::results::{self, GENE_PREFIX, Run, SummaryRow, TestRow, TrialRow};
+use crate::results::{self, GENE_PREFIX, RunRecord, SummaryRow, TestRow, TrialRow};
 use crate::spec::report::{Rows, Settings, Table};
 use crate::spec::{self, nearest};
 
@@ -36,9 +36,9 @@ pub(super) fn read(folder: &Path) -> Result<Settings> {
 
 /// Finds the mistakes that show before an experiment has any results.
 pub fn check(experiment: &spec::Experiment) -> Result<()> {
-    let planned = |run: &spec::Run| {
-        let (swept, settings) = (run.info.swept.clone(), run.info.settings.clone());
-        Run { swept, settings, task: unfitted(&run.spec.task), ..Run::default() }
+    let planned = |run: &spec::RunSpec| {
+        let (swept, settings) = (run.swept.clone(), run.settings.clone());
+        RunRecord { swept, settings, task: unfitted(&run.spec.task), ..RunRecord::default() }
     };
     let (settings, runs) = (&experiment.report, Vec::from_iter(experiment.runs.iter().map(planned)));
     settings.by.iter().try_for_each(|by| by.parse::<By>().map(drop)).context("in `report.by`")?;
@@ -61,7 +61,7 @@ fn unfitted(settings: &engine_task::Settings) -> Task {
     }
 }
 
-pub(super) fn check_table(table: &Table, runs: &[&Run]) -> Result<()> {
+pub(super) fn check_table(table: &Table, runs: &[&RunRecord]) -> Result<()> {
     let is_safe = table.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     ensure!(is_safe && !table.name.is_empty(), "the name cannot name a file\nhint: use letters, digits, - and _");
     ensure!(!table.columns.is_empty(), "there are no columns\nhint: list some, such as val_mae and total_mb");
@@ -94,10 +94,8 @@ pub(super) fn check_table(table: &Table, runs: &[&Run]) -> Result<()> {
     }
     for (key, value) in &table.compare {
         ensure!(rows.contains(key), "`compare` names `{key}`, which names no row\nhint: add it to `rows`");
-        let own = |run: &&Run| {
-            run.swept.iter().find(|(swept, _)| swept == key).map_or(run.setting(key).clone(), |own| own.1.clone())
-        };
-        let taken = distinct(runs.iter().map(own).filter(|own| !own.is_null()).map(|own| shown(key, &own)));
+        let values = runs.iter().map(|run| run.swept_or_setting(key)).filter(|own| !own.is_null());
+        let taken = distinct(values.map(|own| shown(key, own)));
         ensure!(
             taken.is_empty() || taken.contains(&shown(key, value)),
             "`compare` needs a run with {key} = {}\nhint: choose from {}",
@@ -112,7 +110,7 @@ pub(super) fn without_set(name: &str) -> &str {
     name.split('@').next().unwrap_or(name)
 }
 
-fn columns_of(from: Rows, runs: &[&Run]) -> Vec<String> {
+fn columns_of(from: Rows, runs: &[&RunRecord]) -> Vec<String> {
     let task = &runs[0].task;
     let names = |values: serde_json::Map<String, _>| Vec::from_iter(values.into_iter().map(|(name, _)| name));
     let prefixed = |prefix: &str, names: &[String]| Vec::from_iter(names.iter().map(|name| format!("{prefix}{name}")));

@@ -37,7 +37,7 @@ impl Source {
 
 pub(super) struct Run<'a> {
     pub source: &'a Source,
-    pub info: &'a results::Run,
+    pub info: &'a results::RunRecord,
     /// The name of what it was validated on. Runs share a name exactly if their errors can be compared.
     pub validation_set: String,
     /// `None` if the run failed.
@@ -67,8 +67,7 @@ pub(super) struct Finished<'a> {
 impl<'a> Run<'a> {
     /// The value of a swept key or of any dotted key, such as `fitness.w`; null if there is none.
     pub fn setting(&self, key: &str) -> &'a Value {
-        let swept = self.info.swept.iter().find(|(swept, _)| swept == key);
-        swept.map_or_else(|| self.info.setting(key), |(_, value)| value)
+        self.info.swept_or_setting(key)
     }
 
     pub fn is_list(&self) -> bool {

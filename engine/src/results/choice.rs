@@ -9,7 +9,7 @@ use engine_task::statistics::mean;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Run, Tables};
+use super::{RunRecord, Tables};
 
 /// The settings that decide which images are held out of the training data, and which tasks are made of them.
 const SPLIT_KEYS: [&str; 10] = [
@@ -35,10 +35,15 @@ pub struct ValidationSet<'a> {
     pub lacks_roll: bool,
 }
 
-impl Run {
+impl RunRecord {
     /// The value of a dotted key, such as `fitness.w`; null if there is none.
     pub fn setting(&self, key: &str) -> &Value {
         key.split('.').fold(&self.settings, |table, part| &table[part])
+    }
+
+    /// The value that the sweep gave a key, or else its [`Self::setting`].
+    pub fn swept_or_setting(&self, key: &str) -> &Value {
+        self.swept.iter().find(|(swept, _)| swept == key).map_or_else(|| self.setting(key), |(_, value)| value)
     }
 
     pub fn validation_set(&self) -> ValidationSet<'_> {
@@ -72,7 +77,7 @@ pub fn lowest_error<T, D: PartialEq>(items: impl IntoIterator<Item = (T, D, f64)
 }
 
 /// The run with the lowest validation error, and the name of its model. Runs that have a final model come first.
-pub fn best_run<'a>(runs: &'a [Run], tables: &'a Tables) -> Option<(&'a Run, Option<&'a str>)> {
+pub fn best_run<'a>(runs: &'a [RunRecord], tables: &'a Tables) -> Option<(&'a RunRecord, Option<&'a str>)> {
     let searched = tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_error));
     let deciding = group(tables.few_shot.iter().filter(|row| row.model.is_some()), |row| row.run.as_str());
     let adapted = deciding
@@ -82,7 +87,7 @@ pub fn best_run<'a>(runs: &'a [Run], tables: &'a Tables) -> Option<(&'a Run, Opt
     if finished.iter().any(|(_, model, _)| model.is_some()) {
         finished.retain(|(_, model, _)| model.is_some());
     }
-    let by_name: HashMap<&str, &Run> = runs.iter().map(|run| (run.name.as_str(), run)).collect();
+    let by_name: HashMap<&str, &RunRecord> = runs.iter().map(|run| (run.name.as_str(), run)).collect();
     lowest_error(finished.into_iter().filter_map(|(name, model, error)| {
         let run = *by_name.get(name)?;
         Some(((run, model), run.validation_set(), error))

@@ -36,13 +36,13 @@ pub struct Manifest {
     pub inputs: BTreeMap<String, Key>,
     /// For each dataset file in `inputs/`, the folder that its `root` was found in.
     pub data_folders: BTreeMap<String, PathBuf>,
-    pub runs: Vec<Run>,
+    pub runs: Vec<RunRecord>,
     pub stages: Vec<StepRecord>,
 }
 
 /// One cell of a sweep, in one repeat.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Run {
+pub struct RunRecord {
     /// As in the tables' `run` column.
     pub name: String,
     /// The name without the repeat.

@@ -14,7 +14,7 @@ use anyhow::Result;
 pub use choice::{ValidationSet, best_run, lowest_error};
 pub use engine_runtime::facts::text_of;
 pub use folder::{check_destination, publish, publish_report};
-pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, Run};
+pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, RunRecord};
 pub use rows::*;
 pub use score::{label_cells, part_cells, test_rows};
 pub use table::{Cell, Extra, Row, column_name, read_table, write_table};
@@ -32,12 +32,12 @@ macro_rules! tables {
             pub const NAMES: &[&str] = &[$(<$row>::TABLE,)*];
 
             /// A table that the folder lacks has no rows.
-            pub fn read(folder: &Path, runs: &[Run]) -> Result<Self> {
+            pub fn read(folder: &Path, runs: &[RunRecord]) -> Result<Self> {
                 Ok(Self { $($name: read_table(folder, runs)?,)* })
             }
 
             /// Writes the tables that have rows.
-            pub fn write(&self, folder: &Path, runs: &[Run]) -> Result<()> {
+            pub fn write(&self, folder: &Path, runs: &[RunRecord]) -> Result<()> {
                 $(if !self.$name.is_empty() {
                     write_table(folder, runs, &self.$name)?;
                 })*
@@ -93,7 +93,11 @@ mod tests {
 
     #[test]
     fn rows_come_back_as_they_were_written() {
-        let run = |name: &str, w| Run { name: name.into(), swept: vec![("fitness.w".into(), w)], ..Run::default() };
+        let run = |name: &str, w| RunRecord {
+            name: name.into(),
+            swept: vec![("fitness.w".into(), w)],
+            ..RunRecord::default()
+        };
         let runs = [run("a", json!(0)), run("b", json!(0.5))];
         let extra = Extra::from([("size".into(), json!(1.5)), ("gene.kernel".into(), json!("3"))]);
         let tables = Tables {

@@ -11,7 +11,7 @@ use engine_task::Task;
 use polars::prelude::*;
 use serde_json::Value;
 
-use super::Run;
+use super::RunRecord;
 
 /// Columns whose names depend on the experiment. A row that lacks one has a null there.
 pub type Extra = BTreeMap<String, Value>;
@@ -92,7 +92,7 @@ pub fn column_name(field: &str, task: &Task) -> String {
     field.strip_suffix("error").map_or_else(|| field.to_owned(), |prefix| format!("{prefix}{}", task.metric().name))
 }
 
-fn task_of(runs: &[Run]) -> Task {
+fn task_of(runs: &[RunRecord]) -> Task {
     runs.first().map(|run| run.task.clone()).unwrap_or_default()
 }
 
@@ -141,7 +141,7 @@ cell!(String, StringChunked, str, String::as_str, str::to_owned);
 cell!(Vec<u8>, BinaryChunked, binary, Vec::as_slice, <[u8]>::to_vec);
 
 /// Writes `rows`, each with its run's repeat and swept keys.
-pub fn write_table<R: Row>(folder: &Path, runs: &[Run], rows: &[R]) -> Result<()> {
+pub fn write_table<R: Row>(folder: &Path, runs: &[RunRecord], rows: &[R]) -> Result<()> {
     let index_of: HashMap<&str, usize> = runs.iter().map(|run| run.name.as_str()).zip(0..).collect();
     let indices: IdxCa = rows.iter().map(|row| index_of.get(row.run()).map(|&index| index as IdxSize)).collect();
     let mut columns = run_columns(runs).iter().map(|column| column.take(&indices)).collect::<PolarsResult<Vec<_>>>()?;
@@ -167,7 +167,7 @@ pub fn write_table<R: Row>(folder: &Path, runs: &[Run], rows: &[R]) -> Result<()
 }
 
 /// Reads a table of a result folder. One that is not there has no rows.
-pub fn read_table<R: Row>(folder: &Path, runs: &[Run]) -> Result<Vec<R>> {
+pub fn read_table<R: Row>(folder: &Path, runs: &[RunRecord]) -> Result<Vec<R>> {
     let path = folder.join(format!("{}.parquet", R::TABLE));
     if !path.exists() {
         return Ok(Vec::new());
@@ -187,7 +187,7 @@ pub fn read_table<R: Row>(folder: &Path, runs: &[Run]) -> Result<Vec<R>> {
 }
 
 /// The columns that every table starts with, with one row for each run.
-fn run_columns(runs: &[Run]) -> Vec<Column> {
+fn run_columns(runs: &[RunRecord]) -> Vec<Column> {
     let mut columns = vec![
         Cell::column("run", runs.iter().map(|run| &run.name)),
         Cell::column("repeat", runs.iter().map(|run| &run.repeat)),

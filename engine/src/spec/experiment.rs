@@ -17,7 +17,7 @@ use super::{document, report};
 pub struct Experiment {
     /// The file's name, without its ending.
     pub name: String,
-    pub runs: Vec<Run>,
+    pub runs: Vec<RunSpec>,
     pub report: report::Settings,
     /// The file merged with those that it extends and with `--set`, without the keys that no run reads.
     tree: Node,
@@ -26,14 +26,8 @@ pub struct Experiment {
 }
 
 /// One cell of a sweep, in one repeat.
-pub struct Run {
-    pub info: RunInfo,
+pub struct RunSpec {
     pub spec: Spec,
-}
-
-/// What a run is called and recorded as.
-#[derive(Debug, Clone)]
-pub struct RunInfo {
     pub name: String,
     /// The name without the repeat.
     pub cell: String,
@@ -85,7 +79,7 @@ impl Experiment {
 }
 
 /// Resolves each cell, and takes the keys that none reads out of `tree`. `data` is empty until it has been read.
-fn runs_of(tree: &mut Node, is_record: bool, data: &[DataSummary]) -> Result<Vec<Run>> {
+fn runs_of(tree: &mut Node, is_record: bool, data: &[DataSummary]) -> Result<Vec<RunSpec>> {
     let must_act = |key: &UnreadKey| !is_record || key.origin.is_option();
     let mut cells = sweep::cells(tree)?;
     let report_varies = cells[0].swept_values(&Value::Null).iter().any(|(key, _)| key.starts_with("report."));
@@ -125,12 +119,12 @@ fn runs_of(tree: &mut Node, is_record: bool, data: &[DataSummary]) -> Result<Vec
     Ok(runs)
 }
 
-fn repeats_of(cell: &Cell, specs: Vec<Spec>) -> impl Iterator<Item = Run> {
+fn repeats_of(cell: &Cell, specs: Vec<Spec>) -> impl Iterator<Item = RunSpec> {
     let is_repeated = specs.len() > 1;
     specs.into_iter().enumerate().map(move |(repeat, spec)| {
         let settings = spec.record();
         let name = if is_repeated { format!("{} #{}", cell.name, repeat + 1) } else { cell.name.clone() };
         let swept = cell.swept_values(&settings);
-        Run { info: RunInfo { name, cell: cell.name.clone(), repeat, swept, settings }, spec }
+        RunSpec { spec, name, cell: cell.name.clone(), repeat, swept, settings }
     })
 }

@@ -19,7 +19,7 @@ use std::path::Path;
 
 pub use conditions::DataSummary;
 pub use dataset::{DatasetFile, load_dataset};
-pub use experiment::{Experiment, Run, RunInfo};
+pub use experiment::{Experiment, RunSpec};
 pub use head::HeadSpec;
 pub use resolve::{DataSpec, FinalSpec, Spec};
 pub use settings::{Rerank, Validation};

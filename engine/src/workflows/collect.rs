@@ -8,15 +8,14 @@ use engine_runtime::graph::Graph;
 
 use super::study::{PlannedRun, Study};
 use crate::data::images_in;
-use crate::results::{AngleRow, LabelRow, PictureRow, Run, Tables, best_run, label_cells};
-use crate::spec::RunInfo;
+use crate::results::{AngleRow, LabelRow, PictureRow, RunRecord, Tables, best_run, label_cells};
 use crate::steps::{Context, ModelParts, pictures};
 
 const MAX_LAYERS_PICTURED: usize = 24;
 
 #[derive(Default)]
 pub struct Collected<'a> {
-    pub runs: Vec<Run>,
+    pub runs: Vec<RunRecord>,
     pub tables: Tables,
     /// By their identity, with their names.
     pub models: HashMap<&'a str, (String, &'a ModelParts)>,
@@ -50,21 +49,17 @@ impl<'a> Collected<'a> {
             }
             collected.name_models(models.into_iter().flatten(), &mut tables);
 
-            let RunInfo { name, cell, repeat, swept, settings } = run.info.clone();
-            let train_data = distinct(planned.split.train.iter().map(|part| part.data.name().to_owned()));
-            let (train_images, validation_images) =
-                (images_in(&planned.split.train), images_in(&planned.split.validation));
-            collected.tables.append(&name, &tables);
-            collected.runs.push(Run {
-                name,
-                cell,
-                repeat,
-                swept,
-                settings,
+            collected.tables.append(&run.name, &tables);
+            collected.runs.push(RunRecord {
+                name: run.name.clone(),
+                cell: run.cell.clone(),
+                repeat: run.repeat,
+                swept: run.swept.clone(),
+                settings: run.settings.clone(),
                 task: planned.task.clone(),
-                train_data,
-                train_images,
-                validation_images,
+                train_data: distinct(planned.split.train.iter().map(|part| part.data.name().to_owned())),
+                train_images: images_in(&planned.split.train),
+                validation_images: images_in(&planned.split.validation),
                 failure,
             });
         }

@@ -17,7 +17,7 @@ use super::study::PlannedRun;
 use crate::data::{Part, Split};
 use crate::few_shot::{self, Person, Persons};
 use crate::spec::few_shot::Settings;
-use crate::spec::{Run, Spec};
+use crate::spec::{RunSpec, Spec};
 use crate::steps::{
     Adapt, AdaptationJob, CheckLeaks, Design, LabelledSet, Latent, PersonFeatures, TrainingJob, TrainingSets, Validate,
 };
@@ -31,8 +31,8 @@ struct LatentLayers {
 }
 
 impl Builder<'_> {
-    pub(super) fn few_shot_run(&mut self, run: &Run, settings: &Settings) -> Result<PlannedRun> {
-        let (spec, name, overlap) = (&run.spec, &run.info.name, run.spec.data.overlap);
+    pub(super) fn few_shot_run(&mut self, run: &RunSpec, settings: &Settings) -> Result<PlannedRun> {
+        let (spec, name, overlap) = (&run.spec, &run.name, run.spec.data.overlap);
         let (dataset, data) = self.dataset(&spec.data.train[0])?;
         let persons = Persons::new(&data, settings, spec.data.limit, spec.data.seed, overlap)
             .with_context(|| format!("cannot make few-shot tasks of {}", data.file.path.display()))?;
@@ -75,7 +75,7 @@ impl Builder<'_> {
         Ok(PlannedRun { nodes, split, task, tests, outputs: Vec::new(), models, validation: None })
     }
 
-    fn start(&mut self, run: &Run, settings: &Settings) -> Result<LatentLayers> {
+    fn start(&mut self, run: &RunSpec, settings: &Settings) -> Result<LatentLayers> {
         let (spec, pretrain) = (&run.spec, &settings.pretrain);
         let backbone = &self.backbone(spec, &spec.backbone.layer)?.network;
         let shape = backbone.shape(backbone.outputs[0]);
@@ -109,7 +109,7 @@ impl Builder<'_> {
     /// Adds the training of a head on the first persons, and gives the job that tries it on the second.
     fn adaptation(
         &mut self,
-        run: &Run,
+        run: &RunSpec,
         settings: &Settings,
         start: &LatentLayers,
         phase: &str,
@@ -134,7 +134,7 @@ impl Builder<'_> {
     /// Adds a training, and gives it with the key of its weights.
     fn latent(
         &mut self,
-        run: &Run,
+        run: &RunSpec,
         phase: &str,
         start: &LatentLayers,
         settings: train::Settings,
@@ -144,7 +144,7 @@ impl Builder<'_> {
         let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
         let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
         let step = Latent { job, phase: phase.to_owned(), pretraining };
-        (self.add(&format!("{}, {phase}", run.info.name), step).node, key)
+        (self.add(&format!("{}, {phase}", run.name), step).node, key)
     }
 }
 

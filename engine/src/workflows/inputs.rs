@@ -33,8 +33,7 @@ pub fn gather(study: &Study) -> Result<BTreeMap<String, Vec<u8>>> {
     })?;
     files.insert(EXPERIMENT.to_owned(), experiment.into_bytes());
 
-    let settings: BTreeMap<_, _> =
-        study.experiment.runs.iter().map(|run| (&run.info.name, &run.info.settings)).collect();
+    let settings: BTreeMap<_, _> = study.experiment.runs.iter().map(|run| (&run.name, &run.settings)).collect();
     files.insert("inputs/settings.json".to_owned(), serde_json::to_vec_pretty(&settings)?);
 
     let mut splits: Vec<&Arc<Split>> = Vec::new();

@@ -10,7 +10,7 @@ use super::builder::Builder;
 use super::study::PlannedRun;
 use crate::architecture::Tap;
 use crate::data::{Part, Split};
-use crate::spec::{Run, Spec};
+use crate::spec::{RunSpec, Spec};
 use crate::steps::{FinalTraining, Rank, Search, SearchStep, Test, Trainer, TrainingSets, Tuning};
 
 #[derive(Clone, Copy)]
@@ -20,8 +20,8 @@ enum Phase {
 }
 
 impl Builder<'_> {
-    pub(super) fn search_run(&mut self, run: &Run) -> Result<PlannedRun> {
-        let (spec, name) = (&run.spec, &run.info.name);
+    pub(super) fn search_run(&mut self, run: &RunSpec) -> Result<PlannedRun> {
+        let (spec, name) = (&run.spec, &run.name);
         let split = self.split(&spec.data)?;
         let top = spec.final_training.top.min(spec.optimizer.max_trainings());
         // Test data is needed only where there is a final model to test.
