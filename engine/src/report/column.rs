@@ -15,7 +15,7 @@ use crate::spec::report::Rows;
 pub(super) const REPEATS: &str = "repeats";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum ColumnKind {
     /// An error or an accuracy, which gets a mean and a standard deviation.
     Metric,
     /// As a metric, but it depends on the formula too.
@@ -28,26 +28,26 @@ pub(super) enum Kind {
 }
 
 /// The name, the heading, the unit and the kind of the columns that no task decides.
-const KNOWN: [(&str, &str, &str, Kind); 19] = [
-    ("fitness", "Fitness", "", Kind::Fitness),
-    ("mflops", "Head MFLOPs", "", Kind::Size),
-    ("head_mb", "Head", "MB", Kind::Size),
-    ("params", "Head parameters", "", Kind::Size),
-    ("head_weights", "Head weights", "", Kind::Size),
-    ("total_mflops", "Total MFLOPs", "", Kind::Size),
-    ("total_mb", "Total", "MB", Kind::Size),
-    ("trials", "Trials", "", Kind::Count),
-    ("samples", "Samples", "", Kind::Count),
-    ("n", "Images", "", Kind::Other),
-    ("genome", "Genome", "", Kind::Other),
-    ("stop", "Stopped by", "", Kind::Other),
-    ("experiment", "Experiment", "", Kind::Other),
-    ("case", "Case", "", Kind::Other),
-    ("repeat", "Repeat", "", Kind::Other),
-    (REPEATS, "n", "", Kind::Other),
-    (CANDIDATE, "Model", "", Kind::Other),
-    (TEST_SET, "Test set", "", Kind::Other),
-    (VALIDATION_SET, "Validation set", "", Kind::Other),
+const KNOWN: [(&str, &str, &str, ColumnKind); 19] = [
+    ("fitness", "Fitness", "", ColumnKind::Fitness),
+    ("mflops", "Head MFLOPs", "", ColumnKind::Size),
+    ("head_mb", "Head", "MB", ColumnKind::Size),
+    ("params", "Head parameters", "", ColumnKind::Size),
+    ("head_weights", "Head weights", "", ColumnKind::Size),
+    ("total_mflops", "Total MFLOPs", "", ColumnKind::Size),
+    ("total_mb", "Total", "MB", ColumnKind::Size),
+    ("trials", "Trials", "", ColumnKind::Count),
+    ("samples", "Samples", "", ColumnKind::Count),
+    ("n", "Images", "", ColumnKind::Other),
+    ("genome", "Genome", "", ColumnKind::Other),
+    ("stop", "Stopped by", "", ColumnKind::Other),
+    ("experiment", "Experiment", "", ColumnKind::Other),
+    ("case", "Case", "", ColumnKind::Other),
+    ("repeat", "Repeat", "", ColumnKind::Other),
+    (REPEATS, "n", "", ColumnKind::Other),
+    (CANDIDATE, "Model", "", ColumnKind::Other),
+    (TEST_SET, "Test set", "", ColumnKind::Other),
+    (VALIDATION_SET, "Validation set", "", ColumnKind::Other),
 ];
 
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ pub(super) struct Column {
     /// The test set in its name.
     pub test_set: Option<String>,
     pub is_tested: bool,
-    pub kind: Kind,
+    pub kind: ColumnKind,
     pub label: String,
     pub unit: &'static str,
 }
@@ -78,13 +78,13 @@ impl Column {
         let (known, unit) = (KNOWN.iter().find(|(known, ..)| *known == quantity), task.metric().unit);
         let (mut label, unit, kind) =
             match (metric(quantity), quantity.strip_prefix("constant_").and_then(metric), known) {
-                (Some(label), ..) => (label, unit, Kind::Metric),
-                (_, Some(label), _) => (format!("{label} of a constant"), unit, Kind::Other),
+                (Some(label), ..) => (label, unit, ColumnKind::Metric),
+                (_, Some(label), _) => (format!("{label} of a constant"), unit, ColumnKind::Other),
                 (.., Some(&(_, label, unit, kind))) => (label.to_owned(), unit, kind),
-                _ if quantity == "zero_mae" => ("Always zero".to_owned(), unit, Kind::Other),
-                _ => (quantity.to_owned(), "", Kind::Other),
+                _ if quantity == "zero_mae" => ("Always zero".to_owned(), unit, ColumnKind::Other),
+                _ => (quantity.to_owned(), "", ColumnKind::Other),
             };
-        let place = if is_tested && kind == Kind::Size { "Shipped " } else { place };
+        let place = if is_tested && kind == ColumnKind::Size { "Shipped " } else { place };
         if !place.is_empty() && label.chars().nth(1).is_some_and(char::is_lowercase) {
             label = label.chars().take(1).flat_map(char::to_lowercase).chain(label.chars().skip(1)).collect();
         }
@@ -95,11 +95,8 @@ impl Column {
     /// The columns that a name stands for in these records: `test_mae` is one for each test set.
     pub fn matching(task: &Task, name: &str, from: Rows, records: &[Record]) -> Vec<Self> {
         let names = records.iter().flat_map(|record| {
-            record
-                .tests
-                .iter()
-                .map(|test| format!("{name}@{}", test.set))
-                .filter(|name| record.values.contains_key(name))
+            let names = record.tests.iter().map(|test| format!("{name}@{}", test.set));
+            names.filter(|name| record.values.contains_key(name))
         });
         match distinct(names) {
             none if none.is_empty() => vec![Self::new(task, name, from)],
@@ -115,8 +112,8 @@ impl Column {
     /// The column of a record that names the data which this one was measured on.
     pub fn set_column(&self) -> Option<&'static str> {
         match self.kind {
-            Kind::Metric if self.is_tested => self.test_set.is_none().then_some(TEST_SET),
-            Kind::Metric | Kind::Fitness => Some(VALIDATION_SET),
+            ColumnKind::Metric if self.is_tested => self.test_set.is_none().then_some(TEST_SET),
+            ColumnKind::Metric | ColumnKind::Fitness => Some(VALIDATION_SET),
             _ => None,
         }
     }
@@ -124,7 +121,7 @@ impl Column {
     /// Equal for two records only if their values can be ranked and subtracted.
     pub fn basis(&self, record: &Record) -> String {
         match self.kind {
-            Kind::Fitness => record.run.fitness_basis(),
+            ColumnKind::Fitness => record.run.fitness_basis(),
             _ => self.set_column().map(|set| record.text(set)).unwrap_or_default(),
         }
     }
@@ -135,11 +132,8 @@ impl Column {
 
     /// 1 if less is better, -1 if more is, and `None` if neither.
     pub fn direction(&self) -> Option<f64> {
-        matches!(self.kind, Kind::Metric | Kind::Fitness | Kind::Size).then_some(if self.quantity == ACCURACY {
-            -1.0
-        } else {
-            1.0
-        })
+        let is_ranked = matches!(self.kind, ColumnKind::Metric | ColumnKind::Fitness | ColumnKind::Size);
+        is_ranked.then_some(if self.quantity == ACCURACY { -1.0 } else { 1.0 })
     }
 
     pub fn numbers<'r>(&self, records: impl IntoIterator<Item = &'r Record<'r>>) -> Vec<f64> {
@@ -151,12 +145,12 @@ impl Column {
         let sizes: Vec<f64> = self.numbers(records).into_iter().map(f64::abs).filter(|&size| size > 0.0).collect();
         let (usual, least) = (median(&sizes).unwrap_or(1.0), sizes.iter().copied().fold(f64::INFINITY, f64::min));
         let decimals = Digits::significant(usual, 3);
-        let is_error = matches!(self.kind, Kind::Metric | Kind::Fitness) || self.unit == "°";
+        let is_error = matches!(self.kind, ColumnKind::Metric | ColumnKind::Fitness) || self.unit == "°";
         match self.kind {
             _ if usual < 100.0 && is_error => Digits::Decimals(decimals.max(2)),
-            Kind::Size | Kind::Count if usual >= 1e5 => Digits::Short,
+            ColumnKind::Size | ColumnKind::Count if usual >= 1e5 => Digits::Short,
             _ if records.iter().all(|record| !record.get(&self.name).is_f64()) => Digits::Decimals(0),
-            Kind::Size => Digits::Decimals(decimals.min(2).max(Digits::significant(least, 2))),
+            ColumnKind::Size => Digits::Decimals(decimals.min(2).max(Digits::significant(least, 2))),
             _ => Digits::Decimals(decimals),
         }
     }
@@ -164,7 +158,7 @@ impl Column {
     /// What the records of one row have to say. A text is given only if it is true of them all.
     pub fn entry(&self, records: &[&Record], digits: Digits) -> Entry {
         let numbers = self.numbers(records.iter().copied());
-        if let (Kind::Size | Kind::Count, Some(span), Some(mean)) =
+        if let (ColumnKind::Size | ColumnKind::Count, Some(span), Some(mean)) =
             (self.kind, Span::range(&numbers), mean(numbers.clone()))
         {
             return Entry::Range { span, mean, digits };
@@ -195,7 +189,11 @@ impl Column {
     /// The point and the error bar of some records in a figure. No bar of an error reaches below zero.
     pub fn span(&self, records: &[&Record]) -> Option<Span> {
         let span = self.entry(records, Digits::Short).span()?;
-        Some(if self.kind == Kind::Metric { Span { ends: span.ends.map(|end| end.max(0.0)), ..span } } else { span })
+        Some(if self.kind == ColumnKind::Metric {
+            Span { ends: span.ends.map(|end| end.max(0.0)), ..span }
+        } else {
+            span
+        })
     }
 }
 

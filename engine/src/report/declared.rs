@@ -81,15 +81,9 @@ pub(super) fn check_table(table: &Table, runs: &[&RunRecord]) -> Result<()> {
         }
     }
     for (name, &decimals) in &table.digits {
-        let is_column = table
-            .columns
-            .iter()
-            .any(|column| column == name || column == without_set(name) || without_set(column) == name);
-        ensure!(
-            is_column,
-            "`digits` names `{name}`, which is no column\nhint: choose from {}",
-            table.columns.join(", ")
-        );
+        let is_meant = |column: &String| column == name || column == without_set(name) || without_set(column) == name;
+        let (is_column, columns) = (table.columns.iter().any(is_meant), table.columns.join(", "));
+        ensure!(is_column, "`digits` names `{name}`, which is no column\nhint: choose from {columns}");
         ensure!(decimals <= MAX_DECIMALS, "`{name}` has {decimals} digits\nhint: give at most {MAX_DECIMALS}");
     }
     for (key, value) in &table.compare {

@@ -10,18 +10,12 @@ use engine_runtime::files;
 use super::chart::{Canvas, Draw, NARROW, WIDE};
 use super::markup::{slug, xml};
 use super::{Format, Table};
+use crate::results::PictureRow;
 
 pub const PAGE: &str = "report.html";
 
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
-
-/// A small image with a few words under it.
-#[derive(Debug, Clone)]
-pub struct Picture {
-    pub label: String,
-    pub png: Vec<u8>,
-}
 
 #[derive(Debug, Clone)]
 enum Block {
@@ -40,7 +34,7 @@ enum Block {
     Table(Table),
     Pictures {
         caption: String,
-        pictures: Vec<Picture>,
+        pictures: Vec<PictureRow>,
     },
 }
 
@@ -83,7 +77,7 @@ impl Section {
     }
 
     /// Pictures may show faces, so they are only in the page, and `figures/` can be published as it is.
-    pub fn pictures(&mut self, caption: impl Into<String>, pictures: Vec<Picture>) {
+    pub fn pictures(&mut self, caption: impl Into<String>, pictures: Vec<PictureRow>) {
         if !pictures.is_empty() {
             self.blocks.push(Block::Pictures { caption: caption.into(), pictures });
         }
@@ -187,7 +181,7 @@ impl Block {
                 format!("<figure class=\"table\">\n{caption}<div class=\"scroll\">{table}</div>\n</figure>\n")
             }
             Self::Pictures { caption, pictures } => {
-                let item = |Picture { label, png }: &Picture| {
+                let item = |PictureRow { label, png, .. }: &PictureRow| {
                     let (label, data) = (xml(label), BASE64_STANDARD.encode(png));
                     format!("<li><img alt=\"{label}\" src=\"data:image/png;base64,{data}\">{label}</li>\n")
                 };

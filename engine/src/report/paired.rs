@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use engine_runtime::collections::group;
 use engine_task::statistics::{Estimate, MIN_DRAWS, mean};
 
-use super::column::{Column, Kind};
+use super::column::{Column, ColumnKind};
 use super::record::Record;
 use super::scoring;
 use crate::results::PredictionRow;
@@ -53,7 +53,9 @@ fn sums<'a>(column: &Column, records: &[&Record<'a>]) -> Option<Sums<'a>> {
     let tests = records.iter().flat_map(|record| &record.tests);
     let tests = tests.filter(|test| column.test_set.as_ref().is_none_or(|set| *set == test.set));
     let (mut sums, weight) = (Sums::new(), 1.0 / records.len() as f64);
-    for row in tests.filter(|_| column.is_tested && column.kind == Kind::Metric).flat_map(|test| &test.predictions) {
+    for row in
+        tests.filter(|_| column.is_tested && column.kind == ColumnKind::Metric).flat_map(|test| &test.predictions)
+    {
         if let Some(score) = scoring::score(&records[0].run.info.task, &[row], &column.quantity) {
             let (sum, count) = sums.entry(group_of(row)).or_default();
             (*sum, *count) = (*sum + weight * score, *count + weight);
@@ -78,7 +80,7 @@ fn half_width(table: &[Vec<(f64, f64)>]) -> Option<f64> {
         let pull = |(sum, size): &(f64, f64)| {
             groups * (sum - size * overall) / images * ((1.0 - 1.0 / groups) / (1.0 - size / images)).sqrt()
         };
-        let centre = row.iter().map(pull).sum::<f64>() / groups;
+        let centre = mean(row.iter().map(pull)).unwrap_or_default();
         row.iter().map(|group| overall + pull(group) - centre).collect()
     };
     Estimate::crossed_interval(&table.iter().map(values).collect::<Vec<_>>())?.spread

@@ -4,7 +4,7 @@ use engine_task::Task;
 use polars::prelude::{Column, DataFrame};
 use serde_json::{Map, Value};
 
-use super::study::{EXPERIMENT, Finished, Run, Test, shown};
+use super::study::{EXPERIMENT, Run, Test, shown};
 use crate::results::Row;
 use crate::spec::report::Rows;
 
@@ -63,15 +63,11 @@ impl<'a> Record<'a> {
         record.with(TEST_SET, test.set.as_str()).with(CANDIDATE, candidate)
     }
 
-    pub fn of_trial(run: &'a Run<'a>, trial: Finished) -> Self {
-        Self::new(run, trial.row)
-    }
-
     pub fn all(runs: impl IntoIterator<Item = &'a Run<'a>>, from: Rows) -> Vec<Self> {
         let of_run = |run: &'a Run<'a>| match from {
             Rows::Summary => Vec::from_iter(Self::of_winner(run)),
             Rows::Tests => run.tests.iter().map(|test| Self::of_test(run, test)).collect(),
-            Rows::Trials => run.finished().map(|trial| Self::of_trial(run, trial)).collect(),
+            Rows::Trials => run.finished().map(|trial| Self::new(run, trial.row)).collect(),
         };
         runs.into_iter().flat_map(of_run).collect()
     }

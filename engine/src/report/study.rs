@@ -58,7 +58,7 @@ pub(super) struct Test<'a> {
 
 /// A trial that trained to the end.
 #[derive(Clone, Copy)]
-pub(super) struct Finished<'a> {
+pub(super) struct FinishedTrial<'a> {
     pub row: &'a TrialRow,
     pub val_error: f64,
     pub fitness: f64,
@@ -74,12 +74,12 @@ impl<'a> Run<'a> {
         self.setting("optimizer.kind") == "list"
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = Finished<'a>> {
+    pub fn finished(&self) -> impl Iterator<Item = FinishedTrial<'a>> {
         let ok = self.trials.iter().filter(|row| row.status == "ok");
-        ok.filter_map(|row| Some(Finished { row, val_error: row.val_error?, fitness: row.fitness? }))
+        ok.filter_map(|row| Some(FinishedTrial { row, val_error: row.val_error?, fitness: row.fitness? }))
     }
 
-    pub fn is_winner(&self, trial: &Finished) -> bool {
+    pub fn is_winner(&self, trial: &FinishedTrial) -> bool {
         self.winner.is_some_and(|winner| winner.genome == trial.row.genome)
     }
 
@@ -117,7 +117,7 @@ impl<'a> Cell<'a> {
         &self.runs[0].validation_set
     }
 
-    pub fn finished(&self) -> impl Iterator<Item = Finished<'a>> {
+    pub fn finished(&self) -> impl Iterator<Item = FinishedTrial<'a>> {
         self.runs.iter().flat_map(Run::finished)
     }
 
@@ -139,13 +139,8 @@ pub(super) struct Study<'a> {
 impl<'a> Study<'a> {
     pub fn new(sources: &'a [Source]) -> Result<Self> {
         let first = &sources[0];
-        let task = &first
-            .results
-            .manifest
-            .runs
-            .first()
-            .with_context(|| format!("{} has no runs", first.folder.display()))?
-            .task;
+        let run = first.results.manifest.runs.first();
+        let task = &run.with_context(|| format!("{} has no runs", first.folder.display()))?.task;
         for other in sources {
             ensure!(
                 other.results.manifest.runs.iter().all(|run| run.task.settings() == task.settings()),
@@ -187,11 +182,8 @@ impl<'a> Study<'a> {
                 *validation_set = info.validation_name();
                 validation_sets.push((validation_set, Key::of(&(&set, contents)), label.as_str()));
                 for Test { row, set: name, .. } in tests {
-                    test_sets.push((
-                        name,
-                        Key::of(&(source.content_of(&row.dataset), row.n, set.lacks_roll)),
-                        label.as_str(),
-                    ));
+                    let images = Key::of(&(source.content_of(&row.dataset), row.n, set.lacks_roll));
+                    test_sets.push((name, images, label.as_str()));
                 }
             }
         }

@@ -6,7 +6,7 @@ use engine_runtime::collections::distinct;
 use engine_task::Task;
 use engine_task::statistics::MIN_DRAWS;
 
-use super::column::{Column, Kind};
+use super::column::{Column, ColumnKind};
 use super::paired::{self, Difference};
 use super::record::{Record, TEST_SET, VALIDATION_SET, group_by};
 use super::study::{ONE_RUN, Study, count_range, shown};
@@ -41,19 +41,17 @@ pub(super) fn tabulate(study: &Study, declared: &report::Table, records: &[Recor
     let mut columns: Vec<_> = tabulation.keys.iter().map(|key| tabulation.key_column(key)).collect();
     let keys = columns.iter().filter(|(_, entries)| entries.iter().any(|entry| *entry != Entry::Missing)).count();
 
-    let has_metric = tabulation.columns.iter().any(|column| column.kind == Kind::Metric);
+    let has_metric = tabulation.columns.iter().any(|column| column.kind == ColumnKind::Metric);
     let mut compared = Vec::new();
     for column in &tabulation.columns {
         let fixed = setting_for(column, &declared.digits).map(|&decimals| Digits::Decimals(decimals));
         let (heading, digits) = (tabulation.heading(column), fixed.unwrap_or_else(|| column.digits(records)));
         columns.push((heading.clone(), tabulation.entries(column, digits)));
-        if !declared.compare.is_empty() && (column.kind == Kind::Metric || !has_metric) {
+        if !declared.compare.is_empty() && (column.kind == ColumnKind::Metric || !has_metric) {
             let differences = tabulation.differences(column);
             let entry = |found: &Option<Difference>| Some(Entry::Difference(found.as_ref()?.estimate, digits));
-            columns.push((
-                format!("Δ {heading}"),
-                differences.iter().map(|it| entry(it).unwrap_or(Entry::Missing)).collect(),
-            ));
+            let entries = differences.iter().map(|found| entry(found).unwrap_or(Entry::Missing));
+            columns.push((format!("Δ {heading}"), entries.collect()));
             compared.extend(differences.into_iter().flatten());
         }
     }
@@ -186,7 +184,7 @@ impl<'r> Tabulation<'r> {
             [] => "values".to_owned(),
             keys => format!("values, which also differ in {}", keys.join(" and ")),
         };
-        let has_range = self.columns.iter().any(|column| matches!(column.kind, Kind::Size | Kind::Count));
+        let has_range = self.columns.iter().any(|column| matches!(column.kind, ColumnKind::Size | ColumnKind::Count));
         let ranges = if has_range { "; sizes and counts are the median (range)" } else { "" };
         notes.push(format!("Mean ± standard deviation over n = {n} {over}{ranges}."));
         notes

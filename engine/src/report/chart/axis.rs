@@ -6,7 +6,7 @@ const PADDING: f64 = 0.05;
 const NAMES_PER_TICK: usize = 3;
 
 #[derive(Debug, Clone)]
-enum Kind {
+enum AxisKind {
     Linear,
     Whole,
     Log,
@@ -16,7 +16,7 @@ enum Kind {
 #[derive(Debug, Clone)]
 pub struct Axis {
     pub(super) label: String,
-    kind: Kind,
+    kind: AxisKind,
     /// Ends that the data does not decide.
     start: Option<f64>,
     end: Option<f64>,
@@ -24,21 +24,21 @@ pub struct Axis {
 
 impl Axis {
     pub fn linear(label: impl Into<String>) -> Self {
-        Self { label: label.into(), kind: Kind::Linear, start: None, end: None }
+        Self { label: label.into(), kind: AxisKind::Linear, start: None, end: None }
     }
 
     /// Linear, with ticks only at whole numbers.
     pub fn whole(label: impl Into<String>) -> Self {
-        Self { kind: Kind::Whole, ..Self::linear(label) }
+        Self { kind: AxisKind::Whole, ..Self::linear(label) }
     }
 
     pub fn log(label: impl Into<String>) -> Self {
-        Self { kind: Kind::Log, ..Self::linear(label) }
+        Self { kind: AxisKind::Log, ..Self::linear(label) }
     }
 
     pub fn categories(label: impl Into<String>, names: Vec<String>) -> Self {
         let (start, end) = (Some(-0.5), Some(names.len().max(1) as f64 - 0.5));
-        Self { label: label.into(), kind: Kind::Categories(names), start, end }
+        Self { label: label.into(), kind: AxisKind::Categories(names), start, end }
     }
 
     pub fn starting_at(self, start: f64) -> Self {
@@ -56,7 +56,7 @@ impl Axis {
 
     /// Into the space in which distances on the axis are equal.
     fn straighten(&self, value: f64) -> f64 {
-        if matches!(self.kind, Kind::Log) { value.log10() } else { value }
+        if matches!(self.kind, AxisKind::Log) { value.log10() } else { value }
     }
 
     pub(super) fn fit(&self, values: impl Iterator<Item = f64>) -> Scale<'_> {
@@ -90,10 +90,10 @@ impl Scale<'_> {
     /// About `most` round values or fewer, with their labels.
     pub fn ticks(&self, most: usize) -> Vec<(f64, String)> {
         match &self.axis.kind {
-            Kind::Linear => linear_ticks(self.low, self.high, most, 0.0),
-            Kind::Whole => linear_ticks(self.low, self.high, most, 1.0),
-            Kind::Log => self.log_ticks(most),
-            Kind::Categories(names) => {
+            AxisKind::Linear => linear_ticks(self.low, self.high, most, 0.0),
+            AxisKind::Whole => linear_ticks(self.low, self.high, most, 1.0),
+            AxisKind::Log => self.log_ticks(most),
+            AxisKind::Categories(names) => {
                 let every = names.len().div_ceil(NAMES_PER_TICK * most).max(1);
                 names.iter().enumerate().step_by(every).map(|(index, name)| (index as f64, name.clone())).collect()
             }

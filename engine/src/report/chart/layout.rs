@@ -139,13 +139,8 @@ impl Plot {
         }
         for (line, text) in self.label_lines(1, size[1] - 20.0).iter().enumerate() {
             let y = top.midpoint(bottom).max(corner[1] + font::width(text) / 2.0);
-            canvas.turned_text(
-                Colour::INK,
-                [corner[0] + 8.0 + LINE_HEIGHT * line as f64, y],
-                Anchor::Middle,
-                90.0,
-                text,
-            );
+            let x = corner[0] + 8.0 + LINE_HEIGHT * line as f64;
+            canvas.turned_text(Colour::INK, [x, y], Anchor::Middle, 90.0, text);
         }
 
         let inner = self.draw_marks(|[x, y]| [x_of(x), y_of(y)], [right, top]).elements;

@@ -28,12 +28,8 @@ impl Draw for Matrix {
                     (left + column as f64 * cell, count as f64 / counts.iter().sum::<usize>().max(1) as f64);
                 canvas.rectangle(Colour::GRID.mix(Colour::series(0), share), [x, row as f64 * cell], [cell - 0.5; 2]);
                 let text = if count > 0 { format!("{:.0}", 100.0 * share) } else { String::new() };
-                canvas.text(
-                    if share > 0.7 { Colour::WHITE } else { Colour::INK },
-                    [x + cell / 2.0, middle],
-                    Anchor::Middle,
-                    &text,
-                );
+                let colour = if share > 0.7 { Colour::WHITE } else { Colour::INK };
+                canvas.text(colour, [x + cell / 2.0, middle], Anchor::Middle, &text);
             }
         }
         canvas.turned_text(Colour::INK, [8.0, side / 2.0], Anchor::Middle, 90.0, "True class");

@@ -8,7 +8,7 @@ use crate::fitness;
 use crate::report::chart::{Axis, Chart, Plot, Span, Style};
 use crate::report::page::Section;
 use crate::report::record::Record;
-use crate::report::study::{Cell, Finished, Run, Study};
+use crate::report::study::{Cell, FinishedTrial, Run, Study};
 use crate::report::tabulate::{declare, tabulate};
 use crate::results::column_name;
 use crate::spec::report::Table;
@@ -19,7 +19,7 @@ const LEFT_OUT: &str = "Left out";
 const CORRELATION: &str = "Rank correlation";
 const CHANGED: &str = "New winner";
 
-type Factor = Box<dyn Fn(&Finished) -> Option<f64>>;
+type Factor = Box<dyn Fn(&FinishedTrial) -> Option<f64>>;
 
 pub(super) fn section(study: &Study) -> Section {
     let mut section = Section::new("Fitness components");
@@ -83,22 +83,22 @@ fn rerank<'a>(run: &'a Run<'a>, factor: &Factor) -> Option<Record<'a>> {
     let judged = order.into_iter().map(|index| over_all_trainings(run, trials[index]));
     let scored = judged.filter_map(|trial| Some((trial, trial.fitness / factor(&trial)?)));
     let (first, _) = scored.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| trials.len() > 1)?;
-    let record = Record::of_trial(run, first).with(&column_name("val_error", &run.info.task), first.val_error);
+    let record = Record::new(run, first.row).with(&column_name("val_error", &run.info.task), first.val_error);
     Some(record.with(CORRELATION, rank_correlation(&with, &without)).with(CHANGED, !run.is_winner(&first)))
 }
 
 /// A candidate with its error and fitness averaged over the trainings that re-ranking added.
-fn over_all_trainings<'a>(run: &Run, trial: Finished<'a>) -> Finished<'a> {
+fn over_all_trainings<'a>(run: &Run, trial: FinishedTrial<'a>) -> FinishedTrial<'a> {
     let Some(winner) = run.winner else { return trial };
     if run.is_winner(&trial) {
-        return Finished { val_error: winner.val_error, fitness: winner.fitness, ..trial };
+        return FinishedTrial { val_error: winner.val_error, fitness: winner.fitness, ..trial };
     }
     let epochs = run.epochs.iter().filter(|row| row.phase == "rerank" && row.genome == trial.row.genome);
     let trainings = group(epochs, |row| row.train_seed);
     let errors = trainings.iter().filter_map(|(_, rows)| rows.iter().filter_map(|row| row.val_error).reduce(f64::min));
     let Some(val_error) = mean(errors.chain([trial.val_error])).filter(|_| !trainings.is_empty()) else { return trial };
     // The components of those trainings are not kept, but they are known to have lost to the winner.
-    Finished { val_error, fitness: (trial.fitness * val_error / trial.val_error).max(winner.fitness), ..trial }
+    FinishedTrial { val_error, fitness: (trial.fitness * val_error / trial.val_error).max(winner.fitness), ..trial }
 }
 
 fn chart(study: &Study, cells: &[&Cell], factors: &[String], records: &[Record]) -> Chart {

@@ -61,11 +61,8 @@ pub(super) fn section(study: &Study, broken_down: &[By]) -> Section {
 /// Adds a figure and a table of the winners' test errors.
 pub(in crate::report) fn errors_by(study: &Study, by: &By, section: &mut Section) -> Result<()> {
     let tests = || study.runs().flat_map(|run| run.winners_tests().map(move |test| (run, test)));
-    let breakdown = Breakdown::new(
-        study.task,
-        by,
-        &Vec::from_iter(tests().flat_map(|(_, test)| test.predictions.iter().copied())),
-    )?;
+    let predictions = Vec::from_iter(tests().flat_map(|(_, test)| test.predictions.iter().copied()));
+    let breakdown = Breakdown::new(study.task, by, &predictions)?;
     let mut records = Vec::new();
     for (run, test) in tests() {
         let parts = breakdown.errors(&test.predictions).into_iter();

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use super::dodge;
 use crate::report::chart::{Axis, Chart, Plot, Span, Style, round_step};
 use crate::report::column::capitalised;
-use crate::report::page::{Picture, Section};
+use crate::report::page::Section;
 use crate::report::scoring;
 use crate::report::study::{Source, Study, tell_apart};
 use crate::report::table::{Digits, Entry, Table};
-use crate::results::{PictureRow, text_of};
+use crate::results::{AngleRow, LabelRow, PictureRow, text_of};
 
 /// The most bins of a histogram.
 const BINS: f64 = 40.0;
@@ -78,7 +78,7 @@ pub(super) fn section(study: &Study) -> Section {
     section
 }
 
-/// Each dataset's name and labels. Where compared folders share a dataset, the first one speaks for it.
+/// Each dataset's name and labels. Where compared folders share a dataset, the first folder's labels are shown.
 fn datasets<'a>(study: &Study<'a>) -> Vec<(String, Vec<Labelled<'a>>)> {
     let mut all = Vec::new();
     for source in study.sources {
@@ -92,18 +92,16 @@ fn datasets<'a>(study: &Study<'a>) -> Vec<(String, Vec<Labelled<'a>>)> {
 
 fn labels<'a>(source: &'a Source, targets: &[String]) -> Vec<Labelled<'a>> {
     let tables = &source.results.tables;
-    let angles = tables
-        .angles
-        .iter()
-        .map(|row| (&row.dataset, &row.role, vec![json!(row.yaw), json!(row.pitch), json!(row.roll)]));
-    let others = tables.labels.iter().map(|row| {
-        (
-            &row.dataset,
-            &row.role,
-            targets.iter().map(|target| row.extra.get(target).cloned().unwrap_or_default()).collect(),
-        )
+    let angles = tables.angles.iter().map(|AngleRow { dataset, role, yaw, pitch, roll, .. }| Labelled {
+        dataset,
+        role,
+        values: vec![json!(yaw), json!(pitch), json!(roll)],
     });
-    angles.chain(others).map(|(dataset, role, values)| Labelled { dataset, role, values }).collect()
+    let others = tables.labels.iter().map(|LabelRow { dataset, role, extra, .. }| {
+        let values = targets.iter().map(|target| extra.get(target).cloned().unwrap_or_default()).collect();
+        Labelled { dataset, role, values }
+    });
+    angles.chain(others).collect()
 }
 
 fn activations(study: &Study, section: &mut Section) {
@@ -115,10 +113,10 @@ fn activations(study: &Study, section: &mut Section) {
         }
         return;
     }
-    let mut shown: Vec<Picture> = layers[0].1.iter().filter(|picture| picture.label == "input").cloned().collect();
+    let mut shown: Vec<PictureRow> = layers[0].1.iter().filter(|picture| picture.label == "input").cloned().collect();
     for (layer, pictures) in layers {
         let means = pictures.into_iter().filter(|picture| picture.label == "mean");
-        shown.extend(means.map(|picture| Picture { label: layer.to_owned(), ..picture }));
+        shown.extend(means.map(|picture| PictureRow { label: layer.to_owned(), ..picture }));
     }
     section.pictures(format!("An input and its mean activation at each layer. {scale}"), shown);
 }
@@ -154,9 +152,8 @@ fn class_shares(mut plot: Plot, classes: &[String], sets: &[Vec<Value>]) -> Plot
 }
 
 /// The stored pictures of one kind, by layer or dataset, from the folder that holds the best model.
-pub(super) fn pictures<'a>(study: &Study<'a>, kind: &str) -> Vec<(&'a str, Vec<Picture>)> {
+pub(super) fn pictures<'a>(study: &Study<'a>, kind: &str) -> Vec<(&'a str, Vec<PictureRow>)> {
     let rows = study.best().into_iter().flat_map(|(_, run, _)| &run.source.results.tables.pictures);
-    let groups = group(rows.filter(|row| row.kind == kind), |row| row.group.as_str()).into_iter();
-    let picture = |row: &PictureRow| Picture { label: row.label.clone(), png: row.png.clone() };
-    groups.map(|(name, rows)| (name, rows.into_iter().map(picture).collect())).collect()
+    let groups = group(rows.filter(|row| row.kind == kind), |row| row.group.as_str());
+    groups.into_iter().map(|(name, rows)| (name, rows.into_iter().cloned().collect())).collect()
 }

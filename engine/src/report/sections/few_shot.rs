@@ -8,7 +8,7 @@ use engine_task::statistics::{Estimate, mean};
 
 use super::dodge;
 use crate::report::chart::{Axis, Chart, Plot, Style};
-use crate::report::page::{Picture, Section};
+use crate::report::page::Section;
 use crate::report::study::Source;
 use crate::report::table::{Entry, Table};
 use crate::results::{EpisodeRow, FewShotRow, PersonRow};
@@ -16,7 +16,7 @@ use crate::results::{EpisodeRow, FewShotRow, PersonRow};
 const MAX_PLOTS: usize = 12;
 
 /// The repeats of one sweep cell.
-struct Cell<'a> {
+struct FewShotCell<'a> {
     /// Empty if there is no other cell.
     name: String,
     results: Vec<Measured<'a>>,
@@ -31,7 +31,7 @@ struct Measured<'a> {
 }
 
 pub fn sections(sources: &[Source]) -> Vec<Section> {
-    let mut cells: Vec<Cell> = sources.iter().flat_map(|source| cells(source, sources.len() > 1)).collect();
+    let mut cells: Vec<FewShotCell> = sources.iter().flat_map(|source| cells(source, sources.len() > 1)).collect();
     match &mut cells[..] {
         [] => return Vec::new(),
         [only] => only.name.clear(),
@@ -40,7 +40,7 @@ pub fn sections(sources: &[Source]) -> Vec<Section> {
     vec![errors(&cells), meta_training(&cells), tasks(sources)]
 }
 
-fn cells(source: &Source, is_compared: bool) -> Vec<Cell<'_>> {
+fn cells(source: &Source, is_compared: bool) -> Vec<FewShotCell<'_>> {
     let (runs, tables) = (&source.results.manifest.runs, &source.results.tables);
     let cell_of: BTreeMap<&str, &str> = runs.iter().map(|run| (run.name.as_str(), run.cell.as_str())).collect();
     let cell_of = |run: &str| cell_of.get(run).copied().unwrap_or_default();
@@ -53,17 +53,14 @@ fn cells(source: &Source, is_compared: bool) -> Vec<Cell<'_>> {
         let kinds = group(rows, |row| (cell, row.method.clone(), row.ways, row.shots)).into_iter();
         let results = kinds.filter_map(|(kind, rows)| Some(Measured { rows, errors: means(persons.get(&kind)?) }));
         let name = if is_compared { format!("{}: {cell}", source.name) } else { cell.to_owned() };
-        cells.push(Cell { name, results: results.collect(), episodes });
+        cells.push(FewShotCell { name, results: results.collect(), episodes });
     }
     cells
 }
 
 fn means<'a>(rows: &[&'a PersonRow]) -> BTreeMap<&'a str, f64> {
-    let mean = |rows: Vec<&PersonRow>| rows.iter().map(|row| row.mae).sum::<f64>() / rows.len() as f64;
-    group(rows.iter().copied(), |row| row.person.as_str())
-        .into_iter()
-        .map(|(person, rows)| (person, mean(rows)))
-        .collect()
+    let persons = group(rows.iter().copied(), |row| row.person.as_str());
+    persons.into_iter().filter_map(|(person, rows)| Some((person, mean(rows.iter().map(|row| row.mae))?))).collect()
 }
 
 impl Measured<'_> {
@@ -80,7 +77,7 @@ impl Measured<'_> {
     }
 }
 
-impl Cell<'_> {
+impl FewShotCell<'_> {
     /// How much lower the error is than with no adaptation, paired by person.
     fn gain(&self, measured: &Measured) -> Option<Estimate> {
         let size = |measured: &Measured| (measured.row().ways, measured.row().shots);
@@ -95,7 +92,7 @@ impl Cell<'_> {
     }
 }
 
-fn errors(cells: &[Cell]) -> Section {
+fn errors(cells: &[FewShotCell]) -> Section {
     let mut section = Section::new("Few-shot errors");
     if let [cell] = cells {
         let headlines = headlines(cell);
@@ -136,7 +133,7 @@ fn errors(cells: &[Cell]) -> Section {
     section
 }
 
-fn headlines(cell: &Cell) -> Vec<(String, String)> {
+fn headlines(cell: &FewShotCell) -> Vec<(String, String)> {
     let fewest_ways = || cell.results.iter().filter(|measured| measured.row().ways == cell.results[0].row().ways);
     let headline = |measured: &Measured| {
         let FewShotRow { method, ways, shots, .. } = measured.row();
@@ -148,7 +145,7 @@ fn headlines(cell: &Cell) -> Vec<(String, String)> {
     fewest_ways().find(|measured| measured.is_plain()).into_iter().chain(chosen).map(headline).collect()
 }
 
-fn table_row(cell: &Cell, measured: &Measured) -> Vec<(&'static str, Entry)> {
+fn table_row(cell: &FewShotCell, measured: &Measured) -> Vec<(&'static str, Entry)> {
     let row = measured.row();
     let mean =
         |value: fn(&FewShotRow) -> Option<f64>| Entry::number(mean(measured.rows.iter().copied().filter_map(value)), 2);
@@ -174,7 +171,7 @@ fn table_row(cell: &Cell, measured: &Measured) -> Vec<(&'static str, Entry)> {
     ]
 }
 
-fn meta_training(cells: &[Cell]) -> Section {
+fn meta_training(cells: &[FewShotCell]) -> Section {
     let mut section = Section::new("Meta-training");
     let mut plots = Vec::new();
     for cell in cells {
@@ -208,10 +205,7 @@ fn tasks(sources: &[Source]) -> Section {
             }
             _ => continue,
         };
-        section.pictures(
-            caption,
-            rows.iter().map(|row| Picture { label: row.label.clone(), png: row.png.clone() }).collect(),
-        );
+        section.pictures(caption, rows.into_iter().cloned().collect());
     }
     section
 }

@@ -67,13 +67,11 @@ pub(super) fn section(study: &Study) -> Section {
         choices.sort_by(|a, b| a.0.total_cmp(b.0));
         let describe =
             |&(effect, choice): &(&f64, &&Value)| format!("{} ({:+.1}%)", text_of(choice), 100.0 * effect.exp_m1());
+        let choices = choices.iter().map(describe).collect::<Vec<_>>().join(", ");
         vec![
             ("Gene", Entry::Text(name(gene))),
             ("Share (%)", Entry::number(100.0 * shares[gene], 1)),
-            (
-                "Choices, from the lowest error",
-                Entry::Text(choices.iter().map(describe).collect::<Vec<_>>().join(", ")),
-            ),
+            ("Choices, from the lowest error", Entry::Text(choices)),
         ]
     };
     section.table(Table::new(

@@ -63,7 +63,7 @@ fn scales<'a>(study: &'a Study<'a>) -> Option<Vec<Record<'a>>> {
             if trials.first().is_some_and(|first| design(first.0) != design(genome)) {
                 return None;
             }
-            let record = Record::of_trial(run, trial).with(SETTING, label.as_str()).with(MULTIPLIER, genome.multiplier);
+            let record = Record::new(run, trial.row).with(SETTING, label.as_str()).with(MULTIPLIER, genome.multiplier);
             trials.push((genome, record.with(DEPTH, genome.depth).with(WIDTH, genome.width())));
         }
     }

@@ -8,7 +8,7 @@ use super::validation_error;
 use crate::report::chart::{Axis, Chart, Colour, Plot, Span, Style};
 use crate::report::page::Section;
 use crate::report::record::Record;
-use crate::report::study::{Cell, Finished, Run, Study};
+use crate::report::study::{Cell, FinishedTrial, Run, Study};
 use crate::report::table::Table;
 use crate::report::tabulate::{declare, tabulate};
 use crate::spec::report::Rows;
@@ -78,12 +78,12 @@ fn draw_progress(plot: &mut Plot, style: Style, shift: f64, cell: &Cell) {
     plot.spans(style, &marked.filter_map(span).collect::<Vec<_>>());
 }
 
-fn point(trial: &Finished) -> [f64; 2] {
+fn point(trial: &FinishedTrial) -> [f64; 2] {
     [trial.row.mflops, trial.val_error]
 }
 
 /// The candidates for which no other has both fewer FLOPs and a lower error, each with its run.
-fn front<'a>(cell: &'a Cell<'a>) -> Vec<(&'a Run<'a>, Finished<'a>)> {
+fn front<'a>(cell: &'a Cell<'a>) -> Vec<(&'a Run<'a>, FinishedTrial<'a>)> {
     let trials: Vec<_> = cell.runs.iter().flat_map(|run| run.finished().map(move |trial| (run, trial))).collect();
     let points: Vec<_> = trials.iter().map(|(_, trial)| point(trial)).collect();
     pareto_front(&points).into_iter().map(|index| trials[index]).collect()
@@ -128,7 +128,7 @@ fn trade_off(study: &Study, section: &mut Section) {
     section.figure("error-against-flops", caption, &chart);
 
     let fronts = study.cells.iter().filter(|cell| has_choice(cell)).flat_map(front);
-    let records: Vec<_> = fronts.map(|(run, trial)| Record::of_trial(run, trial)).collect();
+    let records: Vec<_> = fronts.map(|(run, trial)| Record::new(run, trial.row)).collect();
     let caption = "The Pareto front: no other candidate has both fewer FLOPs and a lower error. Each error is from one \
                    training, so the front favours lucky seeds.";
     section.table(trials_table(study, "pareto", caption, &records));
@@ -155,18 +155,14 @@ fn draw_trade_off(plot: &mut Plot, cell: &Cell) {
 fn candidates(study: &Study) -> Table {
     let lists = || study.runs().filter(|run| run.is_list());
     if lists().any(|run| run.trials.len() > 1) {
-        return trials_table(
-            study,
-            "candidates",
-            "The listed genomes that finished.",
-            &Record::all(lists(), Rows::Trials),
-        );
+        let records = Record::all(lists(), Rows::Trials);
+        return trials_table(study, "candidates", "The listed genomes that finished.", &records);
     }
     let mut records = Vec::new();
     if let Some((_, run, _)) = study.best().filter(|(_, run, _)| !run.is_list()) {
         let mut trials: Vec<_> = run.finished().collect();
         trials.sort_by(|a, b| run.is_winner(b).cmp(&run.is_winner(a)).then(a.fitness.total_cmp(&b.fitness)));
-        records.extend(trials.into_iter().take(CANDIDATES_SHOWN).map(|trial| Record::of_trial(run, trial)));
+        records.extend(trials.into_iter().take(CANDIDATES_SHOWN).map(|trial| Record::new(run, trial.row)));
     }
     let caption = "The winner of the best model's run, and then its other candidates with the lowest fitness. The figures \
                    are of each one's first training, before any re-ranking.";

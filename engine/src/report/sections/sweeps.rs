@@ -14,7 +14,7 @@ use crate::report::tabulate::{declare, tabulate};
 use crate::spec::report::Rows;
 
 /// One of the thesis' studies. It is found by its key, whether a sweep, a case or another folder changed that.
-struct Named {
+struct ThesisStudy {
     key: &'static str,
     name: &'static str,
     title: &'static str,
@@ -24,22 +24,22 @@ struct Named {
 }
 
 const LAYER: &str = "backbone.layer";
-const STUDIES: [Named; 3] = [
-    Named {
+const STUDIES: [ThesisStudy; 3] = [
+    ThesisStudy {
         key: LAYER,
         name: "layers",
         title: "Extraction layers",
         caption: "The winner for each layer of the backbone that the head takes its features from.",
         columns: &["mflops", "total_mflops"],
     },
-    Named {
+    ThesisStudy {
         key: "optimizer.kind",
         name: "optimizers",
         title: "Optimisers",
         caption: "The winner of each optimiser.",
         columns: &["fitness", "mflops"],
     },
-    Named {
+    ThesisStudy {
         key: "fitness.w",
         name: "ablation-w",
         title: "The weight of FLOPs",
@@ -154,7 +154,7 @@ fn figure(study: &Study, factor: &Factor, more: &[&str], winners: &[Record]) -> 
     (Chart::new(columns.iter().map(plot)).series_legend(series.iter().map(|(label, _)| label)), note)
 }
 
-fn table(study: &Study, named: &Named, winners: &[Record]) -> Table {
+fn table(study: &Study, named: &ThesisStudy, winners: &[Record]) -> Table {
     let (more, remark) = match named.name {
         "layers" if winners.iter().any(|winner| !winner.get(THESIS).is_null()) => (
             &[THESIS][..],

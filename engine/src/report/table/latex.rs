@@ -18,7 +18,7 @@ const TEXT_WIDTHS: [f64; 7] = [330.0, 260.0, 200.0, 150.0, 110.0, 85.0, 65.0];
 const MAX_LINES: usize = 34;
 
 /// A column, with the lines of its heading and of each entry as LaTeX.
-struct Column {
+struct TypesetColumn {
     alignment: char,
     width: f64,
     heading: Vec<String>,
@@ -26,7 +26,7 @@ struct Column {
 }
 
 pub(super) fn floats(table: &Table) -> String {
-    let layout = |most| Vec::from_iter((0..table.columns.len()).map(|column| Column::new(table, column, most)));
+    let layout = |most| Vec::from_iter((0..table.columns.len()).map(|column| TypesetColumn::new(table, column, most)));
     let mut columns = Vec::new();
     for most in TEXT_WIDTHS {
         columns = layout(most);
@@ -54,7 +54,7 @@ pub(super) fn floats(table: &Table) -> String {
     floats
 }
 
-impl Column {
+impl TypesetColumn {
     fn new(table: &Table, column: usize, most: f64) -> Self {
         let entries: Vec<_> = table.rows.iter().map(|row| lines(&row[column], most)).collect();
         let heading = &table.columns[column];
@@ -118,12 +118,12 @@ fn text_width(text: &str) -> f64 {
     FONT_SIZE * text.chars().map(width).sum::<f64>()
 }
 
-fn total_width<'a>(columns: impl IntoIterator<Item = &'a Column>) -> f64 {
+fn total_width<'a>(columns: impl IntoIterator<Item = &'a TypesetColumn>) -> f64 {
     columns.into_iter().map(|column| column.width + 2.0 * PADDING).sum::<f64>() - 2.0 * PADDING
 }
 
 /// Sets of columns that each fit the page. All start with the first `keys`, which name the rows.
-fn parts(columns: &[Column], keys: usize) -> Vec<Vec<&Column>> {
+fn parts(columns: &[TypesetColumn], keys: usize) -> Vec<Vec<&TypesetColumn>> {
     let keys = (0..=keys).rfind(|&keys| total_width(&columns[..keys]) <= 0.7 * PAGE_WIDTH).unwrap_or(0);
     let mut parts = vec![Vec::from_iter(&columns[..keys])];
     for column in &columns[keys..] {
@@ -136,7 +136,7 @@ fn parts(columns: &[Column], keys: usize) -> Vec<Vec<&Column>> {
 }
 
 /// The rows of each float.
-fn pages<'a>(columns: &[&Column], mut rows: &'a [usize]) -> Vec<&'a [usize]> {
+fn pages<'a>(columns: &[&TypesetColumn], mut rows: &'a [usize]) -> Vec<&'a [usize]> {
     let mut pages = Vec::new();
     while !rows.is_empty() {
         let heights = rows.iter().scan(0, |height, &row| {
@@ -148,7 +148,7 @@ fn pages<'a>(columns: &[&Column], mut rows: &'a [usize]) -> Vec<&'a [usize]> {
     pages
 }
 
-fn tabular(columns: &[&Column], rows: &[usize]) -> String {
+fn tabular(columns: &[&TypesetColumn], rows: &[usize]) -> String {
     let line = |cells: Vec<String>| format!("    {} \\\\\n", cells.join(" & "));
     let alignment: String = columns.iter().map(|column| column.alignment).collect();
     let head = line(columns.iter().map(|column| column.stack(&column.heading, 'b')).collect());
