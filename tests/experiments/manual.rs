@@ -50,7 +50,7 @@ fn follow(page: &str, project: &Project) {
                 succeeded(shell.env("ENGINE_DETECTOR", project.path("detector.whl")).output().unwrap());
             }
             ("latex", source) => {
-                for line in source.lines().filter(|line| !line.starts_with('%')) {
+                for line in source.lines().filter(|line| line.contains("{results/")) {
                     let file = line.split(['{', '}']).nth(1).unwrap();
                     assert!(project.path(file).is_file(), "{page} names {file}, which was not written");
                 }
