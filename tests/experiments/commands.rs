@@ -188,7 +188,7 @@ fn the_reference_is_what_the_types_say() {
     assert!(is_current, "run: engine schema --markdown > docs/reference.md");
     let schema: Value = serde_json::from_str(&project.ok("schema")).unwrap();
     assert_eq!(schema["properties"]["train"]["properties"]["epochs"]["default"], 6);
-    assert_eq!(schema["properties"]["final"]["properties"]["learning_rate"]["type"], "number");
+    assert_eq!(schema["properties"]["final"]["properties"]["learning_rate"]["type"][0], "number");
 }
 
 #[test]
