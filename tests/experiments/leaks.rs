@@ -71,7 +71,7 @@ fn copies_stay_on_one_side_of_a_split() {
     });
     project.write("train.csv", project.read("train.csv") + &*copies.concat());
     // One of the four groups would have 2 or 3 images. Two that share an image have 5.
-    let results = project.run("own.toml --set data.test=test.toml --set optimizer.budget=1 --set final.top=0");
+    let results = project.run("own.toml --set data.test=test.toml --set optimizer.budget=1");
     assert_eq!(results.manifest.runs[0].train_images, 5);
 }
 
