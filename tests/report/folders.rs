@@ -130,8 +130,9 @@ impl Folder {
         let images = (0..groups).flat_map(|person| [-45.0, -15.0, 15.0, 45.0].map(|yaw| (person, yaw)));
         let predictions: Vec<_> = images.map(image).collect();
         let error = predictions.iter().filter_map(|row| row.number("pitch")).sum::<f64>() / predictions.len() as f64;
-        let (genome, n, total_mb) = (winner.genome, predictions.len(), 10.0 + winner.head_mb);
-        let test = TestRow { genome, rank: 1, dataset: dataset.into(), n, error, total_mb, ..TestRow::default() };
+        let (genome, n, head_mb) = (winner.genome, predictions.len(), winner.head_mb);
+        let sizes = TestRow { head_mb, total_mb: 10.0 + head_mb, ..TestRow::default() };
+        let test = TestRow { genome, rank: 1, dataset: dataset.into(), n, error, ..sizes };
         self.tables.append(&winner.run, &Tables { tests: vec![test], predictions, ..Tables::default() });
     }
 

@@ -14,6 +14,12 @@ const HEADER_ROWS: usize = 30;
 /// What programs write for a missing number.
 const MISSING: [&str; 7] = ["", "nan", "na", "n/a", "#n/a", "null", "none"];
 
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+pub fn spreadsheet_text(cell: &str) -> String {
+    let is_formula = cell.trim_start().starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
+    if is_formula { format!("'{cell}") } else { cell.to_owned() }
+}
+
 pub struct CsvRow {
     pub line: u64,
     cells: StringRecord,

@@ -14,7 +14,7 @@ mod thumbnail;
 mod view;
 mod zbuffer;
 
-pub use csv_file::{CsvFile, CsvRow};
+pub use csv_file::{CsvFile, CsvRow, spreadsheet_text};
 pub use dataset::{
     Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, NO_FACE, Overlap, Sample, Skipped, Source,
     SplitIndices, TABLE_COLUMNS, TableWriter, canonical, groups_of, split_by_group, subset, write_biwi_layout,

@@ -19,7 +19,7 @@ const COMPARISON_FOLDER: &str = "results/comparison";
   engine report results/ga
   engine report results/thesis/ga results/thesis/pso --out results/ga-against-pso
   engine report results/ablation-w --table ablation-w --format tex
-  engine report results/ablation-w --rows fitness.w --columns test_mae,total_mb --compare fitness.w=0
+  engine report results/ablation-w --rows fitness.w --columns test_mae,test_total_mb --compare fitness.w=0
   engine report results/ga --by person --by yaw:-60,-30,30,60")]
 #[command(group(clap::ArgGroup::new("printed").args(["table", "columns"]).multiple(true)))]
 pub struct Args {
@@ -46,7 +46,7 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "A table of your own")]
 struct OwnTable {
-    /// Print a table with these columns, such as test_mae,total_mb, and write nothing; --table names it
+    /// Print a table with these columns, such as test_mae,test_total_mb, and write nothing; --table names it
     #[arg(long, value_name = "NAMES", value_delimiter = ',', conflicts_with_all = ["out", "json"])]
     columns: Vec<String>,
     /// The settings or columns that name a row [default: the settings that differ]
@@ -97,7 +97,7 @@ impl OwnTable {
 
 pub fn run(args: Args, global: &Global) -> Result<()> {
     if !args.own.columns.is_empty() {
-        let table = report::table(&args.folders, &args.own.named(args.table.unwrap_or("main".to_owned())))?;
+        let table = report::table(&args.folders, &args.own.named(args.table.unwrap_or("custom".to_owned())))?;
         return Ok(write!(io::stdout(), "{}", table.render(args.format))?);
     }
     let report = report::build(&args.folders, &args.by)?;

@@ -84,7 +84,11 @@ impl Column {
                 _ if quantity == "zero_mae" => ("Always zero".to_owned(), unit, ColumnKind::Other),
                 _ => (quantity.to_owned(), "", ColumnKind::Other),
             };
-        let place = if is_tested && kind == ColumnKind::Size { "Shipped " } else { place };
+        let place = match kind {
+            ColumnKind::Size if is_tested => "Shipped ",
+            ColumnKind::Size if unit == "MB" => "Nominal ",
+            _ => place,
+        };
         if !place.is_empty() && label.chars().nth(1).is_some_and(char::is_lowercase) {
             label = label.chars().take(1).flat_map(char::to_lowercase).chain(label.chars().skip(1)).collect();
         }

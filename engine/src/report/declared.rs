@@ -64,7 +64,7 @@ fn unfitted(settings: &engine_task::Settings) -> Task {
 pub(super) fn check_table(table: &Table, runs: &[&RunRecord]) -> Result<()> {
     let is_safe = table.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     ensure!(is_safe && !table.name.is_empty(), "the name cannot name a file\nhint: use letters, digits, - and _");
-    ensure!(!table.columns.is_empty(), "there are no columns\nhint: list some, such as val_mae and total_mb");
+    ensure!(!table.columns.is_empty(), "there are no columns\nhint: list some, such as val_mae and test_total_mb");
     let swept = || runs.iter().flat_map(|run| &run.swept).map(|(key, _)| key.clone());
     let rows = table.rows.clone().unwrap_or_else(|| swept().chain([EXPERIMENT.to_owned()]).collect());
 

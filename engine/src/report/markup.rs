@@ -52,12 +52,6 @@ pub(super) fn latex(text: &str) -> String {
     })
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-pub(super) fn spreadsheet(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
-    if is_formula { format!("'{text}") } else { text.to_owned() }
-}
-
 /// A name that is safe as a file name, an HTML id and a LaTeX label.
 pub(super) fn slug(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use engine_faces::spreadsheet_text;
 
 use super::study::Study;
 use crate::data::Split;
@@ -59,13 +60,8 @@ fn split_table(split: &Split) -> Result<Vec<u8>> {
     for (role, parts) in [("train", &split.train), ("validation", &split.validation)] {
         for (part, sample) in parts.iter().flat_map(|part| part.samples().map(move |sample| (part, sample))) {
             let cells = [role, part.data.name(), &sample.name, sample.group.as_deref().unwrap_or_default()];
-            table.write_record(cells.map(as_text))?;
+            table.write_record(cells.map(spreadsheet_text))?;
         }
     }
     Ok(table.into_inner()?)
-}
-
-/// Keeps a spreadsheet from taking a name for a formula.
-fn as_text(cell: &str) -> String {
-    if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell.to_owned() }
 }

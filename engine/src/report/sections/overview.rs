@@ -30,10 +30,12 @@ pub(super) fn section(study: &Study) -> Section {
     let winners = Record::all(study.runs(), Rows::Summary);
     let has_one_genome = |cell: &Cell| distinct(cell.runs.iter().filter_map(|run| Some(&run.winner?.genome))).len() < 2;
     let has_repeats = study.cells.iter().any(|cell| cell.runs.len() > 1);
-    let mut columns = errors_and(study, &["mflops", "head_mb", "test_total_mb"]);
+    let is_tested = study.runs().any(|run| !run.tests.is_empty());
+    let sizes = if is_tested { ["test_head_mb", "test_total_mb"] } else { ["head_mb", "total_mb"] };
+    let mut columns = errors_and(study, &[&["mflops"], &sizes[..]].concat());
     columns.splice(..0, [REPEATS, "genome"].map(str::to_owned));
     columns.retain(|name| name != "genome" || study.cells.iter().all(has_one_genome));
-    let caption = "The winners. A head's sizes are nominal, and the shipped model includes the backbone.";
+    let caption = "The winners. The total size includes the backbone.";
     section.table(tabulate(study, &declare(study, "summary", caption, &[], &columns), &winners));
     if has_repeats {
         let columns = [vec!["genome".to_owned()], errors_and(study, &["fitness", "mflops", "head_mb"])].concat();

@@ -1,9 +1,9 @@
 //! What a table holds in one row and column.
 
+use engine_faces::spreadsheet_text;
 use engine_task::statistics::Estimate;
 
 use crate::report::chart::Span;
-use crate::report::markup::spreadsheet;
 
 /// How a number is shown. CSV keeps every digit.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -82,7 +82,7 @@ impl Entry {
     /// Its fields in CSV, each with what follows the column's heading there.
     pub(super) fn fields(&self) -> Vec<(&'static str, String)> {
         let numbers = match *self {
-            Self::Text(ref text) | Self::Code(ref text) => return vec![("", spreadsheet(text))],
+            Self::Text(ref text) | Self::Code(ref text) => return vec![("", spreadsheet_text(text))],
             Self::Bold(ref entry) => return entry.fields(),
             Self::Missing => Vec::new(),
             Self::Mean(Estimate { mean, spread }, _) => vec![("", Some(mean)), (" ±", spread)],

@@ -3,10 +3,11 @@
 mod entry;
 mod latex;
 
+use engine_faces::spreadsheet_text;
 use engine_runtime::collections::distinct;
 pub use entry::{Digits, Entry};
 
-use super::markup::{markdown, spreadsheet, xml};
+use super::markup::{markdown, xml};
 
 /// Longer text may wrap in the page.
 const MAX_UNBROKEN_CHARS: usize = 18;
@@ -132,7 +133,7 @@ impl Table {
         for (column, name) in self.columns.iter().enumerate() {
             let entries: Vec<_> = self.rows.iter().map(|row| row[column].fields()).collect();
             for suffix in distinct(entries.iter().flatten().map(|(suffix, _)| *suffix)) {
-                records[0].push(spreadsheet(&format!("{name}{suffix}")));
+                records[0].push(spreadsheet_text(&format!("{name}{suffix}")));
                 for (record, fields) in records[1..].iter_mut().zip(&entries) {
                     let field = fields.iter().find(|(own, _)| *own == suffix);
                     record.push(field.map(|(_, field)| field.clone()).unwrap_or_default());

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 
 use super::BOX_KIND;
-use crate::{Label, Region};
+use crate::{Label, Region, spreadsheet_text};
 
 /// The `box_kind` of a ready-made crop.
 pub(super) const WHOLE_IMAGE: &str = "image";
@@ -24,7 +24,7 @@ impl<W: Write> TableWriter<W> {
         let mut writer = csv::Writer::from_writer(out);
         let labels = Vec::from_iter(labels.iter().map(String::as_str));
         writer.write_record(
-            [&TABLE_COLUMNS[..1], &labels, &TABLE_COLUMNS[1..], extra].concat().into_iter().map(as_text),
+            [&TABLE_COLUMNS[..1], &labels, &TABLE_COLUMNS[1..], extra].concat().into_iter().map(spreadsheet_text),
         )?;
         Ok(Self { writer })
     }
@@ -38,22 +38,22 @@ impl<W: Write> TableWriter<W> {
         extra: &[impl AsRef<str>],
     ) -> Result<()> {
         let number = |value: f32| if value.is_nan() { String::new() } else { value.to_string() };
-        let mut cells = vec![as_text(&image.to_string_lossy())];
+        let mut cells = vec![spreadsheet_text(&image.to_string_lossy())];
         match label {
             Label::Pose(pose) => cells.extend(pose.to_array().map(number)),
             Label::Numbers(numbers) => {
                 cells.extend(numbers.iter().map(|one| one.map(|one| one.to_string()).unwrap_or_default()))
             }
-            Label::Class(class) => cells.push(as_text(class.as_deref().unwrap_or_default())),
+            Label::Class(class) => cells.push(spreadsheet_text(class.as_deref().unwrap_or_default())),
         }
-        cells.push(as_text(group));
+        cells.push(spreadsheet_text(group));
         cells.extend(region.face_box().map_or([f32::NAN; 4], Into::into).map(number));
         cells.push(String::from(match region {
             Region::Face(_, kind) => kind.name(),
             Region::WholeImage => WHOLE_IMAGE,
             Region::Undetected(_) => "",
         }));
-        cells.extend(extra.iter().map(|cell| as_text(cell.as_ref())));
+        cells.extend(extra.iter().map(|cell| spreadsheet_text(cell.as_ref())));
         // The plain error of the stream, by which a caller can tell a closed pipe.
         self.writer.write_record(cells).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error.into(),
@@ -64,10 +64,4 @@ impl<W: Write> TableWriter<W> {
     pub fn flush(&mut self) -> Result<()> {
         Ok(self.writer.flush()?)
     }
-}
-
-/// Keeps a spreadsheet from running the cell as a formula.
-fn as_text(cell: &str) -> String {
-    let is_formula = cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && cell.parse::<f64>().is_err();
-    if is_formula { format!("'{cell}") } else { cell.to_owned() }
 }
