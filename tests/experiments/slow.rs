@@ -29,7 +29,7 @@ fn fifty_thousand_images() {
         let [low, high, ..] = number.to_le_bytes();
         let image = engine_faces::RgbImage::from_fn(16, 16, |x, y| [low, high, (x * y) as u8].into());
         image.save(project.path(&format!("images/{number}.bmp"))).unwrap();
-        table += &format!("images/{number}.bmp,{},{},0,{},2,2,14,14\n", low / 4, high / 4, number / 10);
+        table += &format!("images/{number}.bmp,{},{},0,p{},2,2,14,14\n", low / 4, high / 4, number / 10);
     }
     project.write("labels.csv", table);
     let results = run_twice(&project, &format!("{SMALL_MAPS} --set data.train=labels.csv --set train.batch_size=64"));
