@@ -1,3 +1,3 @@
 fn main() -> std::process::ExitCode {
-    engine::cli::main()
+    engine::cli::main(std::env::args_os()).into()
 }

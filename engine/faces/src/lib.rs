@@ -6,6 +6,7 @@
 mod csv_file;
 mod dataset;
 pub mod draw;
+mod image_ref;
 mod photo;
 mod random;
 mod region;
@@ -21,6 +22,7 @@ pub use dataset::{
 };
 pub use engine_task::{Label, Pose};
 pub use image::RgbImage;
+pub use image_ref::ImageRef;
 pub use photo::{
     MAX_PIXELS, animation_frames, decode_image, has_ending, has_further_pages, is_clutter, is_image, is_image_name,
     load_image,

@@ -3,6 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::ImageRef;
+
 /// A rectangle in pixels of the upright image, whose top left corner is (0, 0).
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "[f32; 4]", into = "[f32; 4]")]
@@ -30,7 +32,8 @@ impl FaceBox {
         Self { x0: x - width / 2.0, y0: y - height / 2.0, x1: x + width / 2.0, y1: y + height / 2.0 }
     }
 
-    pub fn of_image(image: &image::RgbImage) -> Self {
+    pub fn of_image<'a>(image: impl Into<ImageRef<'a>>) -> Self {
+        let image = image.into();
         Self { x0: 0.0, y0: 0.0, x1: image.width() as f32, y1: image.height() as f32 }
     }
 

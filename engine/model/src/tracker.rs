@@ -104,7 +104,7 @@ impl<'a> Tracker<'a> {
     }
 
     fn search(&self, frame: &RgbImage) -> Result<Vec<Detection>> {
-        self.detector.detect_from(frame, 40.max(mean_side(frame) as u32 / 25))
+        self.detector.detect_from(frame.into(), 40.max(mean_side(frame.into()) as u32 / 25))
     }
 
     /// The faces of the next frame, given those of its search if it has had one.

@@ -15,11 +15,11 @@ mod report;
 mod reproduce;
 mod run;
 mod schema;
-mod session;
+pub mod session;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
@@ -47,7 +47,7 @@ struct Cli {
 }
 
 /// Options that every command takes.
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Common options")]
 pub struct Global {
     /// The folder that holds the datasets [default: beside each dataset file]
@@ -71,6 +71,13 @@ pub struct Global {
 }
 
 impl Global {
+    /// Sets up the log and the threads of this process, which can be done once.
+    pub fn start(&self) -> Result<()> {
+        progress::init_logging(if self.quiet { Level::WARN } else { Level::INFO });
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.jobs.map_or(0, usize::from));
+        pool.build_global().context("cannot start the threads\nhint: lower --jobs")
+    }
+
     pub fn store(&self) -> Result<Store> {
         Store::open(self.cache_dir.as_deref())
     }
@@ -117,24 +124,22 @@ enum Command {
     Worker { folder: PathBuf, task: usize },
 }
 
-/// Runs the command that the process was started with.
-pub fn main() -> ExitCode {
+/// Runs a command line, whose first word is the program's name, and gives the exit status.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let is_closed_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
-    match dispatch(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+    match dispatch(Cli::parse_from(arguments)) {
+        Ok(()) => 0,
         // A reader such as `head` has seen enough.
-        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => ExitCode::SUCCESS,
+        Err(error) if error.downcast_ref().is_some_and(is_closed_pipe) => 0,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+            1
         }
     }
 }
 
 fn dispatch(Cli { command, global }: Cli) -> Result<()> {
-    progress::init_logging(if global.quiet { Level::WARN } else { Level::INFO });
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(global.jobs.map_or(0, usize::from));
-    pool.build_global().context("cannot start the threads\nhint: lower --jobs")?;
+    global.start()?;
     match command {
         Command::Run(args) => run::run(args, &global),
         Command::Plan(args) => plan::run(args, &global),

@@ -4,12 +4,11 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use engine_runtime::graph::{History, Status, StepForecast};
+use engine_runtime::graph::{Status, StepForecast};
 use engine_runtime::units;
 
 use super::session::{Options, Session};
 use super::{Global, output};
-use crate::results::Manifest;
 use crate::spec::Spec;
 
 #[derive(Debug, clap::Args)]
@@ -28,12 +27,12 @@ pub struct Args {
 }
 
 pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
-    let Session { plan, backend, .. } = &Session::of_file(&file, &options, global)?;
+    let session = Session::of_file(&file, &options, global)?;
+    let Session { plan, backend, .. } = &session;
     if dot {
         return output::line(plan.graph.to_dot().trim_end());
     }
-    let previous = Manifest::read(&plan.study.folder).map(|manifest| manifest.stages).unwrap_or_default();
-    let forecast = plan.graph.forecast(backend, &History::new(&previous));
+    let forecast = session.forecast();
     if global.json {
         output::json(&forecast)?;
     } else {

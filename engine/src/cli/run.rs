@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use engine_runtime::collections::distinct;
 use engine_runtime::units;
 use engine_task::{Metric, Task};
@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::Global;
 use super::output::{self, figure};
-use super::session::{Options, Session};
-use crate::results::{Extra, FewShotRow, Manifest, Results, Row, RunRecord, SummaryRow, Tables};
+use super::session::{Options, Session, ensure_complete};
+use crate::results::{Extra, FewShotRow, Results, Row, RunRecord, SummaryRow, Tables};
 use crate::workflows::Published;
 
 /// The closing summary of a larger sweep shows only some of its runs.
@@ -37,15 +37,6 @@ pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
     let finished = session.plan.run(&session.backend)?;
     let printed = if global.json { print_json(finished, &folder) } else { print_summary(finished, &folder) };
     ensure_complete(&finished.results.manifest).and(printed)
-}
-
-fn ensure_complete(manifest: &Manifest) -> Result<()> {
-    let failures: Vec<_> = manifest.runs.iter().filter_map(|run| Some((&run.name, run.failure.as_ref()?))).collect();
-    match (failures.first(), manifest.runs.len()) {
-        (None, _) => Ok(()),
-        (Some((_, failure)), 1) => bail!("{failure}"),
-        (Some((name, failure)), runs) => bail!("{} of {runs} runs failed, first {name}: {failure}", failures.len()),
-    }
 }
 
 fn print_json(finished: &Published, folder: &Path) -> Result<()> {

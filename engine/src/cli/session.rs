@@ -1,17 +1,19 @@
-//! What the commands that take an experiment have in common.
+//! What the commands that take an experiment have in common, with each other and with the Python package.
 
 use std::path::{Path, PathBuf};
 use std::{fs, process, thread};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use engine_runtime::executor::Backend;
 use engine_runtime::executor::slurm::worker::Host;
 use engine_runtime::executor::slurm::{self, Cluster};
+use engine_runtime::graph::{Forecast, History};
 use engine_runtime::store::{Lease, Store};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::Global;
+use crate::results::Manifest;
 use crate::spec::Experiment;
 use crate::steps::Context;
 use crate::workflows::{DataFolders, Plan, default_folder};
@@ -19,21 +21,21 @@ use crate::workflows::{DataFolders, Plan, default_folder};
 /// What shells report for a process that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub struct Options {
     /// Override a key of the experiment, as in optimizer.budget=20; repeatable
     #[arg(long = "set", value_name = "KEY=VALUE")]
     pub sets: Vec<String>,
     /// Where features and trainings are computed
     #[arg(long, value_enum, default_value_t)]
-    executor: Executor,
+    pub executor: Executor,
     /// The result folder [default: results/NAME for experiments/NAME.toml]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
 }
 
 #[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
-enum Executor {
+pub enum Executor {
     #[default]
     Local,
     Slurm,
@@ -82,6 +84,22 @@ impl Session {
         let folders = DataFolders { data_dir: global.data_dir.as_deref(), ..DataFolders::default() };
         let experiment = Experiment::load(file, &options.sets)?;
         Self::open(experiment, &folders, global.store()?, &options.folder_for(file), options, global)
+    }
+
+    /// What a run would compute, and why it differs from the results in its folder.
+    pub fn forecast(&self) -> Forecast {
+        let previous = Manifest::read(&self.plan.study.folder).map(|manifest| manifest.stages).unwrap_or_default();
+        self.plan.graph.forecast(&self.backend, &History::new(&previous))
+    }
+}
+
+/// Fails if any of the experiment's runs did.
+pub fn ensure_complete(manifest: &Manifest) -> Result<()> {
+    let failures: Vec<_> = manifest.runs.iter().filter_map(|run| Some((&run.name, run.failure.as_ref()?))).collect();
+    match (failures.first(), manifest.runs.len()) {
+        (None, _) => Ok(()),
+        (Some((_, failure)), 1) => bail!("{failure}"),
+        (Some((name, failure)), runs) => bail!("{} of {runs} runs failed, first {name}: {failure}", failures.len()),
     }
 }
 

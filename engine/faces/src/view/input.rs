@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::normalize::Normalize;
 use super::patch::{Patch, Window};
 use super::pixels::Pixels;
-use crate::{FaceBox, Region};
+use crate::{FaceBox, ImageRef, Region};
 
 const SIZES: std::ops::RangeInclusive<u32> = 16..=1024;
 const MARGINS: std::ops::RangeInclusive<f32> = -0.25..=2.0;
@@ -82,14 +82,14 @@ impl Input {
     }
 
     /// Writes the normalised crop to `out`, which holds [`Self::values`] numbers.
-    pub fn crop(&self, image: &RgbImage, region: &Region, out: &mut [f32]) -> Result<()> {
-        self.pixels(image, region)?.write(1.0, self.normalize, out);
+    pub fn crop<'a>(&self, image: impl Into<ImageRef<'a>>, region: &Region, out: &mut [f32]) -> Result<()> {
+        self.pixels(image.into(), region)?.write(1.0, self.normalize, out);
         Ok(())
     }
 
     /// The crop as a picture.
     pub fn picture(&self, image: &RgbImage, region: &Region) -> Result<RgbImage> {
-        Ok(self.pixels(image, region)?.to_image())
+        Ok(self.pixels(image.into(), region)?.to_image())
     }
 
     /// Mirrors a written crop left to right.
@@ -97,13 +97,13 @@ impl Input {
         crop.as_chunks_mut::<3>().0.chunks_mut(self.size as usize).for_each(<[_]>::reverse);
     }
 
-    fn pixels(&self, image: &RgbImage, region: &Region) -> Result<Pixels> {
+    fn pixels(&self, image: ImageRef, region: &Region) -> Result<Pixels> {
         let frame = self.frame(image, region)?;
         Ok(Patch::new(image, region, &frame, &frame, self.size).sample(&Window::upright(&frame), self.size))
     }
 
     /// The rectangle of the image that the plain crop shows.
-    pub(super) fn frame(&self, image: &RgbImage, region: &Region) -> Result<FaceBox> {
+    pub(super) fn frame<'a>(&self, image: impl Into<ImageRef<'a>>, region: &Region) -> Result<FaceBox> {
         let whole = FaceBox::of_image(image);
         let face = match region {
             Region::Face(bounds, kind) => kind.to_landmarks(bounds),
@@ -114,8 +114,8 @@ impl Input {
             face.is_valid() && face.intersection(&whole).is_valid() && face.longer_side() <= 4.0 * whole.longer_side(),
             "the face box {:?} does not lie on the image of {} x {} pixels",
             <[f32; 4]>::from(region.face_box().unwrap_or(face)),
-            image.width(),
-            image.height()
+            whole.width(),
+            whole.height()
         );
         let grown = 1.0 + 2.0 * self.margin;
         Ok(match (region, self.crop) {

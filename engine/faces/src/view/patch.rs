@@ -1,11 +1,10 @@
 //! Resampling: the part of an image around a face, from which any number of views are warped.
 
 use fearless_simd::{Level, dispatch};
-use image::RgbImage;
 use nalgebra::{Rotation2, Vector2, Vector3};
 
 use super::pixels::Pixels;
-use crate::{FaceBox, Region};
+use crate::{FaceBox, ImageRef, Region};
 
 /// Positions are fixed-point numbers, which gives the same pixels on every processor.
 const FRACTION_BITS: u32 = 16;
@@ -106,7 +105,14 @@ impl Patch {
     ///
     /// Around a face's box, the image's edge pixels repeat, since a black frame is unlike anything in a photo. A
     /// ready-made crop that is not square is filled up with black.
-    pub fn new(image: &RgbImage, region: &Region, reach: &FaceBox, frame: &FaceBox, size: u32) -> Self {
+    pub fn new<'a>(
+        image: impl Into<ImageRef<'a>>,
+        region: &Region,
+        reach: &FaceBox,
+        frame: &FaceBox,
+        size: u32,
+    ) -> Self {
+        let image = image.into();
         // A very oblong frame's reach is far longer than its short side, and indices must fit their fixed-point form.
         let least = reach.longer_side() / 16.0;
         let columns = Axis::new([reach.x0, reach.x1], image.width(), frame.width().max(least), size);
@@ -130,12 +136,12 @@ impl Patch {
     }
 
     #[inline(always)]
-    fn copy_from(&mut self, image: &RgbImage, repeats_edges: bool) {
+    fn copy_from(&mut self, image: ImageRef, repeats_edges: bool) {
         let Self { columns, rows, pixels } = self;
         let width = image.width() as usize;
         let left = columns.first * columns.shrink;
         let span = left * 3..(left + columns.count * columns.shrink).min(width) * 3;
-        let bands = image.as_raw()[..width * 3 * image.height() as usize].chunks(width * 3 * rows.shrink);
+        let bands = image.as_raw().chunks(width * 3 * rows.shrink);
         let lines = pixels.chunks_exact_mut(columns.padded()).skip(1).take(rows.count);
         let mut sums = vec![0_u32; span.len()];
         for (band, line) in bands.skip(rows.first).zip(lines) {

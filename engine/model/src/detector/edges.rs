@@ -23,7 +23,7 @@ impl Detector {
         let margin = small.width().min(small.height()) / 2;
         let padded =
             cut(&small, [-i64::from(margin); 2], [small.width(), small.height()].map(|side| side + 2 * margin));
-        let padded = SumTable::new(&padded, 1);
+        let padded = SumTable::new((&padded).into(), 1);
         let least_side = LEAST_SHARE * 2.0 * margin as f32;
         let proposed = self.propose(&padded, least_side.max(12.0).into())?;
         let found = self.settle(&padded, self.refine(&padded, proposed)?, OUTPUT_THRESHOLD)?;
@@ -49,7 +49,8 @@ impl Detector {
         let shrink = ((square.width() / FOLLOWED_SIDE) as u32).max(1);
         let corner = [square.x0, square.y0].map(|at| at.round() - shrink as f32);
         let side = square.width().round() as u32 + shrink;
-        let table = SumTable::new(&cut(image, corner.map(|at| at as i64), [side; 2]), shrink as usize);
+        let part = cut(image, corner.map(|at| at as i64), [side; 2]);
+        let table = SumTable::new((&part).into(), shrink as usize);
         let whole = FaceBox { x0: 1.0, y0: 1.0, ..table.bounds() };
         let face = self.settle(&table, vec![whole], threshold)?.pop().map(|face| face.moved(corner, 1.0));
         let image = FaceBox::of_image(image);

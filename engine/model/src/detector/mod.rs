@@ -11,7 +11,7 @@ mod weights;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use engine_faces::{FaceBox, RgbImage};
+use engine_faces::{FaceBox, ImageRef};
 use engine_nn::Device;
 use engine_runtime::key::Key;
 use rayon::prelude::*;
@@ -80,12 +80,13 @@ impl Detector {
 
     /// Every face in the image, the largest first. Unless told otherwise, it looks for faces from 20 pixels, and in an
     /// image of over a megapixel from a fiftieth of its mean side.
-    pub fn detect(&self, image: &RgbImage) -> Result<Vec<Detection>> {
+    pub fn detect<'a>(&self, image: impl Into<ImageRef<'a>>) -> Result<Vec<Detection>> {
+        let image = image.into();
         self.detect_from(image, 20.max(mean_side(image) as u32 / 50))
     }
 
     /// As [`Detector::detect`], with another default for the smallest face.
-    pub(super) fn detect_from(&self, image: &RgbImage, default_min_face: u32) -> Result<Vec<Detection>> {
+    pub(super) fn detect_from(&self, image: ImageRef, default_min_face: u32) -> Result<Vec<Detection>> {
         let min_face = self.min_face.unwrap_or(default_min_face);
         let least = (PROPOSAL_SIDE as f64 * (mean_side(image) / MAX_LEVEL_PIXELS.sqrt()).max(1.0)).ceil() as u32;
         ensure!(
@@ -163,6 +164,6 @@ impl Detector {
 }
 
 /// The side of a square with as many pixels.
-pub(super) fn mean_side(image: &RgbImage) -> f64 {
+pub(super) fn mean_side(image: ImageRef) -> f64 {
     (f64::from(image.width()) * f64::from(image.height())).sqrt()
 }

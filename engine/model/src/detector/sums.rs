@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use engine_faces::{FaceBox, RgbImage};
+use engine_faces::{FaceBox, ImageRef, RgbImage};
 
 /// Rows, then columns.
 type Area = [Range<usize>; 2];
@@ -17,7 +17,7 @@ pub(super) struct SumTable {
 
 impl SumTable {
     /// The table of the image in which each square of `shrink` pixels a side is one pixel.
-    pub fn new(image: &RgbImage, shrink: usize) -> Self {
+    pub fn new(image: ImageRef, shrink: usize) -> Self {
         let row_length = image.width() as usize * 3;
         let (width, height) = (image.width() as usize / shrink, image.height() as usize / shrink);
         let mut sums = Vec::with_capacity((width + 1) * (height + 1));
@@ -122,7 +122,7 @@ mod tests {
     fn each_cell_is_the_mean_of_the_pixels_that_it_touches() {
         let image = RgbImage::from_fn(11, 4, |x, y| [x as u8 * 20, y as u8 * 10, 255].into());
         let mut out = [0.0; 6];
-        SumTable::new(&image, 2).resample(&[1..2, 0..5], [1, 2], &mut out);
+        SumTable::new((&image).into(), 2).resample(&[1..2, 0..5], [1, 2], &mut out);
         // The cells touch the shrunken columns 0 to 2 and 2 to 4, which are the image's 0 to 5 and 4 to 9.
         assert_eq!(out.map(|value| value * 128.0 + 127.5), [50.0, 25.0, 255.0, 130.0, 25.0, 255.0]);
     }

@@ -1,9 +1,10 @@
 //! Slurm's commands: `sbatch`, `squeue` and `scancel`.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{self, Command, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -18,6 +19,8 @@ const SCRIPT: &str = "#!/bin/sh\nexec \"$@\" \"$SLURM_ARRAY_TASK_ID\"\n";
 /// All of this process's Slurm jobs, and no others, have this name.
 pub static JOB_NAME: LazyLock<String> =
     LazyLock::new(|| format!("engine-{}", Key::of(&(process::id(), SystemTime::now())).short()));
+/// The words that start the engine, in a process whose executable is something else, such as Python.
+pub static OWN_COMMAND: OnceLock<Vec<OsString>> = OnceLock::new();
 /// The clusters that may have jobs of this process. It is locked during a submission, so that cancelling misses none.
 static CLUSTERS: Mutex<BTreeSet<ClusterName>> = Mutex::new(BTreeSet::new());
 
@@ -36,7 +39,11 @@ pub fn submit(settings: &Settings, folder: &Path, tasks: usize, excluded_nodes: 
     let Settings { partition, time, cpus, gpus, options, program, .. } = settings;
     let script = folder.join("worker.sh");
     files::write(&script, SCRIPT)?;
-    let program = program.as_ref().map_or_else(std::env::current_exe, |program| Ok(program.into()))?;
+    let program = match (program, OWN_COMMAND.get()) {
+        (Some(program), _) => vec![program.into()],
+        (None, Some(command)) => command.clone(),
+        (None, None) => vec![std::env::current_exe()?.into()],
+    };
 
     // Of two excludes only the last would count, so the user's own joins ours.
     let own_excludes = options.iter().filter_map(|option| option.strip_prefix("--exclude="));
@@ -52,7 +59,8 @@ pub fn submit(settings: &Settings, folder: &Path, tasks: usize, excluded_nodes: 
         .args(["--parsable", "--no-requeue", "--output=%a.log"])
         .args([format!("--job-name={}", *JOB_NAME), format!("--array=0-{}", tasks - 1)])
         .arg("--chdir")
-        .args([folder, &script, &program])
+        .args([folder, &script])
+        .args(program)
         .args(["--jobs", &cpus.to_string(), "worker"])
         .arg(folder);
 

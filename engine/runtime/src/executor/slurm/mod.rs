@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
-pub use client::cancel_all;
+pub use client::{OWN_COMMAND, cancel_all};
 use coordinator::Coordinator;
 pub use settings::Settings;
 use worker::{Host, Pack};
