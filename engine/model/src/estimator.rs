@@ -24,6 +24,8 @@ pub struct Face {
     /// As in [`Detection`]. A ready-made crop has none.
     pub landmarks: Option<[[f32; 2]; 5]>,
     pub pose: Pose,
+    /// The expected error of its angles, as their mean in degrees, if the model gives that.
+    pub uncertainty: Option<f32>,
     /// In a video, the face's number, from 1.
     pub track: Option<u32>,
 }
@@ -42,7 +44,8 @@ impl TryFrom<Prediction> for Face {
     type Error = anyhow::Error;
 
     fn try_from(Prediction { bounds, score, landmarks, answer, track }: Prediction) -> Result<Self> {
-        Ok(Self { bounds, score, landmarks, pose: pose_in(answer)?, track })
+        let uncertainty = answer.uncertainty.first().copied();
+        Ok(Self { bounds, score, landmarks, pose: pose_in(answer)?, uncertainty, track })
     }
 }
 
@@ -57,6 +60,7 @@ pub struct Estimator {
     task: Task,
     whole_images: bool,
     is_demonstration: bool,
+    has_uncertainty: bool,
 }
 
 impl Estimator {
@@ -74,12 +78,18 @@ impl Estimator {
             task: model.info.task.clone(),
             whole_images: model.info.whole_images,
             is_demonstration: model.info.is_demonstration(),
+            has_uncertainty: model.has_uncertainty(),
         })
     }
 
     /// Whether the model was trained on rendered heads alone, and so is far less accurate on real faces.
     pub fn is_demonstration(&self) -> bool {
         self.is_demonstration
+    }
+
+    /// Whether each answer has its expected error.
+    pub fn has_uncertainty(&self) -> bool {
+        self.has_uncertainty
     }
 
     pub fn task(&self) -> &Task {
@@ -134,7 +144,7 @@ impl Estimator {
             for (region, crop) in regions.iter().zip(crops.chunks_exact_mut(self.input.values())) {
                 self.input.crop(image, region, crop)?;
             }
-            answers.extend(self.networks.outputs(&crops)?.chunks(self.task.outputs()).map(|one| self.task.decode(one)));
+            answers.extend(self.networks.outputs(&crops)?.decode(&self.task));
         }
         Ok(answers)
     }

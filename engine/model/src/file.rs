@@ -12,7 +12,7 @@ use engine_nn::network::{Network, Shape};
 use engine_nn::weights::{self, Weights};
 use engine_nn::{Device, checkpoint};
 use engine_runtime::{outputs, units};
-use engine_task::Task;
+use engine_task::{Answer, Task, UNCERTAINTY};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Calibration;
 
-/// Format 2 added the task.
+/// Format 2 added the task and the uncertainty.
 const FORMAT: u32 = 2;
 /// The one entry of the file's metadata. It holds JSON.
 const METADATA_KEY: &str = "engine";
@@ -28,7 +28,8 @@ const MAX_FILE_BYTES: u64 = 2 << 30;
 pub const ANGLES: &str = "yaw, pitch, roll in degrees. Positive yaw turns the nose to the image's left, positive pitch is \
                       up, positive roll is clockwise. With y down, R = Rx(-pitch) Ry(yaw) Rz(roll).";
 
-/// Crops go through `backbone` and then `head`, whose outputs the task decodes.
+/// Crops go through `backbone` and then `head`, whose first output the task decodes. A second output is the answer's
+/// uncertainty.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Model {
     pub backbone: weights::Model,
@@ -123,15 +124,24 @@ impl Model {
         let backbone = take_model(backbone, "backbone.", &mut tensors)?;
         let head = take_model(head, "head.", &mut tensors)?;
         info.input.check()?;
-        let only_output = |network: &Network| (network.outputs.len() == 1).then(|| network.shape(network.outputs[0]));
+        let shapes = |network: &Network| Vec::from_iter(network.outputs.iter().map(|&output| network.shape(output)));
+        let outputs = [info.task.outputs(), info.task.uncertainty_names().len()].map(|count| Shape::new(1, 1, count));
         let size = info.input.size as usize;
         ensure!(
             backbone.network.input == Shape::new(size, size, 3)
-                && only_output(&backbone.network) == Some(head.network.input)
-                && only_output(&head.network) == Some(Shape::new(1, 1, info.task.outputs())),
+                && shapes(&backbone.network) == [head.network.input]
+                && outputs.starts_with(&shapes(&head.network)),
             "its crop, backbone and head do not fit together"
         );
         Ok(Self { backbone, head, info })
+    }
+
+    pub fn has_uncertainty(&self) -> bool {
+        self.head.network.outputs.len() > 1
+    }
+
+    pub fn size(&self) -> Size {
+        Size::of(&self.backbone.network, &self.head.network)
     }
 
     /// Makes the model ready to run, with its backbone in `precision` if the device has that.
@@ -151,8 +161,63 @@ pub struct Networks {
 
 impl Networks {
     /// The head's outputs for any number of crops, which lie back to back as [`Input::crop`] writes them.
-    pub fn outputs(&self, crops: &[f32]) -> Result<Vec<f32>> {
-        Ok(self.head.run(&self.backbone.run(crops)?[0])?.remove(0))
+    pub fn outputs(&self, crops: &[f32]) -> Result<Outputs> {
+        Outputs::of_head(&self.head, &self.backbone.run(crops)?[0])
+    }
+}
+
+/// What a head puts out for some images, back to back.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Outputs {
+    pub answers: Vec<f32>,
+    /// Empty if the model gives none.
+    pub uncertainties: Vec<f32>,
+}
+
+impl Outputs {
+    pub fn of_head(head: &Runner, features: &[f32]) -> Result<Self> {
+        let mut outputs = head.run(features)?.into_iter();
+        Ok(Self { answers: outputs.next().unwrap_or_default(), uncertainties: outputs.next().unwrap_or_default() })
+    }
+
+    /// The answer for each image.
+    pub fn decode(&self, task: &Task) -> Vec<Answer> {
+        let images = self.answers.chunks(task.outputs());
+        let width = self.uncertainties.len() / images.len().max(1);
+        let answer = |(image, outputs)| Answer {
+            uncertainty: self.uncertainties[image * width..][..width].to_vec(),
+            ..task.decode(outputs)
+        };
+        images.enumerate().map(answer).collect()
+    }
+}
+
+impl FromIterator<Self> for Outputs {
+    fn from_iter<I: IntoIterator<Item = Self>>(batches: I) -> Self {
+        let (answers, uncertainties): (Vec<_>, Vec<_>) =
+            batches.into_iter().map(|batch| (batch.answers, batch.uncertainties)).unzip();
+        Self { answers: answers.concat(), uncertainties: uncertainties.concat() }
+    }
+}
+
+/// A whole model's size, as it is stored and as it is executed.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Size {
+    /// Without any fine-tuned layers of the backbone.
+    pub head_weights: u64,
+    pub head_mb: f64,
+    pub total_weights: u64,
+    pub total_mb: f64,
+    /// For one image, without multiplications by padding.
+    pub total_mflops: f64,
+}
+
+impl Size {
+    pub fn of(backbone: &Network, head: &Network) -> Self {
+        let (head_weights, total_weights) = (Stored::of(head).own, stored_weights(backbone) + stored_weights(head));
+        let [head_mb, total_mb] = [head_weights, total_weights].map(|count| (4 * count) as f64 / 1e6);
+        let total_mflops = (backbone.executed_flops() + head.executed_flops()) as f64 / 1e6;
+        Self { head_weights, head_mb, total_weights, total_mb, total_mflops }
     }
 }
 
@@ -170,13 +235,16 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// After fine-tuned layers, the head's own have names that start with `head.`, or with `memberN.head.`.
+    /// After fine-tuned layers, the head's own have names that start with `head.`, or with `memberN.head.`. Those of
+    /// its uncertainty start with `uncertainty.`.
     pub fn of(head: &Network) -> Self {
-        let own =
-            head.all_parameters().filter(|parameter| parameter.name.split('.').take(2).any(|part| part == "head"));
-        match (own.map(|parameter| parameter.elements() as u64).sum(), stored_weights(head)) {
-            (0, all) => Self { own: all, tuned: 0 },
-            (own, all) => Self { own, tuned: all - own },
+        let named = |wanted: &str| -> u64 {
+            let own = head.all_parameters().filter(|own| own.name.split('.').take(2).any(|part| part == wanted));
+            own.map(|parameter| parameter.elements() as u64).sum()
+        };
+        match (named("head"), named(UNCERTAINTY), stored_weights(head)) {
+            (0, _, all) => Self { own: all, tuned: 0 },
+            (own, branch, all) => Self { own: own + branch, tuned: all.saturating_sub(own + branch) },
         }
     }
 }

@@ -5,10 +5,10 @@ use std::io::{self, Stdout, Write, stdout};
 
 use anyhow::Result;
 use engine_faces::{BoxKind, Region, TableWriter};
-use engine_task::{Answer, Label, Task};
+use engine_task::{Answer, Label, Task, UNCERTAINTY};
 use serde::ser::{Serialize, SerializeMap, Serializer};
 
-use super::Prediction;
+use super::{Estimator, Prediction};
 use crate::inputs::Input;
 
 pub enum Form {
@@ -26,7 +26,8 @@ pub struct Output {
 }
 
 enum Printer {
-    Table,
+    /// With the names of its columns before the time.
+    Table(Vec<String>),
     Json,
     Csv(Box<TableWriter<Stdout>>),
 }
@@ -74,6 +75,11 @@ impl Serialize for JsonFace<'_> {
                 names.iter().zip(label.numbers()).try_for_each(|(name, one)| map.serialize_entry(name, &one))?
             }
         }
+        match answer.uncertainty[..] {
+            [] => {}
+            [only] => map.serialize_entry(UNCERTAINTY, &only)?,
+            _ => map.serialize_entry(UNCERTAINTY, &BTreeMap::from_iter(names.iter().zip(&answer.uncertainty)))?,
+        }
         landmarks.iter().try_for_each(|landmarks| map.serialize_entry("landmarks", landmarks))?;
         track.iter().try_for_each(|track| map.serialize_entry("track", track))?;
         map.end()
@@ -100,27 +106,29 @@ fn details(answer: &Answer) -> impl Iterator<Item = f32> {
     direction.chain(answer.probability().map(|probability| probability as f32))
 }
 
-/// The table's columns before the time.
-fn table_header(task: &Task) -> Vec<String> {
-    let place = ["frame", "track", "x0", "y0", "x1", "y1", score_name(task)].map(String::from);
-    place.into_iter().chain(task.names()).chain(detail_names(task).iter().map(ToString::to_string)).collect()
-}
-
 impl Output {
     /// Prints the header.
-    pub fn new(form: Form, task: &Task) -> Result<Self> {
+    pub fn new(form: Form, estimator: &Estimator) -> Result<Self> {
+        let task = estimator.task();
+        let (labels, uncertainties) = (task.names(), task.uncertainty_names());
+        let uncertainties = uncertainties.iter().map(String::as_str).filter(|_| estimator.has_uncertainty());
         let printer = match form {
-            Form::Table => Printer::Table,
+            Form::Table => {
+                let place = ["frame", "track", "x0", "y0", "x1", "y1", score_name(task)].into_iter();
+                let answer = labels.iter().map(String::as_str).chain(detail_names(task).iter().copied());
+                Printer::Table(place.chain(answer).chain(uncertainties).map(String::from).collect())
+            }
             Form::Json => Printer::Json,
             Form::Csv => {
-                let extra = [&["frame", "track", score_name(task)], detail_names(task), &["time"]].concat();
-                Printer::Csv(Box::new(TableWriter::new(stdout(), &task.names(), &extra)?))
+                let mut extra = [&["frame", "track", score_name(task)], detail_names(task), &["time"]].concat();
+                extra.extend(uncertainties);
+                Printer::Csv(Box::new(TableWriter::new(stdout(), &labels, &extra)?))
             }
         };
         let mut output = Self { printer, task: task.clone(), is_closed: false, faceless: [0; 2] };
         output.attempt(|printer, task| match printer {
-            Printer::Table => {
-                Ok(writeln!(stdout(), "{} {:>8}  source", table_cells(task, table_header(task)), "time")?)
+            Printer::Table(header) => {
+                Ok(writeln!(stdout(), "{} {:>8}  source", table_cells(task, header, header.clone()), "time")?)
             }
             Printer::Json => Ok(()),
             Printer::Csv(writer) => writer.flush(),
@@ -144,7 +152,7 @@ impl Output {
         let (source, frame) = (input.source(), moment.map(|moment| moment.frame));
         let time = moment.map(|moment| (moment.time * 1e6).round() / 1e6);
         self.attempt(|printer, task| match printer {
-            Printer::Table => print_table_rows(task, &source, frame, time, faces),
+            Printer::Table(header) => print_table_rows(task, header, &source, frame, time, faces),
             Printer::Json => {
                 let dropped = moment.filter(|_| !input.is_file()).map(|moment| moment.dropped);
                 let line = JsonLine {
@@ -162,6 +170,7 @@ impl Output {
                 for face in faces {
                     let mut extra = vec![text(frame), text(face.track), text(face.score)];
                     extra.extend(details(&face.answer).map(Some).map(text).chain([text(time)]));
+                    extra.extend(face.answer.uncertainty.iter().map(f32::to_string));
                     let region =
                         face.score.map_or(Region::WholeImage, |_| Region::Face(face.bounds, BoxKind::Detector));
                     writer.write(&image, &face.answer.label, &region, &image.to_string_lossy(), &extra)?;
@@ -183,6 +192,7 @@ impl Output {
 
 fn print_table_rows(
     task: &Task,
+    header: &[String],
     source: &str,
     frame: Option<usize>,
     time: Option<f64>,
@@ -192,7 +202,7 @@ fn print_table_rows(
     let time = text(time.map(|time| format!("{time:.3}")));
     let mut out = stdout().lock();
     if faces.is_empty() {
-        writeln!(out, "{} {time:>8}  {source} (no face)", table_cells(task, [text(frame)]))?;
+        writeln!(out, "{} {time:>8}  {source} (no face)", table_cells(task, header, [text(frame)]))?;
     }
     for face in faces {
         let cells = [text(frame), text(face.track)]
@@ -200,14 +210,15 @@ fn print_table_rows(
             .chain(<[f32; 4]>::from(face.bounds).map(|at| format!("{at:.0}")))
             .chain([text(face.score.map(|score| format!("{score:.2}")))])
             .chain(task.cells(&face.answer.label))
-            .chain(details(&face.answer).map(|detail| format!("{detail:.2}")));
-        writeln!(out, "{} {time:>8}  {source}", table_cells(task, cells))?;
+            .chain(details(&face.answer).map(|detail| format!("{detail:.2}")))
+            .chain(task.cells(&Label::Numbers(face.answer.uncertainty.iter().map(|&one| Some(one.into())).collect())));
+        writeln!(out, "{} {time:>8}  {source}", table_cells(task, header, cells))?;
     }
     Ok(())
 }
 
 /// Rows are printed as they come, so each column is as wide as its name, or as the longest class.
-fn table_cells(task: &Task, cells: impl IntoIterator<Item = String>) -> String {
+fn table_cells(task: &Task, header: &[String], cells: impl IntoIterator<Item = String>) -> String {
     let (label, classes) = match task {
         Task::Classification { classes, .. } => (task.names().pop(), classes.as_slice()),
         _ => (None, [].as_slice()),
@@ -216,8 +227,7 @@ fn table_cells(task: &Task, cells: impl IntoIterator<Item = String>) -> String {
         let classes = classes.iter().filter(|_| label.as_ref() == Some(&name));
         classes.chain([&name]).map(|text| text.chars().count()).fold(5, usize::max)
     };
-    let cells =
-        cells.into_iter().chain(std::iter::repeat(String::new())).zip(table_header(task).into_iter().map(width));
+    let cells = cells.into_iter().chain(std::iter::repeat(String::new())).zip(header.iter().cloned().map(width));
     Vec::from_iter(cells.map(|(cell, width)| format!("{:>width$}", cell.replace(char::is_control, "?")))).join(" ")
 }
 

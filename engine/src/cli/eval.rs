@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use engine_model::file::{Model, Stored, stored_weights};
+use engine_model::file::{Model, Outputs};
 use engine_nn::infer::Precision;
 use engine_runtime::progress::Progress;
-use engine_task::{Pose, Task, angle_between};
+use engine_task::{Pose, Task, UNCERTAINTY, angle_between};
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
@@ -15,7 +15,7 @@ use super::Global;
 use super::output::{self, figure};
 use crate::data::{Data, Part};
 use crate::report::{self, Breakdown, By, PART};
-use crate::results::{Row, TestRow, test_rows, text_of};
+use crate::results::{Row, TestRow, confident_column, test_rows, text_of};
 use crate::spec::load_dataset;
 
 const IMAGES_PER_BATCH: usize = 32;
@@ -71,18 +71,15 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         if args.mirror {
             crops.chunks_mut(input.values()).for_each(|crop| input.mirror(crop));
             let mirrored = networks.outputs(&crops)?;
-            let others =
-                mirrored.as_chunks().0.iter().flat_map(|&angles| Pose::from_array(angles).mirrored().to_array());
-            outputs.iter_mut().zip(others).for_each(|(angle, other)| *angle += angle_between(other, *angle) / 2.0);
+            average_with_mirrored(&mut outputs, &mirrored);
         }
         progress.advance(batch.len() as u64);
         Ok(outputs)
     });
-    let outputs = batches.collect::<Result<Vec<_>>>()?.concat();
+    let outputs = Outputs::from_iter(batches.collect::<Result<Vec<_>>>()?);
     drop(progress);
 
-    let (head, backbone) = (Stored::of(&model.head.network), stored_weights(&model.backbone.network));
-    let (test, predictions) = test_rows(task, &part, &outputs, head, backbone)?;
+    let (test, predictions) = test_rows(task, &part, &outputs, model.size())?;
     ensure!(test.error.is_finite(), "{} gives answers that are not numbers", args.model.display());
     let predictions = Vec::from_iter(&predictions);
     let mut breakdowns = Vec::new();
@@ -98,6 +95,13 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         &breakdowns,
         global,
     )
+}
+
+fn average_with_mirrored(outputs: &mut Outputs, mirrored: &Outputs) {
+    let others =
+        mirrored.answers.as_chunks().0.iter().flat_map(|&angles| Pose::from_array(angles).mirrored().to_array());
+    outputs.answers.iter_mut().zip(others).for_each(|(angle, other)| *angle += angle_between(other, *angle) / 2.0);
+    outputs.uncertainties.iter_mut().zip(&mirrored.uncertainties).for_each(|(own, other)| *own = own.midpoint(*other));
 }
 
 /// A column, and the errors for each of its values or ranges.
@@ -136,12 +140,12 @@ fn print(test: TestRow, task: &Task, breakdowns: &[ErrorsBy], global: &Global) -
     };
     let mut names = ["dataset", "n", "missed"].map(String::from).to_vec();
     names.extend(
-        [task.part_names(), vec![metric.to_owned()], constants]
+        [task.part_names(), vec![metric.to_owned()], constants, vec![UNCERTAINTY.to_owned(), confident_column(task)]]
             .concat()
             .into_iter()
             .filter(|name| columns[name].is_number()),
     );
-    names.extend(["head_mb", "total_mb"].map(String::from));
+    names.extend(["total_mb", "total_mflops"].map(String::from));
     let cell =
         |name: &String| if columns[name].is_f64() { figure(columns[name].as_f64()) } else { text_of(&columns[name]) };
     output::table(names.iter().map(String::as_str), [names.iter().map(cell)])?;

@@ -98,7 +98,7 @@ enum Command {
     Init(init::Args),
     /// Check a dataset: count its images, summarise its labels and say what was skipped
     Dataset(dataset::Args),
-    /// Show the layers and sizes of the network that a genome describes
+    /// Show a model file's sizes and speed, or the layers and sizes of a genome
     Describe(describe::Args),
     /// Rebuild the report of a result folder, or compare several
     Report(report::Args),

@@ -98,7 +98,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         _ => Form::Table,
     };
     let mut job = Job {
-        output: Output::new(form, estimator.task())?,
+        output: Output::new(form, &estimator)?,
         predictor: Predictor { estimator, detector, smoothing: args.smooth.unwrap_or(0.0) },
         drawings,
         live: args.live,

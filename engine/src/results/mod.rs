@@ -16,7 +16,7 @@ pub use engine_runtime::facts::text_of;
 pub use folder::{check_destination, publish, publish_report};
 pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, RunRecord};
 pub use rows::*;
-pub use score::{label_cells, part_cells, test_rows};
+pub use score::{confident_column, label_cells, part_cells, test_rows};
 pub use table::{Cell, Extra, Row, column_name, read_table, write_table};
 
 /// Declares [`Tables`], so that a new table is named in one place.

@@ -69,7 +69,8 @@ table! {
 }
 
 table! {
-    /// A final model on a test set. `extra` has the task's other figures, and those of a constant answer.
+    /// A final model on a test set. `extra` has the task's other figures, those of a constant answer and of the
+    /// uncertainty, and `total_mflops`, which results of format 1 lack.
     TestRow in "tests" {
         model: String,
         genome: String,
@@ -90,7 +91,7 @@ table! {
 
 table! {
     /// A final model on a test image. `extra` has `true_NAME` and `NAME` for each angle or column of the task,
-    /// the image's `group`, and the dataset's own columns.
+    /// the uncertainty, the image's `group`, and the dataset's own columns.
     PredictionRow in "predictions" {
         model: String,
         dataset: String,

@@ -163,7 +163,11 @@ impl AdaptationJob {
 fn embed<'a>(member: &'a PersonFeatures, encoder: &Runner, context: &Context) -> Result<EmbeddedPerson<'a>> {
     let examples = context.examples(slice::from_ref(&member.set), &Task::default())?;
     let angles = examples.rows.iter().step_by(examples.views).map(|row| examples.label(row).as_chunks().0[0]).collect();
-    Ok(EmbeddedPerson { pools: &member.pools, latents: context.run_head(encoder, &member.set.features)?, angles })
+    Ok(EmbeddedPerson {
+        pools: &member.pools,
+        latents: context.run_head(encoder, &member.set.features)?.answers,
+        angles,
+    })
 }
 
 fn first_task(evaluation: &Evaluation, candidates: &[MethodSetting], starts: &Starts) -> Vec<ExampleTask> {

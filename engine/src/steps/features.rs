@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use engine_faces::{Augment, DatasetSpec, Input, Sample, Source};
+use engine_model::file::Outputs;
 use engine_nn::features::Shard;
 use engine_nn::infer::Runner;
 use engine_nn::network::{Network, Shape};
@@ -339,10 +340,10 @@ impl Context {
     }
 
     /// The first view of each image through a head, back to back.
-    pub(super) fn run_head(&self, head: &Runner, set: &FeatureSet) -> Result<Vec<f32>> {
+    pub(super) fn run_head(&self, head: &Runner, set: &FeatureSet) -> Result<Outputs> {
         let shards = self.shards(set)?;
         let maps = shards.iter().flat_map(|shard| shard.values().chunks(set.shape.elements())).step_by(set.views);
-        let outputs = |batch: &[&[half::f16]]| Ok(head.run(&batch.concat().to_f32_vec())?.remove(0));
-        Ok(Vec::from_iter(maps).chunks(2 * MAPS_PER_BATCH).map(outputs).collect::<Result<Vec<_>>>()?.concat())
+        let outputs = |batch: &[&[half::f16]]| Outputs::of_head(head, &batch.concat().to_f32_vec());
+        Vec::from_iter(maps).chunks(2 * MAPS_PER_BATCH).map(outputs).collect()
     }
 }

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use engine_model::Calibration;
-use engine_model::file::{Info, Stored, encode_head};
+use engine_model::file::{Info, encode_head};
+use engine_nn::network::Network;
 use engine_nn::train;
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Handle, NodeIndex, Step};
@@ -38,7 +39,8 @@ pub struct ModelParts {
     pub backbone: Frozen,
     /// The key of the joined heads.
     pub head: Key,
-    pub stored: Stored,
+    /// Their layers.
+    pub network: Network,
     pub info: Info,
 }
 
@@ -73,7 +75,7 @@ impl Step<Context> for JoinModel {
             identity: head.identity(),
             backbone: self.backbone.clone(),
             head: key,
-            stored: Stored::of(&joined.network),
+            network: joined.network,
             info: Info { genome, layer, calibration, ..self.info.clone() },
         }))
     }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
+use engine_model::file::{Outputs, Size};
 use engine_nn::infer::{Precision, Runner};
+use engine_nn::network::Network;
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Handle, NodeIndex, Step, Workload};
 use engine_runtime::job::{Job, Units, Worker};
 use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
 use engine_runtime::units;
+use engine_task::UNCERTAINTY;
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, Scope};
@@ -25,8 +28,8 @@ pub struct Test {
     /// 1 for the winner's model.
     pub rank: usize,
     pub part: Arc<Part>,
-    /// For each layer that the head may take them from: the features, and the numbers that the backbone stores.
-    pub layers: Vec<(FeatureSet, u64)>,
+    /// For each layer that the head may take them from: the features, and the backbone up to there.
+    pub layers: Vec<(FeatureSet, Network)>,
 }
 
 impl Step<Context> for Test {
@@ -49,19 +52,19 @@ impl Step<Context> for Test {
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<f32>> {
-        let Some(ModelParts { identity, head, stored, info, .. }) = scope.input(self.model) else {
+        let Some(ModelParts { identity, head, network, info, .. }) = scope.input(self.model) else {
             return Ok(Vec::new());
         };
-        let (features, backbone_weights) =
+        let (features, backbone) =
             self.layers.iter().find(|(set, _)| set.layer == info.layer).context("a layer has no test features")?;
         let done = scope.run_one(&PredictionJob { head: *head, features: features.clone() })?;
 
-        let (test, predictions) = test_rows(&info.task, &self.part, &done.output, *stored, *backbone_weights)?;
+        let (test, predictions) = test_rows(&info.task, &self.part, &done.output, Size::of(backbone, network))?;
         ensure!(test.error.is_finite(), "the final model of {} gives answers that are not numbers", info.genome);
         tables.timings.push(TimingRow::new(Self::KIND, self.part.data.name(), done.computed, test.n as u64));
         tables.tests.push(TestRow { model: identity.clone(), genome: info.genome.clone(), rank: self.rank, ..test });
         tables.predictions.extend(predictions.into_iter().map(|row| PredictionRow { model: identity.clone(), ..row }));
-        Ok(done.output)
+        Ok(done.output.answers)
     }
 }
 
@@ -74,8 +77,7 @@ pub(super) struct PredictionJob {
 impl Job for PredictionJob {
     const KIND: &'static str = "prediction";
     type Context = Context;
-    /// The outputs for each image, back to back.
-    type Output = Vec<f32>;
+    type Output = Outputs;
 
     fn key(&self) -> Key {
         Key::of(&(Self::KIND, self.head, self.features.key))
@@ -86,12 +88,23 @@ impl Job for PredictionJob {
     }
 
     fn cached(&self, context: &Context) -> Result<Option<Self::Output>> {
-        Ok(context.store.read(EntryKind::Results, self.key()).map(|bytes| bytemuck::pod_collect_to_vec(&bytes)))
+        let read = |key| context.store.read(EntryKind::Results, key).map(|bytes| bytemuck::pod_collect_to_vec(&bytes));
+        let [answers, uncertainties] = self.entries().map(read);
+        Ok(answers.zip(uncertainties).map(|(answers, uncertainties)| Outputs { answers, uncertainties }))
     }
 
     fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
         let runner = Runner::new(&context.head(self.head)?, context.device(worker), Precision::F32)?;
         let outputs = context.compute(|| context.run_head(&runner, &self.features))?;
-        context.store.write(EntryKind::Results, self.key(), bytemuck::cast_slice(&outputs))
+        let mut entries = self.entries().into_iter().zip([outputs.answers, outputs.uncertainties]);
+        entries
+            .try_for_each(|(key, values)| context.store.write(EntryKind::Results, key, bytemuck::cast_slice(&values)))
+    }
+}
+
+impl PredictionJob {
+    /// Where the answers and the uncertainties are stored.
+    fn entries(&self) -> [Key; 2] {
+        [self.key(), Key::of(&(self.key(), UNCERTAINTY))]
     }
 }

@@ -62,7 +62,7 @@ impl Builder<'_> {
 
             for (node, part) in &tests {
                 let sets = layers.iter().map(|layer| self.features(spec, layer, (*node, part), "test", None));
-                let sets = sets.zip(&backbones).map(|(set, backbone)| Ok((set?, backbone.stored_weights)));
+                let sets = sets.zip(&backbones).map(|(set, backbone)| Ok((set?, backbone.network.clone())));
                 let test = Test { model, rank, part: part.clone(), layers: sets.collect::<Result<_>>()? };
                 outputs.push(self.add(&format!("{name} on {}", part.data.name()), test));
             }

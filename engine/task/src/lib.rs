@@ -15,4 +15,4 @@ pub use loss::{Criterion, Loss, SMOOTHING, Targets};
 pub use metric::{Metric, Score, Tally};
 pub use pose::{Motion, Pose, angle_between};
 pub use settings::{Settings, TaskKind};
-pub use task::{Answer, Column, Label, Task};
+pub use task::{Answer, Column, Label, Task, UNCERTAINTY};

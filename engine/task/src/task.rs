@@ -13,7 +13,9 @@ const ANGLES: [&str; 3] = ["yaw", "pitch", "roll"];
 const MAX_CLASSES: usize = 1000;
 /// Result tables and `predict` use these names themselves.
 const RESERVED: &str = "run repeat model genome rank dataset image n missed mae relative_mae accuracy log_loss role \
-                        head_weights head_mb total_mb group frame time track box landmarks probability probabilities";
+                        head_weights head_mb total_mb total_mflops group frame time track box landmarks probability \
+                        probabilities uncertainty";
+pub const UNCERTAINTY: &str = "uncertainty";
 
 /// What a dataset says of one image.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -65,6 +67,9 @@ pub struct Answer {
     pub label: Label,
     /// Of each of a classifier's classes, in their order.
     pub probabilities: Vec<f64>,
+    /// The expected absolute error: of each column, or the mean over a pose's angles. It is empty if the model gives
+    /// none, as a classifier never does.
+    pub uncertainty: Vec<f32>,
 }
 
 impl Answer {
@@ -149,6 +154,28 @@ impl Task {
         columns.into_iter().map(|name| if is_reserved(&name) { name + "_" } else { name }).collect()
     }
 
+    /// What tables call each number of an [`Answer::uncertainty`].
+    pub fn uncertainty_names(&self) -> Vec<String> {
+        match self {
+            Self::Classification { .. } => Vec::new(),
+            Self::Regression { columns } if columns.len() > 1 => {
+                self.names().iter().map(|name| format!("{UNCERTAINTY}_{name}")).collect()
+            }
+            _ => vec![UNCERTAINTY.to_owned()],
+        }
+    }
+
+    /// An [`Answer::uncertainty`] as one number, in the units of the task's metric.
+    pub fn overall_uncertainty(&self, uncertainty: &[f32]) -> Option<f64> {
+        let numbers = uncertainty.iter().map(|&number| f64::from(number));
+        match self {
+            Self::Regression { columns } if columns.len() > 1 => {
+                mean(numbers.zip(columns).map(|(number, column)| number / column.spread))
+            }
+            _ => mean(numbers),
+        }
+    }
+
     /// How many numbers the network puts out for an image.
     pub fn outputs(&self) -> usize {
         if let Self::Classification { classes, .. } = self { classes.len() } else { self.label_width() }
@@ -222,7 +249,7 @@ impl Task {
                 Label::Class(Some(classes[likeliest(outputs)].clone()))
             }
         };
-        Answer { label, probabilities }
+        Answer { label, probabilities, uncertainty: Vec::new() }
     }
 
     /// A class, or each angle to a tenth of a degree, or each column's number to a hundredth of its spread.
@@ -254,7 +281,8 @@ impl Task {
                 Label::Numbers(from.numbers().into_iter().zip(to.numbers()).map(|(a, b)| Some(mix(a?, b?))).collect())
             }
         };
-        Answer { label, probabilities }
+        let uncertainty = from.uncertainty.iter().zip(&to.uncertainty).map(|(a, b)| a + share * (b - a)).collect();
+        Answer { label, probabilities, uncertainty }
     }
 
     /// Which range an encoded label lies in, for training that shows rare ranges more often.

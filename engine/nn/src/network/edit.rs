@@ -23,9 +23,10 @@ impl Network {
         Self { input: self.input, nodes, outputs: outputs.iter().map(|output| renamed[output.0]).collect() }
     }
 
-    /// This network's first output fed to `next`, whose layers get `prefix` before their names.
+    /// This network's first output fed to `next`, whose layers get `prefix` before their names. Any further outputs of
+    /// this network follow those of `next`.
     pub fn then(&self, next: &Self, prefix: &str) -> Result<Self> {
-        let mut joined = self.up_to(&self.outputs[..1]);
+        let mut joined = self.up_to(&self.outputs);
         let (joint, offset) = (joined.outputs[0], joined.nodes.len());
         ensure!(joined.shape(joint) == next.input, "the head takes {}, but gets {}", next.input, joined.shape(joint));
         let moved = |values: &[Value]| -> Vec<Value> {
@@ -34,7 +35,7 @@ impl Network {
         for node in &next.nodes {
             joined.nodes.push(Node { name: format!("{prefix}{}", node.name), inputs: moved(&node.inputs), ..*node });
         }
-        joined.outputs = moved(&next.outputs);
+        joined.outputs.splice(..1, moved(&next.outputs));
         Ok(joined)
     }
 
