@@ -26,7 +26,8 @@ impl Slot {
 struct Entry {
     parameter: Parameter,
     slot: Slot,
-    in_panels: bool,
+    /// A kernel's taps, input channels and output channels, if it is in panels.
+    sizes: Option<[usize; 3]>,
 }
 
 pub(super) struct ParameterLayout {
@@ -42,14 +43,16 @@ impl ParameterLayout {
 
     /// Places a tensor as it is.
     pub fn plain(&mut self, parameter: &Parameter) -> Slot {
-        self.place(parameter, parameter.elements(), false)
+        self.place(parameter, parameter.elements(), None)
     }
 
     /// Places a convolution's kernel as `[output panel, tap, padded input channel, output channel in the panel]`.
-    pub fn panels(&mut self, kernel: &Parameter) -> Slot {
-        let (taps, inputs, outputs) = kernel_sizes(kernel);
+    /// With `taps` of one, the taps of a larger kernel count as input channels.
+    pub fn panels(&mut self, kernel: &Parameter, taps: usize) -> Slot {
+        let outputs = kernel.dims[3];
+        let inputs = kernel.elements() / (taps * outputs);
         let len = outputs.next_multiple_of(self.panel_width) * taps * inputs.next_multiple_of(INPUT_BLOCK);
-        self.place(kernel, len, true)
+        self.place(kernel, len, Some([taps, inputs, outputs]))
     }
 
     pub fn len(&self) -> usize {
@@ -81,19 +84,18 @@ impl ParameterLayout {
         (entry.parameter.name.clone(), Tensor { dims: entry.parameter.dims.clone(), data })
     }
 
-    fn place(&mut self, parameter: &Parameter, len: usize, in_panels: bool) -> Slot {
+    fn place(&mut self, parameter: &Parameter, len: usize, sizes: Option<[usize; 3]>) -> Slot {
         let slot = Slot { start: self.len, len: len.next_multiple_of(ALIGNMENT) };
         self.len += slot.len;
-        self.entries.push(Entry { parameter: parameter.clone(), slot, in_panels });
+        self.entries.push(Entry { parameter: parameter.clone(), slot, sizes });
         slot
     }
 
     /// Calls `copy(index in the tensor, index in the array, length)` for each stretch that is contiguous in both.
     fn for_each_run(&self, entry: &Entry, mut copy: impl FnMut(usize, usize, usize)) {
-        if !entry.in_panels {
+        let Some([taps, inputs, outputs]) = entry.sizes else {
             return copy(0, entry.slot.start, entry.parameter.elements());
-        }
-        let (taps, inputs, outputs) = kernel_sizes(&entry.parameter);
+        };
         let (width, padded) = (self.panel_width, inputs.next_multiple_of(INPUT_BLOCK));
         for tap in 0..taps {
             for input in 0..inputs {
@@ -104,8 +106,4 @@ impl ParameterLayout {
             }
         }
     }
-}
-
-fn kernel_sizes(kernel: &Parameter) -> (usize, usize, usize) {
-    (kernel.dims[0] * kernel.dims[1], kernel.dims[2], kernel.dims[3])
 }

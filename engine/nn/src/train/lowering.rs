@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::layout::{ParameterLayout, Slot};
+use super::layout::{INPUT_BLOCK, ParameterLayout, Slot};
 use super::program::{Channelwise, Convolution, InputGradient, Layer, LayerKind, Links, Norm, Program, Source};
 use super::trainee::Trainee;
-use crate::network::{Conv, DEPTHWISE_MULTIPLIER, Network, Node, Op, Shape, Value};
+use crate::network::{Conv, DEPTHWISE_MULTIPLIER, Network, Node, Op, Padding, Shape, Value, Window};
 
 /// What a back end's kernels want.
 #[derive(Clone, Copy)]
@@ -45,10 +45,16 @@ struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     fn lower(&mut self, node: &'a Node) -> Result<()> {
-        let (input, source) = (self.network.input_shape(node), self.maps[node.inputs[0].0]);
+        let (input, mut source) = (self.network.input_shape(node), self.maps[node.inputs[0].0]);
         let rate = self.trainee.rates[self.latest().0];
         self.maps.push(source);
         let kind = match (node.op, self.network.as_conv(node)) {
+            (_, Some(conv)) if conv.groups == 1 && source == 0 && input.channels < INPUT_BLOCK / 2 => {
+                let patches = Shape { channels: conv.window.taps() * input.channels, ..node.shape };
+                source = self.new_map(patches);
+                self.push(0, rate, LayerKind::Patches(Links::new(conv.window, input)));
+                self.convolution(node, Links::new(Window::new(patches, [1, 1], 1, Padding::NONE), patches), None)
+            }
             (_, Some(conv)) if conv.groups == 1 => self.convolution(node, Links::new(conv.window, input), None),
             (_, Some(conv)) => self.depthwise(node, conv)?,
             (Op::BatchNorm { epsilon }, _) => {
@@ -56,10 +62,12 @@ impl<'a> Lowering<'a> {
                 let norm = Some(Norm { epsilon, weight, bias, running_mean, running_variance });
                 let skip = self.fuse(|op| op == Op::Add).map(|add| self.skip(add));
                 let slope = self.fuse(|op| op == Op::PRelu).map(|prelu| self.tensors::<1>(prelu)[0]);
-                LayerKind::Channelwise(Channelwise { norm, skip, slope })
+                let rectifies = slope.is_none() && self.fuse(|op| op == Op::Relu).is_some();
+                LayerKind::Channelwise(Channelwise { norm, skip, slope, rectifies })
             }
             (Op::PRelu, _) => {
-                LayerKind::Channelwise(Channelwise { norm: None, skip: None, slope: Some(self.tensors::<1>(node)[0]) })
+                let slope = Some(self.tensors::<1>(node)[0]);
+                LayerKind::Channelwise(Channelwise { norm: None, skip: None, slope, rectifies: false })
             }
             (Op::Add, _) => LayerKind::Elementwise {
                 skip: Some(self.skip(node)),
@@ -68,6 +76,7 @@ impl<'a> Lowering<'a> {
             (Op::Relu, _) => LayerKind::Elementwise { skip: None, rectifies: true },
             (Op::MaxPool(_), _) if input.positions() == 1 && node.shape == input => return Ok(()),
             (Op::MaxPool(window), _) => LayerKind::MaxPool(Links::new(window, input)),
+            (Op::GlobalAveragePool, _) => LayerKind::GlobalAveragePool,
             (Op::Concat, _) => {
                 self.finish_value();
                 let mut first = 0;
@@ -91,7 +100,7 @@ impl<'a> Lowering<'a> {
 
     fn convolution(&mut self, node: &Node, links: Links, expansion: Option<Slot>) -> LayerKind {
         let parameters = self.network.parameters(node);
-        let weight = self.program.layout.panels(&parameters[0]);
+        let weight = self.program.layout.panels(&parameters[0], links.by_tap.len());
         let bias = parameters.get(1).map(|bias| self.program.layout.plain(bias));
         LayerKind::Convolution(Convolution { links, weight, bias, expansion })
     }
@@ -99,9 +108,13 @@ impl<'a> Lowering<'a> {
     fn depthwise(&mut self, node: &Node, conv: Conv) -> Result<LayerKind> {
         let input = self.network.input_shape(node);
         let expands = conv.groups == input.channels && node.shape.channels == DEPTHWISE_MULTIPLIER * conv.groups;
-        ensure!(expands && !conv.bias, "it is not depthwise with a multiplier of {DEPTHWISE_MULTIPLIER} and no bias");
+        let keeps = conv.groups == input.channels && node.shape.channels == conv.groups;
+        ensure!(
+            (expands || keeps) && !conv.bias,
+            "it is not depthwise with a multiplier of 1 or {DEPTHWISE_MULTIPLIER} and no bias"
+        );
         let (links, [weight]) = (Links::new(conv.window, input), self.tensors(node));
-        let folds = self.target.folds_expansions && conv.window.taps() == 1;
+        let folds = expands && self.target.folds_expansions && conv.window.taps() == 1;
         let is_pointwise = |next: Conv| next.groups == 1 && Links::new(next.window, node.shape).is_pointwise();
         Ok(match self.fuse(|op| folds && matches!(op, Op::Conv(next) if is_pointwise(next))) {
             Some(pointwise) => self.convolution(pointwise, links, Some(weight)),

@@ -53,6 +53,10 @@ pub(super) enum LayerKind {
         rectifies: bool,
     },
     MaxPool(Links),
+    GlobalAveragePool,
+    /// Lines up what each window sees as `[tap, channel]`, so that a convolution of few channels becomes a 1 x 1 of
+    /// many. It reads the input, and so has no backward pass.
+    Patches(Links),
     /// One part of a concatenation: fills the target's channels from this one on.
     Join(usize),
     Dropout(Dropout),
@@ -89,11 +93,12 @@ pub(super) struct Convolution {
     pub expansion: Option<Slot>,
 }
 
-/// Batch norm, a skip connection and PReLU, in that order, each where present.
+/// Batch norm, a skip connection and PReLU or ReLU, in that order, each where present.
 pub(super) struct Channelwise {
     pub norm: Option<Norm>,
     pub skip: Option<Source>,
     pub slope: Option<Slot>,
+    pub rectifies: bool,
 }
 
 #[derive(Clone, Copy)]

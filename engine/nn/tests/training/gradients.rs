@@ -134,6 +134,47 @@ fn gradients_match_candle_for_dense_layers_with_relu() {
     );
 }
 
+/// A stem on pixels, then a residual, a separable and two inverted blocks, and an average.
+fn whole_network(input: Shape, stem: [usize; 2], width: usize) -> Network {
+    let mut builder = Builder::new(input);
+    let mut count = 0;
+    let mut unit = |x: Value, channels: Option<usize>, [side, stride]: [usize; 2], skip: Option<Value>, rectifies| {
+        count += 1;
+        let (name, shape) = (|layer| format!("{count}.{layer}"), builder.shape(x));
+        let window = Window::new(shape, [side; 2], stride, Padding::Same);
+        let conv = Conv { window, groups: channels.map_or(shape.channels, |_| 1), bias: false };
+        let x = builder.conv(&name("conv"), x, channels.unwrap_or(shape.channels), conv);
+        let x = builder.map(&name("norm"), x, Op::BatchNorm { epsilon: 1e-5 });
+        let x = skip.map_or(x, |skip| builder.add(&name("add"), x, skip));
+        if rectifies { builder.map(&name("relu"), x, Op::Relu) } else { x }
+    };
+    let start = unit(Value::INPUT, Some(width), stem, None, true);
+    let x = unit(start, Some(width), [3, 1], None, true);
+    let start = unit(x, Some(width), [3, 1], Some(start), true);
+    let x = unit(start, None, [5, 1], None, true);
+    let mut start = unit(x, Some(width), [1, 1], Some(start), true);
+    for stride in [2, 1] {
+        let x = unit(start, Some(3 * width), [1, 1], None, true);
+        let x = unit(x, None, [3, stride], None, true);
+        start = unit(x, Some(width + 8), [1, 1], (stride == 1).then_some(start), false);
+    }
+    let mean = builder.global_average_pool("mean", start);
+    let angles = builder.dense("angles", mean, 3);
+    builder.finish(&[angles])
+}
+
+#[test]
+fn gradients_match_candle_for_whole_networks() {
+    for (input, stem, width, count) in [
+        (Shape::new(24, 24, 1), [4, 4], 16, 20),
+        (Shape::new(9, 11, 3), [3, 2], 7, 50),
+        (Shape::new(16, 14, 1), [5, 3], 24, 9),
+    ] {
+        let network = whole_network(input, stem, width);
+        assert_gradients_match_candle("pixels", &network, |seed| examples(input, count, seed), &Settings::default());
+    }
+}
+
 /// A backbone with what FaceNet and ResNet have: branches, a join and scaled sums, and with `kinks` also ReLU and an
 /// overlapping pool. Its outputs are its input and its last layer.
 fn small_backbone(kinks: bool) -> Network {

@@ -124,6 +124,10 @@ fn layer(model: &Model, node: &Node, maps: &[Map]) -> Map {
         Op::Relu => each(&|value, _| value.max(0.0)),
         Op::Scale(factor) => each(&|value, _| value * f64::from(factor)),
         Op::MaxPool(_) => pool(network, node, x, |sorted| sorted[sorted.len() - 1]),
+        Op::GlobalAveragePool => {
+            let maps = x.chunks(network.input_shape(node).elements());
+            maps.flat_map(|map| (0..channels).map(|channel| moments(map, channels, channel).0)).collect()
+        }
         Op::Add => x.iter().zip(&maps[node.inputs[1].0]).map(|(x, y)| x + y).collect(),
         Op::Concat => {
             let part = |value: &Value, row| maps[value.0].chunks(network.shape(*value).channels).nth(row).unwrap();

@@ -48,7 +48,7 @@ struct Transform {
 impl Transform {
     #[inline(always)]
     fn new(layer: &Channelwise, weights: &[f32], channel: usize, statistics: Statistics) -> Self {
-        let slope = layer.slope.map_or(1.0, |slope| weights[slope.start + channel]);
+        let slope = layer.slope.map_or(f32::from(!layer.rectifies), |slope| weights[slope.start + channel]);
         let Some(norm) = layer.norm else { return Self { scale: 1.0, shift: 0.0, slope } };
         let scale = weights[norm.weight.start + channel] * statistics.inverse_deviation;
         Self { scale, shift: weights[norm.bias.start + channel] - scale * statistics.mean, slope }

@@ -4,7 +4,6 @@
 use fearless_simd::prelude::*;
 
 use super::pass::Geometry;
-use crate::network::DEPTHWISE_MULTIPLIER as M;
 use crate::simd::lanes::Lanes;
 use crate::simd::line::{Line, splat, sums};
 use crate::simd::tile::{add_outer, array};
@@ -15,7 +14,13 @@ fn cost(geometry: Geometry) -> usize {
     2 * geometry.links.count * geometry.groups * geometry.output.channels
 }
 
-pub fn forward<L: Lanes>(workers: Workers<L>, geometry: Geometry, weight: &[f32], x: &[Line], y: &mut [Line]) {
+pub fn forward<L: Lanes, const M: usize>(
+    workers: Workers<L>,
+    geometry: Geometry,
+    weight: &[f32],
+    x: &[Line],
+    y: &mut [Line],
+) {
     let (lanes, weight) = (workers.lanes, weight.as_chunks::<M>().0);
     let (channels, positions) = (geometry.input.channels, geometry.output.positions());
     let y = &mut y.as_chunks_mut::<M>().0[..geometry.groups * positions * channels];
@@ -35,7 +40,7 @@ pub fn forward<L: Lanes>(workers: Workers<L>, geometry: Geometry, weight: &[f32]
     });
 }
 
-pub fn backward<L: Lanes>(
+pub fn backward<L: Lanes, const M: usize>(
     workers: Workers<L>,
     geometry: Geometry,
     (weight, weight_gradient): (&[f32], &mut [f32]),

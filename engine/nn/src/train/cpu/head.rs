@@ -11,6 +11,7 @@ use super::parameters::Parameters;
 use super::pass::{Geometry, Pass};
 use super::stem::{self, Stem};
 use super::{depthwise, elementwise, pool};
+use crate::network::DEPTHWISE_MULTIPLIER as M;
 use crate::pages::Pages;
 use crate::simd::Isa;
 use crate::simd::lanes::Lanes;
@@ -138,7 +139,12 @@ impl Head {
                 conv::forward(pass.workers, geometry, (kernel, bias), (x, y));
             }
             LayerKind::Depthwise { links, weight } => {
-                depthwise::forward(pass.workers, geometry(links), parameters.floats(*weight), x, y)
+                let forward = if layer.input.channels == layer.output.channels {
+                    depthwise::forward::<L, 1>
+                } else {
+                    depthwise::forward::<L, M>
+                };
+                forward(pass.workers, geometry(links), parameters.floats(*weight), x, y)
             }
             LayerKind::Channelwise(kind) => {
                 channelwise::forward(pass, (kind, &mut saved.statistics), parameters, inputs, y)
@@ -147,6 +153,8 @@ impl Head {
                 elementwise::forward(pass.workers, (x, inputs.skip), *rectifies, y)
             }
             LayerKind::MaxPool(links) => pool::forward(pass.workers, geometry(links), x, y),
+            LayerKind::GlobalAveragePool => pool::average(pass, layer.input, x, y),
+            LayerKind::Patches(links) => pool::patches(pass.workers, geometry(links), x, y),
             LayerKind::Join(first) => {
                 elementwise::copy_part(pass, (x, layer.input, 0), (y, layer.output, *first), false)
             }
@@ -200,7 +208,12 @@ impl Head {
             }
             LayerKind::Depthwise { links, weight } => {
                 let weight = (&floats(&parameters.weights)[weight.range()], &mut parameters.gradients[weight.range()]);
-                depthwise::backward(pass.workers, geometry(links), weight, (x, dy), (dx, mode));
+                let backward = if layer.input.channels == layer.output.channels {
+                    depthwise::backward::<L, 1>
+                } else {
+                    depthwise::backward::<L, M>
+                };
+                backward(pass.workers, geometry(links), weight, (x, dy), (dx, mode));
             }
             LayerKind::Channelwise(kind) => {
                 channelwise::backward(pass, (kind, &saved.statistics), parameters, (inputs, dy), (dx, mode))
@@ -213,6 +226,8 @@ impl Head {
             }
             _ if mode == InputGradient::Unused => {}
             LayerKind::MaxPool(links) => pool::backward(pass.workers, geometry(links), (x, y, dy), (dx, mode)),
+            LayerKind::GlobalAveragePool => pool::average_backward(pass, layer.input, dy, (dx, mode)),
+            LayerKind::Patches(_) => {}
             LayerKind::Join(first) => {
                 let (from, to) = ((&**dy, layer.output, *first), (dx, layer.input, 0));
                 elementwise::copy_part(pass, from, to, mode == InputGradient::Add);

@@ -1,9 +1,10 @@
-//! Max pooling.
+//! The layers without weights that look through a window: pools and patches.
 #![allow(unsafe_code)]
 
 use fearless_simd::prelude::*;
 
-use super::pass::Geometry;
+use super::pass::{Geometry, Pass};
+use crate::network::Shape;
 use crate::simd::lanes::Lanes;
 use crate::simd::line::{Line, splat};
 use crate::train::program::InputGradient;
@@ -54,6 +55,39 @@ pub fn backward<L: Lanes>(
                     }
                 }
             }
+        }
+    });
+}
+
+pub fn average<L: Lanes>(pass: &Pass<L>, shape: Shape, x: &[Line], y: &mut [Line]) {
+    let lanes = pass.workers.lanes;
+    split!(pass.workers.rows(&mut y[..pass.masks.len() * shape.channels], 1, x.len()), |line, y| {
+        let mut total = splat(lanes, 0.0);
+        for position in 0..shape.positions() {
+            total += x[line / shape.channels * shape.elements() + position * shape.channels + line % shape.channels]
+                .load(lanes);
+        }
+        y[0].store(total / shape.positions() as f32);
+    });
+}
+
+pub fn average_backward<L: Lanes>(pass: &Pass<L>, shape: Shape, dy: &[Line], (dx, mode): (&mut [Line], InputGradient)) {
+    let (lanes, len) = (pass.workers.lanes, pass.masks.len() * shape.elements());
+    split!(pass.workers.rows(&mut dx[..len], shape.channels, len), |row, dx| {
+        for (dx, dy) in dx.iter_mut().zip(&dy[row / shape.positions() * shape.channels..]) {
+            dx.store_or_add(dy.load(lanes) / shape.positions() as f32, mode == InputGradient::Add);
+        }
+    });
+}
+
+/// Taps on padding keep the zeros that `y` was made with.
+pub fn patches<L: Lanes>(workers: Workers<L>, geometry: Geometry, x: &[Line], y: &mut [Line]) {
+    let (channels, positions) = (geometry.input.channels, geometry.output.positions());
+    let y = &mut y[..geometry.groups * geometry.output.elements()];
+    split!(workers.rows(y, geometry.output.channels, 2 * x.len()), |row, y| {
+        for link in &geometry.links.by_output[row % positions] {
+            y[link.tap * channels..][..channels]
+                .copy_from_slice(&x[geometry.input_line(row / positions, link.input, 0)..][..channels]);
         }
     });
 }

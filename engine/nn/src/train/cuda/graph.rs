@@ -136,6 +136,7 @@ fn launch_of(layer: &Layer, groups: usize, backward: bool) -> Launch {
         }
         LayerKind::Depthwise { .. } => by_channel(["depthwise_forward", "depthwise_backward"], 1, written.positions()),
         LayerKind::MaxPool(_) => by_channel(["pool_forward", "pool_backward"], 1, written.positions()),
+        LayerKind::GlobalAveragePool | LayerKind::Patches(_) => unreachable!("the learner leaves these to candle"),
         LayerKind::Elementwise { .. } => elementwise(["elementwise_forward", "elementwise_backward"]),
         LayerKind::Join(_) => elementwise(["join_forward", "join_backward"]),
         LayerKind::Dropout(_) => elementwise(["dropout_forward", "dropout_backward"]),
@@ -199,7 +200,7 @@ fn tensors_and_sizes(layer: &Layer) -> on_gpu::Layer {
         LayerKind::Elementwise { rectifies, .. } => own.rectifies = i32::from(*rectifies),
         LayerKind::Join(first) => own.first_channel = *first as i32,
         LayerKind::Dropout(dropout) => (own.dropout_threshold, own.dropout_gain) = (dropout.threshold, dropout.gain),
-        LayerKind::MaxPool(_) => {}
+        LayerKind::MaxPool(_) | LayerKind::GlobalAveragePool | LayerKind::Patches(_) => {}
     }
     own
 }
