@@ -1,5 +1,6 @@
 //! The sizes and layers of a head on a backbone.
 
+use engine_model::file::stored_weights;
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Op, Shape};
 
@@ -10,40 +11,47 @@ use crate::fitness::{Architecture, LayerSummary, ModelSize};
 pub struct Tap {
     /// Of the features.
     pub shape: Shape,
-    pub params: u64,
-    pub flops: u64,
+    params: u64,
+    stored: u64,
+    /// As executed.
+    flops: u64,
     /// Of each head on it.
     pub outputs: usize,
+    /// In the final model.
+    heads: u64,
 }
 
 impl Tap {
     /// `backbone` ends at the tapped layer.
-    pub fn of(backbone: &Network, outputs: usize) -> Self {
+    pub fn of(backbone: &Network, outputs: usize, heads: usize) -> Self {
         Self {
             shape: backbone.shape(backbone.outputs[0]),
             params: backbone.params() as u64,
-            flops: backbone.flops(),
+            stored: stored_weights(backbone),
+            flops: backbone.executed_flops(),
             outputs,
+            heads: heads as u64,
         }
     }
 
     /// The size of a model whose head is empty.
     pub fn backbone_size(&self) -> ModelSize {
-        let (total_mb, total_mflops) = (megabytes(self.params), mega(self.flops));
+        let (total_mb, total_mflops) = (megabytes(self.stored), mega(self.flops));
         ModelSize { total_params: self.params, total_mb, total_mflops, ..ModelSize::default() }
     }
 
     pub fn size(&self, genome: &Genome) -> ModelSize {
         let head = genome.network(self.shape, self.outputs);
         let (params, flops) = (head.params() as u64, head.flops());
+        let (stored, executed) = (self.heads * stored_weights(&head.without_dead_taps()), head.executed_flops());
         ModelSize {
             params,
-            mb: megabytes(params),
+            mb: megabytes(stored),
             mflops: mega(flops),
-            executed_mflops: mega(head.executed_flops()),
-            total_params: params + self.params,
-            total_mb: megabytes(params + self.params),
-            total_mflops: mega(flops + self.flops),
+            executed_mflops: mega(executed),
+            total_params: self.heads * params + self.params,
+            total_mb: megabytes(stored + self.stored),
+            total_mflops: mega(self.heads * executed + self.flops),
         }
     }
 

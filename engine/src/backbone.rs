@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use engine_faces::Normalize;
-use engine_nn::backbone::{Backbone, random_weights};
+use engine_nn::backbone::{Backbone, PixelLayer, random_weights};
 use engine_nn::checkpoint;
 use engine_nn::infer::Precision;
 use engine_nn::network::Network;
@@ -23,6 +23,8 @@ use serde::{Deserialize, Serialize};
 pub const RANDOM_WEIGHTS: &str = "random";
 /// The input's side for an ONNX model that takes any.
 const FREE_ONNX_SIZE: usize = 128;
+/// The input's side for a network that starts from pixels.
+const PIXEL_SIZE: usize = 64;
 /// The persons of VGGFace2, by which a FaceNet file that was trained on them is known.
 const VGGFACE2_PERSONS: usize = 8631;
 
@@ -41,6 +43,8 @@ pub enum BackboneModel {
     DinoV2Small,
     /// Your own convolutional network, from the ONNX file in `weights`. `engine plan` lists its layers.
     Onnx,
+    /// No backbone: the search designs the whole network, which starts from pixels. Layers grey and colour.
+    None,
 }
 
 impl BackboneModel {
@@ -50,13 +54,24 @@ impl BackboneModel {
             Self::ResNet18 => Some(Backbone::ResNet18),
             Self::ResNet50 => Some(Backbone::ResNet50),
             Self::DinoV2Small => Some(Backbone::DinoV2Small),
-            Self::Onnx => None,
+            Self::Onnx | Self::None => None,
         }
     }
 
     /// The layer's name in its proper letter case. Only its file knows an ONNX model's layers.
     pub fn layer_named(self, layer: &str) -> Result<String> {
+        if self == Self::None {
+            return Ok(PixelLayer::named(layer)?.name().to_owned());
+        }
         self.builtin().map_or(Ok(layer.to_owned()), |builtin| builtin.layer_named(layer))
+    }
+
+    pub fn layer_to_tune_from(self, layer: &str) -> Result<String> {
+        ensure!(
+            self != Self::None,
+            "there is no backbone to fine-tune\nhint: remove `tune_from`; the whole network trains"
+        );
+        self.layer_named(layer)
     }
 
     /// FaceNet is as accurate in int8 as in f32, but int8 distorts the features of the ResNets.
@@ -65,7 +80,12 @@ impl BackboneModel {
     }
 
     pub fn has_layer(self, layer: &str) -> bool {
-        self.builtin().is_some_and(|builtin| builtin.layer_named(layer).is_ok())
+        self != Self::Onnx && self.layer_named(layer).is_ok()
+    }
+
+    /// Empty for an ONNX model, whose missing layer is reported with the list of layers at its input size.
+    fn default_layer(self) -> &'static str {
+        if self == Self::None { PixelLayer::Grey.name() } else { self.builtin().map_or("", Backbone::default_layer) }
     }
 }
 
@@ -102,7 +122,7 @@ pub struct Settings {
     /// The architecture.
     pub model: BackboneModel,
     /// The layer whose output the heads take as their features. Default: B10 of FaceNet, layer3 of a ResNet, block9 of
-    /// DINOv2.
+    /// DINOv2, and grey without a backbone.
     pub layer: Option<String>,
     /// A safetensors, PyTorch or ONNX file, or `hf://OWNER/MODEL[@REVISION]/FILE`. Default: the model's on the hub.
     /// `random` leaves the backbone untrained, as a baseline.
@@ -119,17 +139,18 @@ impl Settings {
         let Self { model, layer, weights, channels, tune_from } = self;
         let builtin = model.builtin();
         ensure!(
-            builtin.is_none() || channels == Channels::Rgb,
+            model == BackboneModel::Onnx || channels == Channels::Rgb,
             "`backbone.channels` is for ONNX models, and `backbone.model` is {model}, which takes RGB"
         );
-        let weights = weights.or(builtin.map(|builtin| builtin.default_weights().into()));
+        let is_none = model == BackboneModel::None;
+        ensure!(!is_none || weights.is_none(), "`backbone.weights` has no effect, since `backbone.model` is none");
+        let weights = weights.or(builtin.map(|builtin| builtin.default_weights().into())).or(is_none.then(String::new));
         Ok(BackboneSpec {
             model,
-            // An ONNX model's missing layer is reported with the list of layers, which depends on the input size.
-            layer: model.layer_named(layer.as_deref().or(builtin.map(Backbone::default_layer)).unwrap_or_default())?,
+            layer: model.layer_named(layer.as_deref().unwrap_or(model.default_layer()))?,
             weights: weights.context("an ONNX backbone needs its file\nhint: set `backbone.weights`")?,
             channels,
-            tune_from: tune_from.map(|layer| model.layer_named(&layer)).transpose()?,
+            tune_from: tune_from.map(|layer| model.layer_to_tune_from(&layer)).transpose()?,
         })
     }
 }
@@ -151,6 +172,7 @@ impl BackboneSpec {
         static SIZES: LazyLock<Memo<String, usize>> = LazyLock::new(Memo::default);
         let size = match self.model.builtin() {
             Some(builtin) => builtin.default_size(),
+            None if self.model == BackboneModel::None => PIXEL_SIZE,
             None => SIZES.get(self.weights.clone(), || Ok(self.import()?.default_size().unwrap_or(FREE_ONNX_SIZE)))?,
         };
         Ok(size.try_into()?)
@@ -160,7 +182,7 @@ impl BackboneSpec {
     pub fn default_normalize(&self) -> Result<Normalize> {
         match self.model {
             BackboneModel::FaceNet if self.is_from_vggface2()? => Ok(Normalize::Symmetric),
-            BackboneModel::FaceNet => Ok(Normalize::PerImage),
+            BackboneModel::FaceNet | BackboneModel::None => Ok(Normalize::PerImage),
             BackboneModel::ResNet18 | BackboneModel::ResNet50 | BackboneModel::DinoV2Small => Ok(Normalize::Imagenet),
             BackboneModel::Onnx => bail!(
                 "an ONNX file does not record how its input must be scaled\n\
@@ -186,6 +208,9 @@ impl BackboneSpec {
     pub fn network(&self, size: u32) -> Result<Network> {
         if let Some(builtin) = self.model.builtin() {
             return builtin.network(size as usize, &[&self.layer]);
+        }
+        if self.model == BackboneModel::None {
+            return Ok(PixelLayer::model(&[&self.layer], size as usize)?.network);
         }
         let import = self.import()?;
         let model = match self.layer.as_str() {
@@ -242,7 +267,7 @@ fn pin(backbone: Backbone) -> Pin {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frozen {
     pub model: BackboneModel,
-    /// `None` for random weights.
+    /// `None` for random weights, and without a backbone.
     pub file: Option<PathBuf>,
     /// The hash of the file, and of those beside it that hold an ONNX model's weights.
     pub weights: Key,
@@ -255,6 +280,9 @@ impl Frozen {
     /// Finds the weights, downloading them if need be.
     pub fn locate(choice: &BackboneSpec, size: u32, precision: Precision, store: &Store) -> Result<Self> {
         let BackboneSpec { model, channels, .. } = *choice;
+        if model == BackboneModel::None {
+            return Ok(Self { model, weights: Key::of(&model), file: None, channels, size, precision: Precision::F32 });
+        }
         if choice.weights == RANDOM_WEIGHTS {
             return Ok(Self { model, weights: Key::of(&RANDOM_WEIGHTS), file: None, channels, size, precision });
         }
@@ -274,6 +302,9 @@ impl Frozen {
     /// The network with its weights, and an output for each of `layers`.
     pub fn load(&self, layers: &[String], store: &Store) -> Result<Model> {
         let size = self.size as usize;
+        if self.model == BackboneModel::None {
+            return PixelLayer::model(layers, size);
+        }
         let Some(file) = &self.file else {
             let builtin = self.model.builtin().context("an ONNX backbone cannot have random weights")?;
             return Ok(random_weights(builtin.network(size, layers)?, 0));

@@ -45,6 +45,9 @@ const SEARCH: &str = "
     augment.blur_chance=1
     augment.erase=0.9
     augment.erase_chance=1
+    augment.mask_chance=1
+    augment.hand_chance=1
+    augment.cut_chance=1
     backbone.model='resnet50' backbone.weights='random' backbone.layer='layer1'
     backbone.layer='layer1'
     backbone.weights='other.safetensors'
@@ -59,6 +62,7 @@ const SEARCH: &str = "
     space.last_width=4
     space.input_prelu=true
     space.layers=['layer1']
+    space.sizes=[48]
     space.dropout=[0.5]
     space.learning_rates=[0.01]
     train.epochs=1
@@ -83,11 +87,12 @@ const SEARCH: &str = "
     optimizer.batch=1 optimizer.kind='bayes' rerank.leaders=0 optimizer.warmup=2
     optimizer.prune=false optimizer.kind='bayes' rerank.leaders=0 optimizer.budget=30 train.epochs=4
     constraints.max_mflops=0.7 optimizer.genomes=['1111110000000','1111112222223']
-    constraints.max_mb=1 optimizer.genomes=['1111110000000','1111112222223']
-    constraints.max_total_mflops=45 optimizer.genomes=['1111110000000','1111112222223']
-    constraints.max_total_mb=4 optimizer.genomes=['1111110000000','1111112222223']
+    constraints.max_mb=0.5 optimizer.genomes=['1111110000000','1111112222223']
+    constraints.max_total_mflops=38 optimizer.genomes=['1111110000000','1111112222223']
+    constraints.max_total_mb=3.3 optimizer.genomes=['1111110000000','1111112222223']
     fitness.w=0.5
     fitness.target_mflops=1
+    fitness.flops='total'
     fitness.script='size.rhai'
     fitness.component.size.script='size.rhai'
     fitness.component.size.weight=2 fitness.component.size.script='size.rhai'
@@ -116,6 +121,12 @@ const TRAINING: &str = "
     TABLE.weight_decay=10
     TABLE.output_scale=10
     TABLE.dropout=0.5";
+
+const PIXELS: &str = "
+    space.stem_stride=8
+    space.widths=[4,4,4,4]
+    space.depths=[0,0,0,0]
+    space.pooling=['flatten'] space.depths=[0,0,0,0] space.stem_stride=2";
 
 const FEW_SHOT: &str = "
     few_shot.test_persons=[1,2]
@@ -260,6 +271,12 @@ fn each_key_of_a_search_changes_its_results() {
 }
 
 #[test]
+fn each_key_of_a_whole_network_changes_its_results() {
+    let base = "backbone.model = 'none'\noptimizer = { kind = 'list', genomes = ['layout=stages'] }\nfinal.top = 0";
+    assert_eq!(without_effect(base, PIXELS), [""; 0]);
+}
+
+#[test]
 fn each_key_of_few_shot_changes_its_results() {
     let base = "data = { train = 'labels.csv', overlap = 'frames' }\n[few_shot]\nfolds = 2\nshots = 1\ntasks = 2\nmethod = 'maml'\n\
                 convolutions = [8]\nlatent = [8]\nlearner = [8]\nepisodes = 2\nbatch_size = 2";
@@ -324,7 +341,7 @@ fn keys_in(schema: &Value) -> Vec<String> {
 #[test]
 fn the_lists_have_every_key() {
     let project = Project::empty();
-    let of_experiment = [&search_lines(), FEW_SHOT, UNSWEPT, OTHERS].map(str::trim).join("\n");
+    let of_experiment = [&search_lines(), PIXELS, FEW_SHOT, UNSWEPT, OTHERS].map(str::trim).join("\n");
     for (command, list) in [("schema", of_experiment.as_str()), ("schema --dataset", DATASET)] {
         let tried: Vec<Vec<_>> =
             lines(list).iter().map(|words| words[0].split('=').next().unwrap().split('.').collect()).collect();

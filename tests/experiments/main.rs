@@ -13,6 +13,7 @@ mod hub;
 mod leaks;
 mod manual;
 mod outputs;
+mod pixels;
 mod released;
 mod runs;
 mod slow;

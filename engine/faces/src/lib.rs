@@ -30,4 +30,4 @@ pub use photo::{
 pub use region::{BoxKind, FaceBox, Region};
 pub use render::{HeadPlace, Portrait, render_head};
 pub use thumbnail::{Thumbnail, find_copies};
-pub use view::{Augment, AugmentSettings, Crop, Input, InputSettings, Normalize, Recipe, SampleViews};
+pub use view::{Augment, AugmentSettings, Crop, Input, InputSettings, Normalize, Recipe, SampleViews, StoredPatch};

@@ -29,8 +29,11 @@ impl Shard {
 
     /// A shard in memory, from unrounded values.
     pub fn from_f32(shape: Shape, values: &[f32]) -> Result<Self> {
-        let halves: Vec<_> = values.iter().copied().map(f16::from_f32).collect();
-        Self::new(shape, size_of_val(halves.as_slice()), Storage::Owned(halves))
+        Self::from_f16(shape, values.iter().copied().map(f16::from_f32).collect())
+    }
+
+    pub fn from_f16(shape: Shape, values: Vec<f16>) -> Result<Self> {
+        Self::new(shape, size_of_val(values.as_slice()), Storage::Owned(values))
     }
 
     fn new(shape: Shape, bytes: usize, storage: Storage) -> Result<Self> {

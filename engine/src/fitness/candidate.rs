@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 /// Known before training. `total_` figures include the backbone up to the extraction layer; the rest are the head's.
+/// Megabytes are those that are stored. They and the totals count every head of an ensemble.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
 pub struct ModelSize {
     pub params: u64,
@@ -13,6 +14,7 @@ pub struct ModelSize {
     pub executed_mflops: f64,
     pub total_params: u64,
     pub total_mb: f64,
+    /// As executed.
     pub total_mflops: f64,
 }
 

@@ -16,7 +16,7 @@ use engine_task::Task;
 use rhai::{Dynamic, Map};
 pub use script::Code;
 use script::{Sandbox, Script};
-pub use settings::{Component, Constraints, Settings};
+pub use settings::{Component, Constraints, Flops, Settings};
 
 /// A candidate's fitness; lower is better.
 #[derive(Debug, Clone, PartialEq)]
@@ -51,7 +51,7 @@ impl Fitness {
         let mut hash = |role: &str, content: &str| {
             hasher.update(format!("{role:?} {content:?}\n").as_bytes());
         };
-        hash("formula", &format!("{} {}", settings.w, settings.target_mflops));
+        hash("formula", &format!("{} {} {:?}", settings.w, settings.target_mflops, settings.flops));
         let is_scripted = settings.script.is_some() || !settings.component.is_empty();
         let scripts = is_scripted.then(|| Scripts::load(settings, task, &mut hash)).transpose()?;
         Ok(Self { task: task.clone(), settings: settings.clone(), scripts, digest: hasher.finalize() })
@@ -75,7 +75,8 @@ impl Fitness {
 
     /// The fitness of a candidate that trained without diverging.
     pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<FitnessScore> {
-        let plain = training.score.error * self.settings.cost_factor(architecture.size.mflops);
+        let mflops = self.settings.counted(architecture.size.mflops, architecture.size.total_mflops);
+        let plain = training.score.error * self.settings.cost_factor(mflops);
         let mut score = FitnessScore { fitness: plain, components: BTreeMap::new() };
         if let Some(scripts) = &self.scripts {
             scripts.apply(&self.settings, variables::of_candidate(&self.task, architecture, training), &mut score)?;

@@ -23,6 +23,7 @@ const RESERVED_NAMES: &[&str] = &[
     "params",
     "mflops",
     "head_mb",
+    "total_mb",
     "total_mflops",
     "fitness",
     "epochs",
@@ -39,6 +40,9 @@ pub struct Settings {
     pub w: f64,
     /// The MFLOPs at which the fitness equals the error. It scales all fitness values alike, and changes no ranking.
     pub target_mflops: f64,
+    /// Which MFLOPs the formula and the Pareto front count. Default: `total` without a backbone, or where candidates
+    /// differ in their layer or input size, and else `head`.
+    pub flops: Option<Flops>,
     /// A rhai script whose result replaces the whole formula.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub script: Option<PathBuf>,
@@ -52,8 +56,24 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { w: 0.06, target_mflops: 10.0, script: None, component: BTreeMap::new(), tables: BTreeMap::new() }
+        Self {
+            w: 0.06,
+            target_mflops: 10.0,
+            flops: None,
+            script: None,
+            component: BTreeMap::new(),
+            tables: BTreeMap::new(),
+        }
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Flops {
+    /// Those that the whole model executes, backbone included.
+    Total,
+    /// The nominal count of one head, as in the thesis.
+    Head,
 }
 
 /// A factor of the fitness that a script computes.
@@ -88,6 +108,11 @@ impl Settings {
         Ok(())
     }
 
+    /// Those of a candidate's MFLOPs that count as its cost.
+    pub fn counted(&self, head: f64, total: f64) -> f64 {
+        if self.flops == Some(Flops::Total) { total } else { head }
+    }
+
     /// The factor of the fitness that is known before training: the FLOPs term, or 1 if a script replaces it.
     pub fn cost_factor(&self, mflops: f64) -> f64 {
         if self.script.is_some() { 1.0 } else { (mflops / self.target_mflops).powf(self.w) }
@@ -101,13 +126,13 @@ pub struct Constraints {
     /// The most nominal MFLOPs of the head.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_mflops: Option<f64>,
-    /// The most megabytes of the head's weights.
+    /// The most megabytes that the model file stores for the head, or for all the heads of an ensemble.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_mb: Option<f64>,
-    /// The most nominal MFLOPs of backbone and head together.
+    /// The most MFLOPs that the whole model executes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_total_mflops: Option<f64>,
-    /// The most megabytes of backbone and head together.
+    /// The most megabytes that the model file stores for backbone and head together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_total_mb: Option<f64>,
 }

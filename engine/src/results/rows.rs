@@ -45,6 +45,7 @@ table! {
         params: u64,
         head_mb: f64,
         mflops: f64,
+        total_mb: f64,
         total_mflops: f64,
         fitness: Option<f64>,
         epochs: usize,

@@ -2,7 +2,7 @@
 
 use engine_faces::{Augment, Boxes, DatasetSpec, Format};
 use engine_nn::few_shot::Method;
-use engine_nn::head::{Genome, Space};
+use engine_nn::head::{Genome, Layout, Space};
 use engine_nn::train::{Loss, Schedule};
 use engine_search::OptimizerKind;
 use engine_task::TaskKind;
@@ -36,7 +36,10 @@ pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Un
     let pretraining =
         spec.few_shot.as_ref().map(|settings| &settings.pretrain).filter(|pretrain| pretrain.data().is_some());
     let most_views = pretraining.map_or(0, |pretrain| pretrain.views).max(spec.augment.views);
-    of_augment(&spec.augment, most_views, &mut unread);
+    of_augment(&spec.augment, !spec.starts_from_pixels() && most_views == 1, &mut unread);
+    if spec.starts_from_pixels() {
+        unread.add(&["augment.views"], &["backbone.model"], "is none, and every view is then a new one");
+    }
 
     // The pretraining's data may have roll labels of its own.
     let is_pose_alone = spec.task.kind == TaskKind::Pose && pretraining.is_none();
@@ -124,6 +127,16 @@ fn of_candidates(spec: &Spec, unread: &mut Unread) {
     if let Some(causes) = gene_causes(spec, "space.layers", |genome| genome.layer.is_some()) {
         unread.add(&["backbone.layer"], &causes, "gives each candidate its own");
     }
+    if let Some(causes) = gene_causes(spec, "space.sizes", |genome| genome.size.is_some()) {
+        unread.add(&["input.size"], &causes, "gives each candidate its own");
+    }
+    of_layout(&spec.space, unread);
+}
+
+pub fn of_layout(space: &Space, unread: &mut Unread) {
+    let keys = Vec::from_iter(space.keys_of_other_layouts().into_iter().map(|key| format!("space.{key}")));
+    let state = if space.layout == Layout::Stages { "is stages" } else { "is not stages" };
+    unread.add(&keys, &["space.layout", "backbone.model"], state);
 }
 
 /// The keys of `[space]` that none of the given genomes follows.
@@ -212,7 +225,7 @@ fn of_trainings(spec: &Spec, tree: &Node, unread: &mut Unread) {
     }
 }
 
-fn of_augment(augment: &Augment, most_views: u32, unread: &mut Unread) {
+fn of_augment(augment: &Augment, has_one_view: bool, unread: &mut Unread) {
     let by_chance = [
         ("turn", augment.turn, augment.turn_chance),
         ("tilt", augment.tilt, augment.tilt_chance),
@@ -227,14 +240,15 @@ fn of_augment(augment: &Augment, most_views: u32, unread: &mut Unread) {
             _ => {}
         }
     }
-    if augment.mirror && most_views == 1 {
+    if augment.mirror && has_one_view {
         let state = "is 1, and only second views are mirrored";
         unread.add(&["augment.mirror"], &["augment.views", "augment.recipe"], state);
     }
     let ranges = [augment.scale, augment.contrast, augment.saturation, augment.gain, augment.gamma];
     let is_random = by_chance.iter().any(|(_, strength, chance)| strength * chance > 0.0)
         || ranges.iter().any(|[low, high]| low < high)
-        || augment.shift + augment.brightness + augment.hue > 0.0;
+        || augment.shift + augment.brightness + augment.hue > 0.0
+        || augment.mask_chance + augment.hand_chance + augment.cut_chance > 0.0;
     if !is_random {
         unread.add(&["augment.seed"], &["augment.recipe"], "and the other keys leave nothing to chance");
     }

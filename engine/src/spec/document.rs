@@ -77,7 +77,8 @@ pub fn overlay(base: &mut Node, over: Node) {
         |tree: &Node| serde_json::from_value::<backbone::BackboneModel>(tree.at("backbone.model")?.to_json()).ok();
     if let Some(model) = model_in(&over) {
         let is_same = model == model_in(base).unwrap_or_default();
-        if !is_same && base.at("backbone.weights").and_then(Node::as_str) != Some(RANDOM_WEIGHTS) {
+        let is_random = base.at("backbone.weights").and_then(Node::as_str) == Some(RANDOM_WEIGHTS);
+        if !is_same && (!is_random || model == backbone::BackboneModel::None) {
             base.remove(&["backbone", "weights"]);
         }
         // Only its file knows an ONNX model's layers.

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use engine_faces::InputSettings;
-use engine_nn::head::{Genome, Space};
+use engine_nn::head::{Genome, Layout, Space};
 use serde::Deserialize;
 
 use super::resolve::parse_genome;
@@ -30,13 +30,23 @@ impl HeadSpec {
     /// `sets` are the `KEY=VALUE` of `--set`. None may be shadowed by the genome.
     pub fn from_options(genome: &str, sets: &[String]) -> Result<Self> {
         let tree = document::of_options(sets)?;
-        let HeadSettings { backbone, input, space } = typed::deserialize(&tree)?;
+        let HeadSettings { mut backbone, input, space } = typed::deserialize(&tree)?;
+        if tree.at("backbone.model").is_none()
+            && space.parse(genome).is_ok_and(|genome| genome.layout == Layout::Stages)
+        {
+            backbone.model = backbone::BackboneModel::None;
+        }
         let mut backbone = backbone.resolve()?;
-        let size = input.resolve(backbone.default_size()?, engine_faces::Normalize::None)?.size;
         space.check()?;
         let genome = parse_genome(genome, &space, backbone.model)?;
+        let input = InputSettings { size: genome.size.or(input.size), ..input };
+        let size = input.resolve(backbone.default_size()?, engine_faces::Normalize::None)?.size;
 
         let mut unread = Unread::default();
+        conditions::of_layout(&space, &mut unread);
+        if genome.size.is_some() {
+            unread.add(&["input.size"], &["GENOME"], "or `space.sizes` names a size");
+        }
         conditions::of_space(&space, &[genome], &["GENOME"], &mut unread);
         if let Some(layer) = genome.layer {
             backbone.layer = layer.to_string();

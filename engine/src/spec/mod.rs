@@ -21,7 +21,7 @@ pub use conditions::DataSummary;
 pub use dataset::{DatasetFile, load_dataset};
 pub use experiment::{Experiment, RunSpec};
 pub use head::HeadSpec;
-pub use resolve::{DataSpec, FinalSpec, Spec};
+pub use resolve::{DataSpec, FinalSpec, HeadInput, Spec};
 pub use settings::{Rerank, Validation};
 pub use typed::nearest;
 

@@ -1,11 +1,14 @@
 //! Filling in every default of one cell, and checking what its types cannot.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use anyhow::{Error, Result, ensure};
 use engine_faces::{Augment, Input};
+use engine_nn::backbone::PixelLayer;
 use engine_nn::head::{Genome, Real};
 use engine_nn::infer::Precision;
 use engine_nn::{head, train};
@@ -21,6 +24,7 @@ use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, V
 use super::tree::Node;
 use super::typed::checked;
 use super::{document, few_shot, report, sweep, typed};
+use crate::fitness::Flops;
 use crate::{backbone, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
@@ -126,16 +130,49 @@ fn missing_file(path: &Path) -> String {
     format!("{} does not exist\nhint: {hint}", path.display())
 }
 
-impl Spec {
-    /// The layers that the candidates can be on.
-    pub fn layers(&self) -> Vec<String> {
-        if self.genomes.is_empty() && !self.space.layers.is_empty() {
-            return self.space.layers.clone();
+/// The layer that a head is on, and the side of the backbone's input.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct HeadInput {
+    pub layer: String,
+    pub size: u32,
+}
+
+impl HeadInput {
+    pub fn with_genes_of(&self, genome: &Genome) -> Self {
+        Self {
+            layer: genome.layer.as_deref().unwrap_or(&self.layer).to_owned(),
+            size: genome.size.unwrap_or(self.size),
         }
-        let first = self.genomes.is_empty().then(|| self.space.first());
-        let layers = self.genomes.iter().chain(&first).map(|genome| genome.layer.as_deref());
-        let layers: BTreeSet<_> = layers.map(|layer| layer.unwrap_or(&self.backbone.layer)).collect();
-        layers.into_iter().map(str::to_owned).collect()
+    }
+}
+
+impl Spec {
+    pub fn starts_from_pixels(&self) -> bool {
+        self.backbone.model == backbone::BackboneModel::None
+    }
+
+    /// That of a genome that names no layer and no size.
+    pub fn default_head_input(&self) -> HeadInput {
+        HeadInput { layer: self.backbone.layer.clone(), size: self.input.size }
+    }
+
+    /// Those that the candidates can have.
+    pub fn head_inputs(&self) -> BTreeSet<HeadInput> {
+        let default = self.default_head_input();
+        if !self.genomes.is_empty() {
+            return self.genomes.iter().map(|genome| default.with_genes_of(genome)).collect();
+        }
+        let layers = if self.space.layers.is_empty() { slice::from_ref(&default.layer) } else { &self.space.layers };
+        let sizes = if self.space.sizes.is_empty() { slice::from_ref(&default.size) } else { &self.space.sizes };
+        layers.iter().flat_map(|layer| sizes.iter().map(|&size| HeadInput { layer: layer.clone(), size })).collect()
+    }
+
+    pub fn at_size(&self, size: u32) -> Cow<'_, Self> {
+        let mut spec = Cow::Borrowed(self);
+        if size != self.input.size {
+            spec.to_mut().input.size = size;
+        }
+        spec
     }
 
     /// Whether every candidate has a gene. All those of a space have the same ones.
@@ -155,9 +192,12 @@ impl Spec {
         for (key, _, in_final) in genes.into_iter().filter(|(_, is_gene, _)| *is_gene) {
             (record["train"][key], record["final"][key]) = (Value::Null, json!(in_final));
         }
-        let layers = self.layers();
-        if self.all_candidates(|genome| genome.layer.is_some()) {
-            record["backbone"]["layer"] = json!(layers.first().filter(|_| layers.len() == 1));
+        let (layers, sizes): (BTreeSet<_>, BTreeSet<_>) =
+            self.head_inputs().into_iter().map(|input| (input.layer, input.size)).unzip();
+        record["backbone"]["layer"] = json!(layers.first().filter(|_| layers.len() == 1));
+        record["input"]["size"] = json!(sizes.first().filter(|_| sizes.len() == 1));
+        if self.starts_from_pixels() {
+            record["augment"]["views"] = Value::Null;
         }
         record
     }
@@ -180,11 +220,6 @@ impl Spec {
 /// The defaults that differ for labels other than a pose. Those are standardised where angles are in degrees, and their
 /// datasets are small and not augmented, so that a head would otherwise learn them by heart.
 fn with_defaults_outside_pose(mut settings: ExperimentSettings, tree: &Node) -> ExperimentSettings {
-    fn default<T>(tree: &Node, key: &str, field: &mut T, value: T) {
-        if tree.at(key).is_none() {
-            *field = value;
-        }
-    }
     default(tree, "train.output_scale", &mut settings.train.output_scale, 0.5);
     default(tree, "train.epochs", &mut settings.train.epochs, 15);
     default(tree, "train.huber_delta", &mut settings.train.huber_delta, 0.05);
@@ -194,11 +229,48 @@ fn with_defaults_outside_pose(mut settings: ExperimentSettings, tree: &Node) -> 
     settings
 }
 
+/// A whole network needs far more steps than a head, and its input has no channels to spare for dropout.
+fn with_defaults_for_pixels(mut settings: ExperimentSettings, tree: &Node) -> ExperimentSettings {
+    default(tree, "train.epochs", &mut settings.train.epochs, 12);
+    default(tree, "train.batch_size", &mut settings.train.batch_size, 64);
+    default(tree, "train.learning_rate", &mut settings.train.learning_rate, 0.008);
+    default(tree, "train.dropout", &mut settings.train.dropout, 0.0);
+    default(tree, "final.epochs", &mut settings.final_training.epochs, 120);
+    default(tree, "space.layout", &mut settings.space.layout, head::Layout::Stages);
+    // Listed genomes take what they leave out from `[input]` and `[backbone]`.
+    let is_search = settings.optimizer.kind != OptimizerKind::List;
+    if is_search && settings.input.size.is_none() {
+        default(tree, "space.sizes", &mut settings.space.sizes, vec![48, 64, 80]);
+    }
+    if is_search && settings.backbone.layer.is_none() {
+        let layers = PixelLayer::ALL.map(|layer| layer.name().to_owned());
+        default(tree, "space.layers", &mut settings.space.layers, layers.into());
+    }
+    settings
+}
+
+fn default<T>(tree: &Node, key: &str, field: &mut T, value: T) {
+    if tree.at(key).is_none() {
+        *field = value;
+    }
+}
+
 fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let task = checked(tree, "task", settings.task.clone(), engine_task::Settings::resolve)?;
     let is_pose = task.kind == TaskKind::Pose;
     require(tree, "task.kind", is_pose || settings.few_shot.is_none(), "must be pose in a few-shot experiment")?;
     let settings = if is_pose { settings } else { with_defaults_outside_pose(settings, tree) };
+    let is_pixels = settings.backbone.model == backbone::BackboneModel::None;
+    require(
+        tree,
+        "backbone.model",
+        !is_pixels || settings.few_shot.is_none(),
+        "cannot be none in a few-shot experiment",
+    )?;
+    let mut settings = if is_pixels { with_defaults_for_pixels(settings, tree) } else { settings };
+    if settings.space.layout == head::Layout::Stages {
+        default(tree, "space.kernels", &mut settings.space.kernels, head::Choices::One(3));
+    }
     let ExperimentSettings { seed, mut rerank, .. } = settings;
     let (backbone, default_size) = checked(tree, "backbone", settings.backbone, |backbone| {
         let backbone = backbone.resolve()?;
@@ -232,7 +304,7 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let is_single = settings.few_shot.is_none() || data.train.len() == 1;
     require(tree, "data.train", is_single, "must be one dataset in a few-shot experiment")?;
 
-    Ok(Spec {
+    let mut spec = Spec {
         seed,
         precision: settings.precision.unwrap_or(model.default_precision()),
         task,
@@ -256,7 +328,15 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
         few_shot: settings.few_shot,
         slurm: settings.slurm,
         report: settings.report,
-    })
+    };
+    let inputs = spec.head_inputs();
+    for &HeadInput { size, .. } in &inputs {
+        let (key, sizes) = (if spec.genomes.is_empty() { "space.sizes" } else { "optimizer.genomes" }, Input::SIZES);
+        let problem = format!("has the size {size}, but one must be from {} to {}", sizes.start(), sizes.end());
+        require(tree, key, sizes.contains(&size), problem)?;
+    }
+    spec.fitness.flops.get_or_insert(if is_pixels || inputs.len() > 1 { Flops::Total } else { Flops::Head });
+    Ok(spec)
 }
 
 fn optimizer(
@@ -296,7 +376,7 @@ fn final_training(
     );
     let train = settings.over(train.clone());
     train.check()?;
-    let tune_from = settings.tune_from.map(|layer| backbone.model.layer_named(&layer)).transpose()?;
+    let tune_from = settings.tune_from.map(|layer| backbone.model.layer_to_tune_from(&layer)).transpose()?;
     let tune_from = tune_from.or(backbone.tune_from.clone());
     Ok(FinalSpec { top, tune_from, ensemble, train, over_genes: Overrides { dropout, learning_rate } })
 }

@@ -1,10 +1,11 @@
 //! What the steps of one process share, so that each thing is opened only once.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
-use engine_faces::Source;
+use engine_faces::{Sample, Source, StoredPatch};
 use engine_model::file::decode_head;
 use engine_nn::features::Shard;
 use engine_nn::infer::Runner;
@@ -36,6 +37,13 @@ pub struct Context {
     pub(super) trunks: Memo<Key, Arc<Trunk>>,
     /// Each stays mapped once it has been checked, so that pruning the cache cannot take it away.
     pub(super) shards: Mutex<HashMap<Key, Arc<Shard>>>,
+    pub(super) patches: Mutex<HashMap<Key, Arc<PatchShard>>>,
+}
+
+/// The patches of some images, and the mapped bytes that they lie in.
+pub(super) struct PatchShard {
+    pub list: Vec<(Sample, StoredPatch)>,
+    pub bytes: Box<dyn Deref<Target = [u8]> + Send + Sync>,
 }
 
 impl job::Context for Context {
@@ -48,8 +56,8 @@ impl job::Context for Context {
 
 impl Context {
     pub fn new(store: Store, devices: Vec<Device>) -> Arc<Self> {
-        let (sources, runners, trunks, shards) = Default::default();
-        Arc::new(Self { store, devices, sources, runners, trunks, shards })
+        let (sources, runners, trunks, shards, patches) = Default::default();
+        Arc::new(Self { store, devices, sources, runners, trunks, shards, patches })
     }
 
     pub(super) fn device_number(&self, worker: &Worker) -> usize {

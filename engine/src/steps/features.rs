@@ -65,6 +65,8 @@ impl Extraction {
 pub struct FeatureSet {
     pub key: Key,
     pub layer: String,
+    /// The side of the backbone's input.
+    pub size: u32,
     pub shape: Shape,
     pub views: usize,
     /// There may be thousands, and each trial holds them.
@@ -115,6 +117,7 @@ impl Features {
         let set = FeatureSet {
             key: Key::of(&&*shards),
             layer: layer.to_owned(),
+            size: self.extraction.input.size,
             shape,
             views: self.views.per_image(),
             shards,
@@ -313,7 +316,7 @@ impl ShardJob {
             return input.crop(&image, &sample.region, crops).with_context(|| format!("cannot crop {}", sample.name));
         };
         let views = augment.views_of(input, &image, sample)?;
-        crops.chunks_mut(input.values()).zip(0..).for_each(|(crop, view)| views.write(view, crop));
+        crops.chunks_mut(input.values()).zip(0..).for_each(|(crop, view)| _ = views.write(view, crop));
         Ok(())
     }
 }

@@ -16,6 +16,7 @@ use engine_task::statistics::{Estimate, mean};
 
 use super::adaptation::{AdaptationJob, AdaptationResult, ExampleTask};
 use super::context::{Context, Scope};
+use super::features::FeatureSet;
 use super::model::TrainedHead;
 use super::pictures;
 use super::test::ONE_TEST;
@@ -193,8 +194,8 @@ fn test(
     let own = deciding.iter().map(|choice| choice.candidate).filter(|candidate| candidate.method == method);
     let by_shots: Option<_> = own.map(|candidate| Some((candidate.shots, adapter(candidate.setting)?))).collect();
     let calibration = by_shots.map(|by_shots| Calibration { method, by_shots });
-    let layer = job.judged[0].set.features.layer.clone();
-    let head = TrainedHead { members: vec![job.start(method)], design: design.clone(), layer, calibration };
+    let FeatureSet { layer, size, .. } = job.judged[0].set.features.clone();
+    let head = TrainedHead { members: vec![job.start(method)], design: design.clone(), layer, size, calibration };
     for row in tables.few_shot.iter_mut().filter(|row| row.chosen && row.ways == choices[0].candidate.ways) {
         row.model = Some(head.identity());
     }

@@ -67,7 +67,8 @@ impl Step<Context> for FinalTraining {
             );
             job.record(&done, Self::KIND, Self::KIND, tables);
         }
-        let (members, layer) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.features().layer.clone());
-        Ok(Some(TrainedHead { members, design: genome.to_string(), layer, calibration: None }))
+        let (members, features) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.features());
+        let (layer, size) = (features.layer.clone(), features.size);
+        Ok(Some(TrainedHead { members, design: genome.to_string(), layer, size, calibration: None }))
     }
 }

@@ -17,6 +17,7 @@ use serde_json::Value;
 use super::adaptation::AdaptationJob;
 use super::context::Context;
 use super::features::ShardJob;
+use super::patches::PatchJob;
 use super::test::PredictionJob;
 use super::train::TrainingJob;
 
@@ -45,6 +46,7 @@ impl Host for Context {
     fn read_job(self: &Arc<Self>, kind: &str, job: Value) -> Result<Box<dyn AnyJob>> {
         match kind {
             ShardJob::KIND => read::<ShardJob>(job, self),
+            PatchJob::KIND => read::<PatchJob>(job, self),
             TrainingJob::KIND => read::<TrainingJob>(job, self),
             PredictionJob::KIND => read::<PredictionJob>(job, self),
             AdaptationJob::KIND => read::<AdaptationJob>(job, self),

@@ -1,6 +1,7 @@
 //! Joining trained heads and their backbone into a model.
 
 use anyhow::Result;
+use engine_faces::Input;
 use engine_model::Calibration;
 use engine_model::file::{Info, encode_head};
 use engine_nn::network::Network;
@@ -23,6 +24,8 @@ pub struct TrainedHead {
     pub design: String,
     /// The layer of the features that it takes.
     pub layer: String,
+    /// The side of the backbone's input.
+    pub size: u32,
     pub calibration: Option<Calibration>,
 }
 
@@ -47,7 +50,7 @@ pub struct ModelParts {
 pub struct JoinModel {
     pub head: Handle<Option<TrainedHead>>,
     pub backbone: Frozen,
-    /// The genome, the layer and the calibration are filled in from the head.
+    /// The genome, the layer, the size and the calibration are filled in from the head.
     pub info: Info,
 }
 
@@ -70,13 +73,14 @@ impl Step<Context> for JoinModel {
             let joined = train::ensemble(head.members.iter().map(|&key| context.head(key)).collect::<Result<_>>()?)?;
             context.store.write(EntryKind::Models, key, &encode_head(&joined)?).map(|()| joined)
         })?;
-        let TrainedHead { design: genome, layer, calibration, .. } = head.clone();
+        let TrainedHead { design: genome, layer, size, calibration, .. } = head.clone();
+        let input = Input { size, ..self.info.input };
         Ok(Some(ModelParts {
             identity: head.identity(),
-            backbone: self.backbone.clone(),
+            backbone: Frozen { size, ..self.backbone.clone() },
             head: key,
             network: joined.network,
-            info: Info { genome, layer, calibration, ..self.info.clone() },
+            info: Info { genome, layer, input, calibration, ..self.info.clone() },
         }))
     }
 }

@@ -83,12 +83,13 @@ impl Search {
         let genomes = self.typical_genomes();
         ensure!(!genomes.is_empty(), "there is no candidate to search");
         let backbones = self.trainer.layers.iter().map(|(layer, (tap, _))| (layer, tap.backbone_size()));
-        let (layer, smallest) = backbones.min_by_key(|(_, size)| size.total_params).context("there is no layer")?;
+        let (input, smallest) = backbones.min_by_key(|(_, size)| size.total_params).context("there is no layer")?;
         let (constraints, model) = (&self.spec.constraints, self.spec.backbone.model);
         ensure!(
             constraints.violation(&smallest) == 0.0,
-            "no candidate can meet the constraints: of the backbone alone, {model} up to {layer}, {}\n\
+            "no candidate can meet the constraints: of the backbone alone, {model} up to {}, {}\n\
              hint: raise the limit, or take an earlier layer or a smaller backbone",
+            input.layer,
             constraints.explain(&smallest)
         );
         self.fitness.check_before_training(&self.architecture(&genomes[0]), self.spec.train.epochs, has_roll)
@@ -137,6 +138,7 @@ impl Search {
                 params: size.params,
                 head_mb: size.mb,
                 mflops: size.mflops,
+                total_mb: size.total_mb,
                 total_mflops: size.total_mflops,
                 fitness: trial.outcome.fitness(),
                 ..tried.get_mut(&number).map(|tried| std::mem::take(&mut tried.row)).unwrap_or_default()
@@ -187,6 +189,7 @@ impl Step<Context> for SearchStep {
             .with("train", &spec.train)
             .with("optimizer", &spec.optimizer)
             .with("constraints", &spec.constraints)
+            .with("final.ensemble", spec.final_training.ensemble)
             .with("fitness.w", spec.fitness.w)
             .with("fitness.formula", Key::from(fitness.digest()))
     }
@@ -223,8 +226,9 @@ impl Objective for Trials<'_> {
     fn preview(&self, candidate: &Candidate) -> Preview {
         let search = self.search;
         let size = search.size(&search.genome(candidate));
-        let cost_factor = search.spec.fitness.cost_factor(size.mflops);
-        Preview { violation: search.spec.constraints.violation(&size), cost: size.mflops, cost_factor }
+        let cost = search.spec.fitness.counted(size.mflops, size.total_mflops);
+        let cost_factor = search.spec.fitness.cost_factor(cost);
+        Preview { violation: search.spec.constraints.violation(&size), cost, cost_factor }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>> {

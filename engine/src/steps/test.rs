@@ -55,8 +55,11 @@ impl Step<Context> for Test {
         let Some(ModelParts { identity, head, network, info, .. }) = scope.input(self.model) else {
             return Ok(Vec::new());
         };
-        let (features, backbone) =
-            self.layers.iter().find(|(set, _)| set.layer == info.layer).context("a layer has no test features")?;
+        let (features, backbone) = self
+            .layers
+            .iter()
+            .find(|(set, _)| set.layer == info.layer && set.size == info.input.size)
+            .context("a layer has no test features")?;
         let done = scope.run_one(&PredictionJob { head: *head, features: features.clone() })?;
 
         let (test, predictions) = test_rows(&info.task, &self.part, &done.output, Size::of(backbone, network))?;

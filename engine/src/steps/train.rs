@@ -22,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use super::context::{Context, facts};
 use super::features::FeatureSet;
 use super::labels::LabelledSet;
+use super::patches::FreshViews;
 use crate::backbone::Frozen;
 use crate::results::{EpochRow, Tables, TimingRow};
 
@@ -100,6 +101,8 @@ pub struct TrainingSets {
     /// Empty for a final training, which is the kind whose weights are kept.
     pub validation: Vec<LabelledSet>,
     pub tuning: Option<Tuning>,
+    /// Without a backbone. `training` then has the plain crops.
+    pub fresh_views: Option<FreshViews>,
 }
 
 impl TrainingSets {
@@ -107,7 +110,11 @@ impl TrainingSets {
     pub(super) fn key(&self) -> Key {
         let keys = [&self.training, &self.validation]
             .map(|sets| Vec::from_iter(sets.iter().map(|set| (set.features.key, set.labels))));
-        Key::of(&(keys, self.tuning.as_ref().map(|tuning| &tuning.layers)))
+        Key::of(&(
+            keys,
+            self.tuning.as_ref().map(|tuning| &tuning.layers),
+            self.fresh_views.as_ref().map(FreshViews::key),
+        ))
     }
 
     /// Those of the first part to train on.
@@ -116,7 +123,8 @@ impl TrainingSets {
     }
 
     pub(super) fn nodes(&self) -> impl Iterator<Item = NodeIndex> {
-        self.training.iter().chain(&self.validation).flat_map(LabelledSet::nodes)
+        let patches = self.fresh_views.iter().flat_map(|views| views.nodes.iter().copied());
+        self.training.iter().chain(&self.validation).flat_map(LabelledSet::nodes).chain(patches)
     }
 }
 
@@ -205,7 +213,12 @@ impl Job for TrainingJob {
             (_, Some(trunk)) => Start::FineTune(trunk, &head),
             (_, None) => Start::Fresh(&head),
         };
-        let train = || train::train(device, start, &self.settings, &training, validation.as_ref(), after_epoch);
+        let (FeatureSet { layer, shape, .. }, labels) = (self.sets.features(), (&self.sets.task, self.settings.seed));
+        let maker =
+            self.sets.fresh_views.as_ref().map(|views| views.open((layer, *shape), labels, context)).transpose()?;
+        let make = maker.as_ref().map(|maker| |wanted: &_| maker.make(wanted));
+        let training = train::Training { examples: &training, fresh_views: make.as_ref().map(|make| make as _) };
+        let train = || train::train(device, start, &self.settings, training, validation.as_ref(), after_epoch);
         let trained = context.compute(train)?;
 
         let (key, stored) = (self.key(), Stored::of(&trained.model.network));

@@ -1,4 +1,4 @@
-//! From a genome to its training and its sizes, on whichever layer of the backbone it names.
+//! From a genome to its training and its sizes, on whichever layer of the backbone and size of the input it names.
 
 use std::collections::BTreeMap;
 
@@ -13,18 +13,19 @@ use rand::RngExt;
 use super::context::facts;
 use super::train::{Design, TrainingJob, TrainingSets};
 use crate::architecture::Tap;
+use crate::spec::HeadInput;
 
 #[derive(Clone)]
 pub struct Trainer {
-    /// For each layer that a head can be on.
-    pub layers: BTreeMap<String, (Tap, TrainingSets)>,
-    /// The layer of a genome that names none.
-    pub default_layer: String,
+    /// For each place that a head can be on.
+    pub layers: BTreeMap<HeadInput, (Tap, TrainingSets)>,
+    /// For a genome that names no layer or no size.
+    pub default: HeadInput,
 }
 
 impl Trainer {
     fn layer(&self, genome: &Genome) -> &(Tap, TrainingSets) {
-        &self.layers[genome.layer.as_deref().unwrap_or(&self.default_layer)]
+        &self.layers[&self.default.with_genes_of(genome)]
     }
 
     pub(super) fn tap(&self, genome: &Genome) -> Tap {
@@ -38,7 +39,8 @@ impl Trainer {
 
     pub fn facts(&self) -> Facts {
         let sets = self.layers.iter().map(|(layer, (_, sets))| (layer, sets.key()));
-        facts().with("backbone.layer", &self.default_layer).with("features", Key::of(&Vec::from_iter(sets)))
+        let facts = facts().with("backbone.layer", &self.default.layer).with("input.size", self.default.size);
+        facts.with("features", Key::of(&Vec::from_iter(sets)))
     }
 
     pub(super) fn nodes(&self) -> Vec<NodeIndex> {

@@ -16,13 +16,13 @@ use engine_runtime::memo::Memo;
 use engine_task::Task;
 
 use super::study::{PlannedRun, Study};
-use crate::backbone::{BackboneSpec, Frozen};
+use crate::backbone::{BackboneModel, BackboneSpec, Frozen};
 use crate::data::{Data, HeldOut, Listing, Part, Split, Views};
 use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
 use crate::steps::{
-    self, CheckLeaks, Context, Extraction, FeatureSet, Features, JoinModel, LabelledSet, Labels, ModelParts,
-    ReadDataset, SplitData, TrainedHead,
+    self, CheckLeaks, Context, Extraction, FeatureSet, Features, FreshViews, JoinModel, LabelledSet, Labels,
+    ModelParts, Patches, ReadDataset, SplitData, TrainedHead,
 };
 
 /// Where datasets are looked for, before the folder of their own file.
@@ -173,7 +173,9 @@ impl<'a> Builder<'a> {
             let frozen = Frozen::locate(&choice, size, precision, &self.graph.context.store)?;
             Ok(Arc::new(TappedBackbone { frozen, stored_weights: stored_weights(&network), network }))
         })?;
-        self.record_input(&format!("weights {}", choice.model), backbone.frozen.weights);
+        if choice.model != BackboneModel::None {
+            self.record_input(&format!("weights {}", choice.model), backbone.frozen.weights);
+        }
         Ok(backbone)
     }
 
@@ -223,6 +225,19 @@ impl<'a> Builder<'a> {
         let (node, labels) = self.add_and_run(&format!("{} {role}", part.data.name()), labels)?;
         let features = self.features(spec, layer, (source, part), role, augment)?;
         Ok(LabelledSet { features, labels, images: part.labelled(), node })
+    }
+
+    /// The patches that a training without a backbone makes its views from.
+    pub fn fresh_views(&mut self, spec: &Spec, source: NodeIndex, parts: &[(&Arc<Part>, &str)]) -> FreshViews {
+        let mut views = FreshViews { input: spec.input, augment: spec.augment, shards: Vec::new(), nodes: Vec::new() };
+        for (part, role) in parts {
+            let node = self
+                .add(&format!("{} {role}", part.data.name()), Patches::new((source, part), spec.input, spec.augment))
+                .node;
+            views.shards.extend(self.graph.step_mut::<Patches>(node).shards());
+            views.nodes.push(node);
+        }
+        views
     }
 
     fn views(&self, part: &Arc<Part>, augment: Option<Augment>) -> Result<Arc<Views>> {

@@ -140,7 +140,8 @@ impl Builder<'_> {
         settings: train::Settings,
         training: Vec<LabelledSet>,
     ) -> (NodeIndex, Key) {
-        let sets = TrainingSets { task: Task::default(), training, validation: Vec::new(), tuning: None };
+        let sets =
+            TrainingSets { task: Task::default(), training, validation: Vec::new(), tuning: None, fresh_views: None };
         let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
         let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
         let step = Latent { job, phase: phase.to_owned(), pretraining };

@@ -35,6 +35,7 @@ impl Builder<'_> {
         let of_trials = if spec.task.kind == TaskKind::Classification { task.clone() } else { of_trials };
         let trainer = self.trainer((spec, &of_trials), &split, Phase::Search)?;
         let validation = trainer.layers.values().find_map(|(_, sets)| Some(sets.validation.first()?.features.clone()));
+        let validation = validation.filter(|_| !spec.starts_from_pixels());
         let has_roll =
             [&split.1.train, &split.1.validation].iter().all(|parts| parts.iter().any(|part| part.has_roll()));
         let search =
@@ -48,8 +49,10 @@ impl Builder<'_> {
         for rank in 1..=top {
             let name = if rank == 1 { name.clone() } else { format!("{name}, rank {rank}") };
             let trainer = self.trainer((spec, &task), &split, Phase::Final)?;
-            let layers: Vec<_> = trainer.layers.values().map(|(_, sets)| sets.features().layer.clone()).collect();
-            let backbones = layers.iter().map(|layer| self.backbone(spec, layer)).collect::<Result<Vec<_>>>()?;
+            let layers = trainer.layers.values().map(|(_, sets)| sets.features());
+            let layers = Vec::from_iter(layers.map(|set| (spec.at_size(set.size), set.layer.clone())));
+            let backbones =
+                layers.iter().map(|(spec, layer)| self.backbone(spec, layer)).collect::<Result<Vec<_>>>()?;
             let training =
                 FinalTraining { search: search.clone(), ranking, rank, settings: spec.final_training.clone(), trainer };
             // Searches may agree on a winner, so only trainings with different facts count as different models.
@@ -61,7 +64,7 @@ impl Builder<'_> {
             models.push(model);
 
             for (node, part) in &tests {
-                let sets = layers.iter().map(|layer| self.features(spec, layer, (*node, part), "test", None));
+                let sets = layers.iter().map(|(spec, layer)| self.features(spec, layer, (*node, part), "test", None));
                 let sets = sets.zip(&backbones).map(|(set, backbone)| Ok((set?, backbone.network.clone())));
                 let test = Test { model, rank, part: part.clone(), layers: sets.collect::<Result<_>>()? };
                 outputs.push(self.add(&format!("{name} on {}", part.data.name()), test));
@@ -81,24 +84,30 @@ impl Builder<'_> {
             Phase::Search => &spec.backbone.tune_from,
             Phase::Final => &spec.final_training.tune_from,
         };
-        let mut trainer = Trainer { layers: Default::default(), default_layer: spec.backbone.layer.clone() };
-        for layer in spec.layers() {
-            let backbone = self.backbone(spec, &layer)?;
+        let mut trainer = Trainer { layers: Default::default(), default: spec.default_head_input() };
+        let mut parts = Vec::from_iter(split.train.iter().map(|part| (part, "train")));
+        let mut held_out = Vec::from_iter(split.validation.iter().map(|part| (part, "validation")));
+        if let Phase::Final = phase {
+            parts.extend(held_out.drain(..).map(|(part, _)| (part, "validation, to train on")));
+        }
+        for input in spec.head_inputs() {
+            let (spec, layer) = (&*spec.at_size(input.size), &input.layer);
+            let backbone = self.backbone(spec, layer)?;
             let tuning =
                 tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], &self.graph.context));
-            let (tuning, cached) = (tuning.transpose()?, tune_from.as_ref().unwrap_or(&layer));
-            let mut sets = |parts: &[Arc<Part>], role, augment| -> Result<Vec<_>> {
-                parts.iter().map(|part| self.labelled((spec, task), cached, (*source, part), role, augment)).collect()
+            let (tuning, cached) = (tuning.transpose()?, tune_from.as_ref().unwrap_or(layer));
+            let fresh_views = spec.starts_from_pixels().then(|| self.fresh_views(spec, *source, &parts));
+            let mut sets = |parts: &[(&Arc<Part>, &str)], augment| -> Result<Vec<_>> {
+                parts
+                    .iter()
+                    .map(|(part, role)| self.labelled((spec, task), cached, (*source, part), role, augment))
+                    .collect()
             };
-            let (mut training, mut validation) = (sets(&split.train, "train", Some(spec.augment))?, Vec::new());
-            match phase {
-                Phase::Search => validation = sets(&split.validation, "validation", None)?,
-                Phase::Final => {
-                    training.extend(sets(&split.validation, "validation, to train on", Some(spec.augment))?)
-                }
-            }
-            let sets = TrainingSets { task: task.clone(), training, validation, tuning };
-            trainer.layers.insert(layer, (Tap::of(&backbone.network, task.outputs()), sets));
+            let (training, validation) =
+                (sets(&parts, fresh_views.is_none().then_some(spec.augment))?, sets(&held_out, None)?);
+            let sets = TrainingSets { task: task.clone(), training, validation, tuning, fresh_views };
+            let tap = Tap::of(&backbone.network, task.outputs(), spec.final_training.ensemble);
+            trainer.layers.insert(input, (tap, sets));
         }
         Ok(trainer)
     }

@@ -39,6 +39,7 @@ pub struct PlannedRun {
     pub outputs: Vec<Handle<Vec<f32>>>,
     /// The winner's first.
     pub models: Vec<Handle<Option<ModelParts>>>,
-    /// The plain features of the first part of the validation data. A few-shot run has no such part.
+    /// The plain features of the first part of the validation data. A few-shot run has no such part, and a run
+    /// without a backbone has no features to show.
     pub validation: Option<FeatureSet>,
 }

@@ -3,10 +3,12 @@
 use anyhow::{Context, Result, bail};
 use engine_task::Motion;
 use image::RgbImage;
-use nalgebra::{Matrix3, Rotation3, Unit, Vector3};
+use nalgebra::{Matrix3, Rotation3, Unit, Vector2, Vector3};
+use serde::{Deserialize, Serialize};
 
-use super::depth_mesh::DepthMesh;
-use super::patch::{Patch, Window};
+use super::depth_mesh::{DepthMesh, Grid};
+use super::occlusion::FaceInView;
+use super::patch::{Axis, Patch, Window};
 use super::pixels::Pixels;
 use crate::random::{Draw, Stream, stream};
 use crate::{Augment, FaceBox, HeadPlace, Input, Pose, Region, Sample};
@@ -20,9 +22,19 @@ pub struct SampleViews<'a> {
     input: &'a Input,
     sample: &'a Sample,
     frame: FaceBox,
-    patch: Patch,
+    patch: Patch<'a>,
     /// Only where views may be tilted.
-    mesh: Option<DepthMesh>,
+    mesh: Option<DepthMesh<'a>>,
+}
+
+/// With the bytes that [`SampleViews::store`] wrote, all that a sample's views need of its image.
+#[derive(Serialize, Deserialize)]
+pub struct StoredPatch {
+    frame: FaceBox,
+    axes: [Axis; 2],
+    grid: Option<Grid>,
+    /// Where its bytes begin.
+    start: usize,
 }
 
 impl Augment {
@@ -30,15 +42,14 @@ impl Augment {
     pub fn views_of<'a>(&'a self, input: &'a Input, image: &RgbImage, sample: &'a Sample) -> Result<SampleViews<'a>> {
         let frame = input.frame(image, &sample.region).with_context(|| format!("cannot crop {}", sample.name))?;
         let diagonal = frame.width().hypot(frame.height());
-        let reach = diagonal * self.scale[1] + 2.0 * (self.shift + self.lift) * frame.longer_side();
-        let tilts = self.tilt_chance > 0.0 && self.tilt > 0.0;
+        let [scale, shift, tilt] = self.reach();
         // The backdrop is foreshortened, so a tilted view sees more of it.
-        let reach = if tilts { reach / self.tilt.to_radians().cos() } else { reach };
+        let reach = (diagonal * scale + 2.0 * shift * frame.longer_side()) / tilt.to_radians().cos();
         let reach = FaceBox::around(frame.centre(), reach, reach);
         let mesh = sample
             .pose()
-            .filter(|_| tilts)
-            .map(|pose| anyhow::Ok(DepthMesh::new(head_place(sample, pose)?, pose, &reach)));
+            .filter(|_| tilt > 0.0)
+            .map(|pose| anyhow::Ok(DepthMesh::new(head_place(sample, pose)?, pose, &reach, input.size)));
         let mesh = mesh.transpose()?;
         Ok(SampleViews {
             augment: self,
@@ -50,17 +61,35 @@ impl Augment {
         })
     }
 
+    /// [`Self::views_of`] without the image. The patch must have been stored with settings of the same reach.
+    pub fn views_of_stored<'a>(
+        &'a self,
+        input: &'a Input,
+        sample: &'a Sample,
+        (stored, bytes): (&StoredPatch, &'a [u8]),
+    ) -> SampleViews<'a> {
+        let StoredPatch { frame, axes: [columns, rows], grid, start } = *stored;
+        let (pixels, rest) = bytes[start..].as_chunks().0.split_at(columns.padded() * rows.padded());
+        let mesh = grid.map(|grid| DepthMesh { grid, depths: bytemuck::cast_slice(&rest[..grid.side.pow(2)]).into() });
+        SampleViews { augment: self, input, sample, frame, patch: Patch { columns, rows, pixels: pixels.into() }, mesh }
+    }
+
+    /// The settings that decide how much of an image its views can show.
+    pub fn reach(&self) -> [f32; 3] {
+        [self.scale[1], self.shift + self.lift, if self.tilt_chance > 0.0 { self.tilt } else { 0.0 }]
+    }
+
     /// What each view of a sample does that its label must follow.
     pub fn motions(&self, sample: &Sample) -> Vec<Motion> {
-        (0..self.views).map(|index| self.geometry(sample, index).motion).collect()
+        (0..self.views).map(|index| self.geometry(sample, index.into()).motion).collect()
     }
 
     /// A stream for each kind of transform, so that changing the settings of one leaves the others' draws alone.
-    fn draws(&self, kind: &str, sample: &Sample, index: u32) -> Stream {
+    fn draws(&self, kind: &str, sample: &Sample, index: u64) -> Stream {
         stream(self.seed, &format!("augment/{kind}/{index}"), &sample.name)
     }
 
-    fn geometry(&self, sample: &Sample, index: u32) -> Geometry {
+    fn geometry(&self, sample: &Sample, index: u64) -> Geometry {
         let is_usable = |motion| sample.pose().is_none_or(|pose| pose.after(motion).largest_angle() <= Pose::MAX_ANGLE);
         let mut motion = Motion::default();
         if self.tilt_chance > 0.0 && self.tilt > 0.0 {
@@ -99,8 +128,21 @@ fn head_place(sample: &Sample, pose: Pose) -> Result<HeadPlace> {
 }
 
 impl SampleViews<'_> {
-    /// Writes a view to `out`, which holds [`Input::values`] numbers.
-    pub fn write(&self, index: u32, out: &mut [f32]) {
+    /// Appends the patch to `bytes`.
+    pub fn store(&self, bytes: &mut Vec<u8>) -> StoredPatch {
+        let (start, Patch { columns, rows, pixels }) = (bytes.len(), &self.patch);
+        bytes.extend_from_slice(pixels.as_flattened());
+        self.mesh.iter().for_each(|mesh| bytes.extend_from_slice(bytemuck::cast_slice(&mesh.depths)));
+        StoredPatch {
+            frame: self.frame,
+            axes: [*columns, *rows],
+            grid: self.mesh.as_ref().map(|mesh| mesh.grid),
+            start,
+        }
+    }
+
+    /// Writes a view to `out`, which holds [`Input::values`] numbers, and gives what its label must follow.
+    pub fn write(&self, index: u64, out: &mut [f32]) -> Motion {
         let (augment, size) = (self.augment, self.input.size);
         let draws = |kind: &str| augment.draws(kind, self.sample, index);
         let geometry = augment.geometry(self.sample, index);
@@ -112,6 +154,18 @@ impl SampleViews<'_> {
             }
             None => self.patch.sample(&window, size),
         };
+        let face = self.face_in(&window, geometry.motion);
+        let occlusions: [(_, _, fn(&_, &mut _, &mut _)); 3] = [
+            ("mask", augment.mask_chance, FaceInView::paint_mask),
+            ("hand", augment.hand_chance, FaceInView::paint_hand),
+            ("cut", augment.cut_chance, FaceInView::cut),
+        ];
+        for (kind, chance, occlude) in occlusions {
+            let mut random = draws(kind);
+            if random.chance(chance) {
+                occlude(&face, &mut pixels, &mut random);
+            }
+        }
         let mut colour = draws("colour");
         self.recolour(&mut pixels, &mut colour);
         let mut blur = draws("blur");
@@ -125,6 +179,23 @@ impl SampleViews<'_> {
             pixels.fill(corner, extent, [(); 3].map(|()| erase.between(0.0, 256.0) as u8));
         }
         pixels.write(colour.factor(augment.gamma), self.input.normalize, out);
+        geometry.motion
+    }
+
+    fn face_in(&self, window: &Window, motion: Motion) -> FaceInView {
+        let face = match self.sample.region {
+            Region::Face(bounds, kind) => kind.to_landmarks(&bounds),
+            _ => {
+                let side = self.frame.width() / (1.0 + 2.0 * self.input.margin);
+                FaceBox::around(self.frame.centre(), side, side)
+            }
+        };
+        let (to_view, [x, y]) = (window.to_view(self.input.size), face.centre());
+        let [centre, right, below] =
+            [[x, y], [face.x1, y], [x, face.y1]].map(|[x, y]| to_view([x, y, 0.0].into()).xy());
+        let extent = 2.0 * Vector2::new((right - centre).norm(), (below - centre).norm());
+        let roll = self.sample.pose().unwrap_or(Pose::new(0.0, 0.0, 0.0)).after(motion).roll;
+        FaceInView { centre, extent, roll: roll.unwrap_or(0.0) }
     }
 
     fn window(&self, &Geometry { shift, scale, motion }: &Geometry) -> Window {

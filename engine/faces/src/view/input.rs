@@ -10,7 +10,6 @@ use super::patch::{Patch, Window};
 use super::pixels::Pixels;
 use crate::{FaceBox, ImageRef, Region};
 
-const SIZES: std::ops::RangeInclusive<u32> = 16..=1024;
 const MARGINS: std::ops::RangeInclusive<f32> = -0.25..=2.0;
 /// The thesis resizes to 190 pixels and takes 160 of them.
 pub(super) const THESIS_ZOOM: f32 = 160.0 / 190.0;
@@ -64,9 +63,11 @@ pub struct Input {
 }
 
 impl Input {
+    pub const SIZES: std::ops::RangeInclusive<u32> = 16..=1024;
+
     pub fn check(&self) -> Result<()> {
-        let Self { size, margin, .. } = self;
-        ensure!(SIZES.contains(size), "input.size is {size}, but must be from {} to {}", SIZES.start(), SIZES.end());
+        let (Self { size, margin, .. }, sizes) = (self, Self::SIZES);
+        ensure!(sizes.contains(size), "input.size is {size}, but must be from {} to {}", sizes.start(), sizes.end());
         ensure!(
             MARGINS.contains(margin),
             "input.margin is {margin}, but must be from {} to {}\nhint: it is a share of the box's size, not pixels",

@@ -4,11 +4,12 @@ mod augment;
 mod depth_mesh;
 mod input;
 mod normalize;
+mod occlusion;
 mod patch;
 mod pixels;
 mod recipe;
 
-pub use augment::SampleViews;
+pub use augment::{SampleViews, StoredPatch};
 pub use input::{Crop, Input, InputSettings};
 pub use normalize::Normalize;
 pub use recipe::{Augment, AugmentSettings, Recipe};

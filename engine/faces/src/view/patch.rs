@@ -1,7 +1,10 @@
 //! Resampling: the part of an image around a face, from which any number of views are warped.
 
+use std::borrow::Cow;
+
 use fearless_simd::{Level, dispatch};
 use nalgebra::{Rotation2, Vector2, Vector3};
+use serde::{Deserialize, Serialize};
 
 use super::pixels::Pixels;
 use crate::{FaceBox, ImageRef, Region};
@@ -53,15 +56,16 @@ impl Window {
 /// A part of an image with a border, shrunk by whole factors to under twice a view's resolution.
 ///
 /// Bilinear sampling then misses no pixel, so a large face does not alias.
-pub(super) struct Patch {
-    columns: Axis,
-    rows: Axis,
+pub(super) struct Patch<'a> {
+    pub columns: Axis,
+    pub rows: Axis,
     /// Red, green, blue and one unused byte.
-    pixels: Vec<[u8; 4]>,
+    pub pixels: Cow<'a, [[u8; 4]]>,
 }
 
 /// How one axis of a patch lies on the image.
-struct Axis {
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Axis {
     /// Pixels of the image in one of the patch.
     shrink: usize,
     /// The first pixel inside the border, counted in the shrunken image.
@@ -80,7 +84,7 @@ impl Axis {
     }
 
     /// One pixel of border comes before, and two after, so that a clamped position still has a next pixel.
-    fn padded(&self) -> usize {
+    pub fn padded(&self) -> usize {
         self.count + 3
     }
 
@@ -100,7 +104,7 @@ impl Axis {
     }
 }
 
-impl Patch {
+impl Patch<'_> {
     /// Takes the part `reach` of the image, for views that show about `frame` in `size` pixels.
     ///
     /// Around a face's box, the image's edge pixels repeat, since a black frame is unlike anything in a photo. A
@@ -117,7 +121,7 @@ impl Patch {
         let least = reach.longer_side() / 16.0;
         let columns = Axis::new([reach.x0, reach.x1], image.width(), frame.width().max(least), size);
         let rows = Axis::new([reach.y0, reach.y1], image.height(), frame.height().max(least), size);
-        let mut patch = Self { pixels: vec![[0; 4]; columns.padded() * rows.padded()], columns, rows };
+        let mut patch = Self { pixels: vec![[0; 4]; columns.padded() * rows.padded()].into(), columns, rows };
         let repeats_edges = *region != Region::WholeImage;
         dispatch!(Level::new(), _ => patch.copy_from(image, repeats_edges));
         if repeats_edges {
@@ -128,11 +132,12 @@ impl Patch {
 
     fn repeat_edges(&mut self) {
         let (stride, columns, rows) = (self.columns.padded(), self.columns.count, self.rows.count);
-        for line in self.pixels.chunks_exact_mut(stride) {
+        let pixels = self.pixels.to_mut();
+        for line in pixels.chunks_exact_mut(stride) {
             (line[0], line[columns + 1]) = (line[1], line[columns]);
         }
-        self.pixels.copy_within(stride..2 * stride, 0);
-        self.pixels.copy_within(rows * stride..(rows + 1) * stride, (rows + 1) * stride);
+        pixels.copy_within(stride..2 * stride, 0);
+        pixels.copy_within(rows * stride..(rows + 1) * stride, (rows + 1) * stride);
     }
 
     #[inline(always)]
@@ -142,7 +147,7 @@ impl Patch {
         let left = columns.first * columns.shrink;
         let span = left * 3..(left + columns.count * columns.shrink).min(width) * 3;
         let bands = image.as_raw().chunks(width * 3 * rows.shrink);
-        let lines = pixels.chunks_exact_mut(columns.padded()).skip(1).take(rows.count);
+        let lines = pixels.to_mut().chunks_exact_mut(columns.padded()).skip(1).take(rows.count);
         let mut sums = vec![0_u32; span.len()];
         for (band, line) in bands.skip(rows.first).zip(lines) {
             let line = &mut line[1..=columns.count];
@@ -201,7 +206,7 @@ impl Patch {
     /// Each row takes three loops, so that all but the loads are vectorised.
     #[inline(always)]
     fn warp<Row: Iterator<Item = [i32; 2]>>(&self, positions: impl Fn(usize) -> Row, view: &mut Pixels) {
-        let Self { columns, rows, pixels } = self;
+        let (columns, rows, pixels) = (&self.columns, &self.rows, &*self.pixels);
         let (size, stride) = (view.size, columns.padded());
         let (last_x, last_y) = (columns.last(), rows.last());
 

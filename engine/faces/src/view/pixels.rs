@@ -61,6 +61,29 @@ impl Pixels {
         }
     }
 
+    pub fn colour_at(&self, place: [f32; 2]) -> [u8; 3] {
+        let [column, row] = place.map(|at| self.index_at(at));
+        let [red, green, blue, _] = self.values[row * self.size + column];
+        [red, green, blue]
+    }
+
+    /// Outside these columns and rows, the pixels at their edges repeat.
+    pub fn keep_only(&mut self, columns: [f32; 2], rows: [f32; 2]) {
+        let ([left, right], [top, bottom]) = (columns.map(|at| self.index_at(at)), rows.map(|at| self.index_at(at)));
+        for line in self.values.chunks_exact_mut(self.size) {
+            let (first, last) = (line[left], line[right]);
+            line[..left].fill(first);
+            line[right..].fill(last);
+        }
+        for (edge, rows) in [(top, 0..top), (bottom, bottom + 1..self.size)] {
+            rows.for_each(|row| self.values.copy_within(edge * self.size..(edge + 1) * self.size, row * self.size));
+        }
+    }
+
+    fn index_at(&self, place: f32) -> usize {
+        (place as usize).min(self.size - 1)
+    }
+
     /// Applies the gamma and writes normalised values, channels last.
     pub fn write(&self, gamma: f32, normalize: Normalize, out: &mut [f32]) {
         assert_eq!(out.len(), self.values.len() * 3, "the buffer must hold one input");

@@ -12,7 +12,7 @@ const MAX_VIEWS: u32 = 1000;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Recipe {
-    /// Mirror, scale, shift, turn, colour, blur and erasing.
+    /// Mirror, scale, shift, turn, colour, blur, erasing, masks, hands and cut frames.
     #[default]
     Strong,
     /// Mirror, shift, brightness, contrast, hue and saturation.
@@ -29,7 +29,7 @@ pub struct AugmentSettings {
     pub recipe: Option<Recipe>,
     /// How many varied copies of each training image go through the backbone and are cached. Default: 8 for `strong`, 4
     /// for `thesis`, and 1 for `none`. For numbers and classes it is 8 as soon as a transform is asked for, or 2 for
-    /// `mirror` alone.
+    /// `mirror` alone. Without a backbone, every view is new and none is cached.
     pub views: Option<u32>,
     /// Default: the experiment's seed.
     pub seed: Option<u64>,
@@ -70,6 +70,12 @@ pub struct AugmentSettings {
     pub erase: Option<f32>,
     /// The share of views in which a rectangle is erased.
     pub erase_chance: Option<f32>,
+    /// The share of views in which a mask is painted over the nose and the mouth.
+    pub mask_chance: Option<f32>,
+    /// The share of views in which a hand is painted over a part of the face.
+    pub hand_chance: Option<f32>,
+    /// The share of views in which the image ends close around the face, or cuts through it.
+    pub cut_chance: Option<f32>,
 }
 
 /// [`AugmentSettings`] with every default filled in.
@@ -95,6 +101,9 @@ pub struct Augment {
     pub blur_chance: f32,
     pub erase: f32,
     pub erase_chance: f32,
+    pub mask_chance: f32,
+    pub hand_chance: f32,
+    pub cut_chance: f32,
 }
 
 impl Recipe {
@@ -121,6 +130,9 @@ impl Recipe {
             blur_chance: 0.0,
             erase: 0.4,
             erase_chance: 0.0,
+            mask_chance: 0.0,
+            hand_chance: 0.0,
+            cut_chance: 0.0,
         };
         match self {
             Self::None => none,
@@ -146,7 +158,10 @@ impl Recipe {
                 gain: [0.85, 1.15],
                 gamma: [0.7, 1.4],
                 blur_chance: 0.3,
-                erase_chance: 0.3,
+                erase_chance: 0.15,
+                mask_chance: 0.12,
+                hand_chance: 0.1,
+                cut_chance: 0.15,
                 ..none
             },
         }
@@ -193,6 +208,9 @@ impl AugmentSettings {
             blur_chance: chance("blur_chance", self.blur_chance, recipe.blur_chance, self.blur)?,
             erase: amount("erase", self.erase.unwrap_or(recipe.erase), 1.0)?,
             erase_chance: chance("erase_chance", self.erase_chance, recipe.erase_chance, self.erase)?,
+            mask_chance: amount("mask_chance", self.mask_chance.unwrap_or(recipe.mask_chance), 1.0)?,
+            hand_chance: amount("hand_chance", self.hand_chance.unwrap_or(recipe.hand_chance), 1.0)?,
+            cut_chance: amount("cut_chance", self.cut_chance.unwrap_or(recipe.cut_chance), 1.0)?,
         })
     }
 }

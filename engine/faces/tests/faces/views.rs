@@ -36,7 +36,7 @@ fn crop(input: &Input, image: &RgbImage, region: &Region) -> Vec<f32> {
 
 fn view(augment: &Augment, image: &RgbImage, sample: &Sample, index: u32) -> (Vec<f32>, Pose) {
     let mut out = vec![0.0; RAW.values()];
-    augment.views_of(&RAW, image, sample).unwrap().write(index, &mut out);
+    augment.views_of(&RAW, image, sample).unwrap().write(index.into(), &mut out);
     let pose = sample.pose().unwrap().after(Augment { views: index + 1, ..*augment }.motions(sample)[index as usize]);
     (out, pose)
 }

@@ -2,6 +2,7 @@
 
 mod dinov2;
 mod facenet;
+mod pixels;
 mod random;
 mod resnet;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint;
 use crate::network::{Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use crate::weights::Model;
+pub use pixels::PixelLayer;
 pub use random::random_weights;
 
 const MAX_INPUT_SIZE: usize = 2048;

@@ -2,12 +2,16 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 use arrayvec::ArrayString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::layers::Block;
+use super::stages::{STAGES, Stages};
 
 /// In the order of their digits.
 const ALL_BLOCKS: [Block; 5] = [Block::Residual, Block::Conv, Block::Inverted, Block::Separable, Block::None];
@@ -21,20 +25,13 @@ const MAX_KERNEL: usize = 9;
 const MAX_MULTIPLIER: usize = 64;
 const MAX_DEPTH: usize = 16;
 const MAX_WIDTH: usize = 1024;
+const MAX_STAGE_DEPTH: usize = 9;
+const MAX_STEM_STRIDE: usize = 8;
+const MAX_SIZE: usize = 1024;
 const MAX_LAYER_NAME: usize = 96;
+const SHARED_GENES: &str = "layout, size, layer, dropout and learning_rate";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Block {
-    Residual,
-    Conv,
-    Inverted,
-    Separable,
-    /// Leaves the block out.
-    None,
-}
-
-/// How the six blocks are joined.
+/// How the blocks are joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Layout {
@@ -42,6 +39,8 @@ pub enum Layout {
     Thesis,
     /// Batch norm and PReLU after the stem, strides in place of pools, and PReLU after the hidden layer.
     Compact,
+    /// A whole network for pixels: a strided stem, and four stages that each have their own type, width and depth.
+    Stages,
 }
 
 /// A finite number that can be part of a key.
@@ -79,6 +78,10 @@ pub struct Genome {
     pub last_width: Option<usize>,
     /// Whether a PReLU comes before the first convolution.
     pub input_prelu: bool,
+    /// The genes of [`Layout::Stages`], which has none of those above.
+    pub stages: Stages,
+    /// The side of the input, in place of the experiment's.
+    pub size: Option<u32>,
     /// The backbone's layer, in place of the experiment's.
     pub layer: Option<ArrayString<MAX_LAYER_NAME>>,
     /// In place of the training settings' own.
@@ -99,6 +102,8 @@ impl Genome {
         middle_width: None,
         last_width: None,
         input_prelu: false,
+        stages: Stages::USUAL,
+        size: None,
         layer: None,
         dropout: None,
         learning_rate: None,
@@ -109,6 +114,9 @@ impl Genome {
         let mut genome = base;
         let read = text.split(',').try_for_each(|part| match part.split_once('=') {
             Some((name, value)) => genome.set(&name.trim().to_ascii_lowercase(), value.trim()),
+            None if genome.layout == Layout::Stages => {
+                bail!("13 digits describe a head on a backbone\nhint: name the genes, as in widths=16/32/48/80,depths=0112")
+            }
             None => genome.set_digits(part.trim()),
         });
         read.with_context(|| format!("`{text}` is not a genome"))?;
@@ -120,43 +128,15 @@ impl Genome {
         (64 * self.multiplier / self.depth).isqrt()
     }
 
-    /// Sets one gene, or all six blocks or kernels, from the written form.
+    /// Sets one gene, or that of every block or stage, from the written form.
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
-        let whole = |most: usize| {
-            let number = value.parse().ok().filter(|number| (1..=most).contains(number));
-            number.with_context(|| format!("{name} is `{value}`, but must be a whole number from 1 to {most}"))
-        };
-        let even = || {
-            let width = whole(MAX_WIDTH)?;
-            ensure!(width % 2 == 0, "{name} is {width}, but must be even");
-            Ok(Some(width))
-        };
         let real = |range: std::ops::Range<f64>, rule: &str| {
             let number = value.parse().ok().filter(|number| range.contains(number));
             number.map(Real).with_context(|| format!("{name} is `{value}`, but must be {rule}"))
         };
-        let place =
-            |prefix| name.strip_prefix(prefix)?.parse::<usize>().ok()?.checked_sub(1).filter(|&place| place < 6);
         match name {
-            "blocks" => {
-                let digits: [usize; 6] = digits(value)?;
-                (0..6).try_for_each(|block| pick(&ALL_BLOCKS, &digits, block).map(|kind| self.blocks[block] = kind))?;
-            }
-            "kernels" => {
-                let sizes: [usize; 6] = digits(value)?;
-                (1..)
-                    .zip(sizes)
-                    .try_for_each(|(block, size)| self.set(&format!("kernel{block}"), &size.to_string()))?;
-            }
-            _ if let Some(block) = place("block") => self.blocks[block] = from_name(value)?,
-            _ if let Some(block) = place("kernel") => self.kernels[block] = whole(MAX_KERNEL)?,
-            "multiplier" => self.multiplier = whole(MAX_MULTIPLIER)?,
-            "depth" => self.depth = whole(MAX_DEPTH)?,
-            "layout" => self.layout = from_name(value)?,
-            "stem_width" => self.stem_width = whole(MAX_WIDTH)?,
-            "middle_width" => self.middle_width = even()?,
-            "last_width" => self.last_width = even()?,
-            "input_prelu" => self.input_prelu = value.parse().context("input_prelu must be true or false")?,
+            "layout" => self.set_layout(from_name(value)?),
+            "size" => self.size = Some(whole(name, value, 1..=MAX_SIZE)? as u32),
             "layer" => {
                 let layer = ArrayString::from(value).ok().filter(|layer| !layer.is_empty() && !layer.contains(','));
                 self.layer = Some(
@@ -165,9 +145,81 @@ impl Genome {
             }
             "dropout" => self.dropout = Some(real(0.0..1.0, "at least 0 and below 1")?),
             "learning_rate" => self.learning_rate = Some(real(f64::MIN_POSITIVE..f64::INFINITY, "above 0")?),
+            "blocks" | "kernels" | "widths" | "depths" => self.set_each(name, value)?,
+            _ if self.layout == Layout::Stages => self.set_of_stages(name, value)?,
+            _ => self.set_of_head(name, value)?,
+        }
+        Ok(())
+    }
+
+    /// Genes that the layout lacks go back to their usual values, so that equal networks have equal genomes.
+    fn set_layout(&mut self, layout: Layout) {
+        if (layout == Layout::Stages) != (self.layout == Layout::Stages) {
+            let Self { size, layer, dropout, learning_rate, .. } = *self;
+            *self = Self { size, layer, dropout, learning_rate, ..Self::BASELINE };
+        }
+        self.layout = layout;
+    }
+
+    /// `value` has one digit for each block or stage, or numbers with slashes between them.
+    fn set_each(&mut self, name: &str, value: &str) -> Result<()> {
+        let parts: Vec<String> = match value.contains('/') {
+            true => value.split('/').map(|part| part.trim().to_owned()).collect(),
+            false => value.chars().map(String::from).collect(),
+        };
+        let count = if self.layout == Layout::Stages { STAGES } else { self.blocks.len() };
+        ensure!(
+            parts.len() == count,
+            "{name} needs {count} digits, or numbers with / between them, not {}",
+            parts.len()
+        );
+        for (place, mut part) in (1..).zip(parts) {
+            let gene = format!("{}{place}", name.trim_end_matches('s'));
+            if name == "blocks" {
+                part = name_of(ALL_BLOCKS[whole(&gene, &part, 0..=ALL_BLOCKS.len() - 1)?]);
+            }
+            self.set(&gene, &part)?;
+        }
+        Ok(())
+    }
+
+    fn set_of_head(&mut self, name: &str, value: &str) -> Result<()> {
+        let up_to = |most| whole(name, value, 1..=most);
+        let even = || {
+            let width = up_to(MAX_WIDTH)?;
+            ensure!(width % 2 == 0, "{name} is {width}, but must be even");
+            Ok(Some(width))
+        };
+        let place = |prefix| place_in(name, prefix, Self::BASELINE.blocks.len());
+        match name {
+            _ if let Some(block) = place("block") => self.blocks[block] = from_name(value)?,
+            _ if let Some(block) = place("kernel") => self.kernels[block] = up_to(MAX_KERNEL)?,
+            "multiplier" => self.multiplier = up_to(MAX_MULTIPLIER)?,
+            "depth" => self.depth = up_to(MAX_DEPTH)?,
+            "stem_width" => self.stem_width = up_to(MAX_WIDTH)?,
+            "middle_width" => self.middle_width = even()?,
+            "last_width" => self.last_width = even()?,
+            "input_prelu" => self.input_prelu = value.parse().context("input_prelu must be true or false")?,
             _ => bail!(
-                "unknown gene `{name}`\nhint: the genes are blocks, kernels, multiplier, depth, layout, stem_width, \
-                 middle_width, last_width, input_prelu, layer, dropout and learning_rate"
+                "unknown gene `{name}`\nhint: a head's genes are blocks, kernels, multiplier, depth, stem_width, \
+                 middle_width, last_width, input_prelu, {SHARED_GENES}; those of a whole network follow layout=stages"
+            ),
+        }
+        Ok(())
+    }
+
+    fn set_of_stages(&mut self, name: &str, value: &str) -> Result<()> {
+        let (stages, place) = (&mut self.stages, |prefix| place_in(name, prefix, STAGES));
+        match name {
+            _ if let Some(stage) = place("block") => stages.blocks[stage] = from_name(value)?,
+            _ if let Some(stage) = place("kernel") => stages.kernels[stage] = whole(name, value, 1..=MAX_KERNEL)?,
+            _ if let Some(stage) = place("width") => stages.widths[stage] = whole(name, value, 1..=MAX_WIDTH)?,
+            _ if let Some(stage) = place("depth") => stages.depths[stage] = whole(name, value, 0..=MAX_STAGE_DEPTH)?,
+            "stem_stride" => stages.stem_stride = whole(name, value, 1..=MAX_STEM_STRIDE)?,
+            "pooling" => stages.pooling = from_name(value)?,
+            _ => bail!(
+                "unknown gene `{name}`\nhint: a whole network's genes are blocks, kernels, widths, depths, stem_stride, \
+                 pooling, {SHARED_GENES}"
             ),
         }
         Ok(())
@@ -194,19 +246,30 @@ impl Genome {
 
 impl fmt::Display for Genome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let join = |digits: [usize; 6]| digits.map(|digit| digit.to_string()).concat();
-        let mut text = self.digits().unwrap_or_else(|| {
-            let blocks = join(self.blocks.map(|block| block as usize));
-            format!("blocks={blocks},kernels={},multiplier={}", join(self.kernels), self.multiplier)
-        });
+        let join = |numbers: &[usize], between| Vec::from_iter(numbers.iter().map(usize::to_string)).join(between);
+        let of_blocks = |blocks: &[Block], kernels| {
+            let blocks = Vec::from_iter(blocks.iter().map(|&block| block as usize));
+            format!("blocks={},kernels={}", join(&blocks, ""), join(kernels, ""))
+        };
+        let Stages { blocks, kernels, widths, depths, .. } = &self.stages;
+        let mut text = if self.layout == Layout::Stages {
+            let (widths, depths) = (join(widths, "/"), join(depths, ""));
+            format!("layout=stages,{},widths={widths},depths={depths}", of_blocks(blocks, kernels))
+        } else {
+            let by_name = || format!("{},multiplier={}", of_blocks(&self.blocks, &self.kernels), self.multiplier);
+            self.digits().unwrap_or_else(by_name)
+        };
         let named = |genome: &Self| {
             [
                 ("depth", Some(genome.depth.to_string())),
-                ("layout", Some(name_of(genome.layout))),
+                ("layout", (genome.layout != Layout::Stages).then(|| name_of(genome.layout))),
                 ("stem_width", Some(genome.stem_width.to_string())),
                 ("middle_width", genome.middle_width.map(|width| width.to_string())),
                 ("last_width", genome.last_width.map(|width| width.to_string())),
                 ("input_prelu", Some(genome.input_prelu.to_string())),
+                ("stem_stride", Some(genome.stages.stem_stride.to_string())),
+                ("pooling", Some(name_of(genome.stages.pooling))),
+                ("size", genome.size.map(|size| size.to_string())),
                 ("layer", genome.layer.map(|layer| layer.to_string())),
                 ("dropout", genome.dropout.map(|Real(share)| share.to_string())),
                 ("learning_rate", genome.learning_rate.map(|Real(rate)| rate.to_string())),
@@ -250,6 +313,17 @@ pub(super) fn name_of(choice: impl fmt::Debug) -> String {
 
 fn from_name<T: serde::de::DeserializeOwned>(name: &str) -> Result<T> {
     Ok(serde_json::from_value(name.to_lowercase().into())?)
+}
+
+fn whole(name: &str, value: &str, range: RangeInclusive<usize>) -> Result<usize> {
+    let (number, least, most) =
+        (value.parse().ok().filter(|number| range.contains(number)), range.start(), range.end());
+    number.with_context(|| format!("{name} is `{value}`, but must be a whole number from {least} to {most}"))
+}
+
+/// The index of the block or stage that a name such as `kernel3` means.
+fn place_in(name: &str, prefix: &str, count: usize) -> Option<usize> {
+    name.strip_prefix(prefix)?.parse::<usize>().ok()?.checked_sub(1).filter(|&place| place < count)
 }
 
 fn digits<const N: usize>(text: &str) -> Result<[usize; N]> {

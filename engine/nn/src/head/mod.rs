@@ -3,6 +3,10 @@
 mod genome;
 mod layers;
 mod space;
+mod stages;
+mod thesis;
 
-pub use genome::{Block, Genome, Layout, Real};
+pub use genome::{Genome, Layout, Real};
+pub use layers::Block;
 pub use space::{Choices, Gene, Space};
+pub use stages::{Pooling, Stages};

@@ -4,7 +4,9 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::genome::{BLOCKS, Block, Genome, KERNELS, Layout, MULTIPLIERS, name_of};
+use super::genome::{BLOCKS, Genome, KERNELS, Layout, MULTIPLIERS, name_of};
+use super::layers::Block;
+use super::stages::{Pooling, STAGES};
 
 /// One value, or a list for the search to choose from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,15 +25,15 @@ impl Choices {
     }
 }
 
-/// The heads that the search chooses from. The default is the space of Matak's thesis (2020).
+/// The networks that the search chooses from. On a backbone, the default is the space of Matak's thesis (2020).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Space {
-    /// How the six blocks are joined. Outside pose its default is `compact`.
+    /// How the blocks are joined. Its default is `stages` without a backbone, and else `compact` outside pose.
     pub layout: Layout,
-    /// The types that each of the six blocks may have.
+    /// The types that each block or stage may have.
     pub blocks: Vec<Block>,
-    /// The kernel sizes that each block may have, up to 9.
+    /// The kernel sizes that each block or stage may have, up to 9. For `stages` its default is 3.
     pub kernels: Choices,
     /// Factors m on the head's size, up to 64. Its base width is 8 sqrt(m / depth) channels, rounded down.
     pub flops_multipliers: Choices,
@@ -45,7 +47,19 @@ pub struct Space {
     pub last_width: Option<Choices>,
     /// Puts a PReLU before the first convolution, as the thesis' text does.
     pub input_prelu: bool,
-    /// Layers of the backbone to choose from, in place of `backbone.layer`.
+    /// For `stages`: by how much the first convolution shrinks the input, up to 8.
+    pub stem_stride: Choices,
+    /// For `stages`: the channels of each of the four stages, up to 1024. Each entry is a number or a list of choices.
+    pub widths: [Choices; STAGES],
+    /// For `stages`: how many blocks that keep the map's shape each stage has, up to 9, written like `widths`.
+    pub depths: [Choices; STAGES],
+    /// For `stages`: the ways in which the last map may become a vector.
+    pub pooling: Vec<Pooling>,
+    /// Sides of the input to choose from, in place of `input.size`. Without a backbone and `input.size`, its default is
+    /// 48, 64 and 80.
+    pub sizes: Vec<u32>,
+    /// Layers of the backbone to choose from, in place of `backbone.layer`. Without a backbone and
+    /// `backbone.layer`, its default is `grey` and `colour`.
     pub layers: Vec<String>,
     /// Values to choose from, in place of `train.dropout`.
     pub dropout: Vec<f64>,
@@ -55,17 +69,22 @@ pub struct Space {
 
 impl Default for Space {
     fn default() -> Self {
-        let usual = Genome::BASELINE;
+        let (usual, many) = (Genome::BASELINE, |values: &[usize]| Choices::Many(values.to_vec()));
         Self {
             layout: usual.layout,
             blocks: BLOCKS.to_vec(),
-            kernels: Choices::Many(KERNELS.to_vec()),
-            flops_multipliers: Choices::Many(MULTIPLIERS.to_vec()),
+            kernels: many(KERNELS),
+            flops_multipliers: many(MULTIPLIERS),
             depth: Choices::One(usual.depth),
             stem_width: Choices::One(usual.stem_width),
             middle_width: None,
             last_width: None,
             input_prelu: usual.input_prelu,
+            stem_stride: many(&[2, 3, 4]),
+            widths: [many(&[8, 16, 24]), many(&[24, 32, 40]), many(&[40, 48, 64]), many(&[64, 80, 96, 128])],
+            depths: [many(&[0, 1]), many(&[0, 1, 2]), many(&[1, 2, 3]), many(&[1, 2, 3])],
+            pooling: vec![Pooling::Average, Pooling::Flatten],
+            sizes: Vec::new(),
             layers: Vec::new(),
             dropout: Vec::new(),
             learning_rates: Vec::new(),
@@ -86,6 +105,12 @@ impl Gene {
         genome.set(&self.name, &self.choices[choice]).expect("`Space::check` has tried every choice");
         genome
     }
+
+    /// False for a genome of a layout that lacks this gene.
+    fn has_choice(&self, genome: &Genome, choice: usize) -> bool {
+        let mut changed = *genome;
+        changed.set(&self.name, &self.choices[choice]).is_ok() && changed == *genome
+    }
 }
 
 impl Space {
@@ -95,7 +120,9 @@ impl Space {
             ensure!(!choices.is_empty(), "`space.{key}` is empty");
             for (index, choice) in choices.iter().enumerate() {
                 ensure!(!choices[..index].contains(choice), "`space.{key}` lists {choice} twice");
-                { Genome::BASELINE }.set(&name, choice).with_context(|| format!("`space.{key}` is out of range"))?;
+                Genome { layout: self.layout, ..Genome::BASELINE }
+                    .set(&name, choice)
+                    .with_context(|| format!("`space.{key}` is out of range"))?;
             }
         }
         Ok(())
@@ -113,7 +140,7 @@ impl Space {
 
     /// The inverse of [`Self::genome`], or `None` for a genome outside this space.
     pub fn choices(&self, genome: &Genome) -> Option<Vec<usize>> {
-        let choice = |gene: &Gene| (0..gene.choices.len()).find(|&choice| gene.with_choice(*genome, choice) == *genome);
+        let choice = |gene: &Gene| (0..gene.choices.len()).find(|&choice| gene.has_choice(genome, choice));
         let choices: Vec<_> = self.genes().iter().map(choice).collect::<Option<_>>()?;
         (self.genome(&choices) == *genome).then_some(choices)
     }
@@ -130,9 +157,7 @@ impl Space {
 
     /// The keys that offer a choice, which a given genome has already made, or whose value none of `genomes` has.
     pub fn keys_unused_by(&self, genomes: &[Genome]) -> Vec<&'static str> {
-        let is_used = |gene: &Gene| {
-            gene.choices.len() == 1 && genomes.iter().any(|genome| gene.with_choice(*genome, 0) == *genome)
-        };
+        let is_used = |gene: &Gene| gene.choices.len() == 1 && genomes.iter().any(|genome| gene.has_choice(genome, 0));
         let used: Vec<_> = self.all_genes().filter(|(_, gene)| is_used(gene)).map(|(key, _)| key).collect();
         self.all_genes().map(|(key, _)| key).filter(|key| !used.contains(key)).collect()
     }
@@ -142,39 +167,71 @@ impl Space {
         self.layout == Layout::Thesis || self.middle_width.is_none() || self.last_width.is_none()
     }
 
+    /// The keys that only the other layouts read.
+    pub fn keys_of_other_layouts(&self) -> Vec<&'static str> {
+        let other = if self.layout == Layout::Stages { self.head_genes() } else { self.stage_genes() };
+        other.into_iter().map(|(key, ..)| key).collect()
+    }
+
     fn fixed(&self) -> Genome {
         let fixed = self.all_genes().filter(|(_, gene)| gene.choices.len() == 1);
         fixed.fold(Genome::BASELINE, |genome, (_, gene)| gene.with_choice(genome, 0))
     }
 
-    /// The genes that this space sets, each with its key.
+    /// The genes that this space sets, each with its key. The layout comes first, as it decides which others there are.
     fn all_genes(&self) -> impl Iterator<Item = (&'static str, Gene)> {
-        fn written(values: &[impl ToString]) -> Vec<String> {
-            values.iter().map(ToString::to_string).collect()
-        }
-        let gene = |key, name: String, choices| (key, Gene { name, choices });
-        let blocks =
-            (1..=6).map(move |n| gene("blocks", format!("block{n}"), self.blocks.iter().map(name_of).collect()));
-        let kernels = (1..=6).map(move |n| gene("kernels", format!("kernel{n}"), written(self.kernels.values())));
+        let (count, of_layout) = match self.layout {
+            Layout::Stages => (STAGES, self.stage_genes()),
+            _ => (Genome::BASELINE.blocks.len(), self.head_genes()),
+        };
         let given = |choices: Vec<String>| (!choices.is_empty()).then_some(choices);
+        let mut genes = vec![("layout", "layout".to_owned(), Some(vec![name_of(self.layout)]))];
+        genes.extend((1..=count).map(|n| ("blocks", format!("block{n}"), Some(named(&self.blocks)))));
+        genes.extend((1..=count).map(|n| ("kernels", format!("kernel{n}"), Some(written(self.kernels.values())))));
+        genes.extend(of_layout);
+        genes.extend([
+            ("sizes", "size".to_owned(), given(written(&self.sizes))),
+            ("layers", "layer".to_owned(), given(self.layers.clone())),
+            ("dropout", "dropout".to_owned(), given(written(&self.dropout))),
+            ("learning_rates", "learning_rate".to_owned(), given(written(&self.learning_rates))),
+        ]);
+        genes.into_iter().filter_map(|(key, name, choices)| Some((key, Gene { name, choices: choices? })))
+    }
+
+    fn head_genes(&self) -> Vec<KeyedGene> {
         let mut multipliers = written(self.flops_multipliers.values());
         if !self.uses_multiplier() {
             multipliers.truncate(1);
         }
-        let others = [
-            ("layout", "layout", Some(vec![name_of(self.layout)])),
+        let genes = [
             ("input_prelu", "input_prelu", Some(written(&[self.input_prelu]))),
             ("flops_multipliers", "multiplier", Some(multipliers)),
             ("depth", "depth", Some(written(self.depth.values()))),
             ("stem_width", "stem_width", Some(written(self.stem_width.values()))),
             ("middle_width", "middle_width", self.middle_width.as_ref().map(|widths| written(widths.values()))),
             ("last_width", "last_width", self.last_width.as_ref().map(|widths| written(widths.values()))),
-            ("layers", "layer", given(self.layers.clone())),
-            ("dropout", "dropout", given(written(&self.dropout))),
-            ("learning_rates", "learning_rate", given(written(&self.learning_rates))),
         ];
-        let others =
-            others.into_iter().filter_map(move |(key, name, choices)| Some(gene(key, name.to_owned(), choices?)));
-        blocks.chain(kernels).chain(others)
+        genes.map(|(key, name, choices)| (key, name.to_owned(), choices)).into()
     }
+
+    fn stage_genes(&self) -> Vec<KeyedGene> {
+        let mut genes = Vec::new();
+        for (key, name, stages) in [("widths", "width", &self.widths), ("depths", "depth", &self.depths)] {
+            genes.extend((1..).zip(stages).map(|(n, own)| (key, format!("{name}{n}"), Some(written(own.values())))));
+        }
+        genes.push(("stem_stride", "stem_stride".to_owned(), Some(written(self.stem_stride.values()))));
+        genes.push(("pooling", "pooling".to_owned(), Some(named(&self.pooling))));
+        genes
+    }
+}
+
+/// A key of `[space]`, the gene that it sets, and its choices unless the key is left out.
+type KeyedGene = (&'static str, String, Option<Vec<String>>);
+
+fn written(values: &[impl ToString]) -> Vec<String> {
+    values.iter().map(ToString::to_string).collect()
+}
+
+fn named(choices: &[impl std::fmt::Debug]) -> Vec<String> {
+    choices.iter().map(name_of).collect()
 }

@@ -20,6 +20,8 @@ use crate::Device;
 use crate::network::{Network, Shape};
 use crate::weights::Model;
 
+const IDENTITY_GROUP: usize = 32;
+
 /// The arithmetic of a backbone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -53,6 +55,19 @@ trait Backend: Send + Sync {
     fn run(&self, network: &Network, samples: &[f32], threads: usize) -> Result<Vec<Vec<f32>>>;
 }
 
+/// Runs a network without layers, which is the backbone of one that takes colour pixels.
+struct Identity;
+
+impl Backend for Identity {
+    fn group_size(&self, _: &Network) -> usize {
+        IDENTITY_GROUP
+    }
+
+    fn run(&self, network: &Network, samples: &[f32], _: usize) -> Result<Vec<Vec<f32>>> {
+        Ok(vec![samples.to_vec(); network.outputs.len()])
+    }
+}
+
 /// A model made ready to run on a device. Threads may share it.
 ///
 /// A sample's result does not depend on the samples beside it, nor on the number of threads.
@@ -67,6 +82,7 @@ impl Runner {
         model.network.validate()?;
         let model = model.folded()?;
         let backend = match device {
+            _ if model.network.nodes.is_empty() => Box::new(Identity),
             Device::Cpu(isa) => cpu::compile(&model, *isa, precision.on(device))?,
             Device::Cuda(gpu) if precision.on(device) == Precision::Bf16 => Box::new(cuda::Pass::new(&model, gpu)?),
             Device::Candle | Device::Cuda(_) => Box::new(candle::Pass::new(&model, device.candle())?),

@@ -32,7 +32,7 @@ use self::adam::{BETA1, Update};
 use self::batches::{Batches, Step};
 use self::trainee::Trainee;
 use crate::Device;
-use crate::features::Examples;
+use crate::features::{Example, Examples};
 use crate::network::{Network, Node, Op, Shape, Value};
 use crate::weights::{Model, Weights};
 
@@ -45,6 +45,8 @@ const DIVERGED: f64 = 3.0;
 /// Fresh weights alone can be ten times as far off, so a training of only a few steps gets this limit.
 const DIVERGED_AT_ONCE: f64 = 12.0;
 const FEW_STEPS: usize = 20;
+/// Enough fresh views to keep every core busy, and few enough to stay in the processor's cache until they are used.
+const VIEWS_AT_ONCE: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Epoch {
@@ -85,17 +87,54 @@ pub enum Start<'a> {
     Trained(Model),
 }
 
+/// Makes one view of each of some training examples, in order. Each comes with a number that no other view of the
+/// training has.
+pub type MakeViews<'a> = &'a (dyn Fn(&[(Example, u64)]) -> Result<Examples> + Sync);
+
+/// What a training learns from.
+#[derive(Clone, Copy)]
+pub struct Training<'a> {
+    pub examples: &'a Examples,
+    /// With it, the examples only say which images there are, and each step sees new views of them.
+    pub fresh_views: Option<MakeViews<'a>>,
+}
+
+impl<'a> From<&'a Examples> for Training<'a> {
+    fn from(examples: &'a Examples) -> Self {
+        Self { examples, fresh_views: None }
+    }
+}
+
+impl Training<'_> {
+    /// Takes the steps of `epoch`, counted from zero, and gives each one's loss.
+    fn learn(&self, learner: &mut dyn Learner, mut steps: Vec<Step>, epoch: usize) -> Result<Vec<f32>> {
+        let Some(make_views) = self.fresh_views else { return learner.learn(self.examples, &steps) };
+        let (mut numbers, mut losses) = ((epoch * self.examples.images()) as u64.., Vec::new());
+        let at_once = VIEWS_AT_ONCE.div_ceil(steps[0].batch.len());
+        for steps in steps.chunks_mut(at_once) {
+            let views =
+                make_views(&Vec::from_iter(steps.iter().flat_map(|step| step.batch.clone()).zip(&mut numbers)))?;
+            views.check(self.examples.shards[0].shape())?;
+            steps.iter_mut().flat_map(|step| &mut step.batch).zip(&views.rows).for_each(|(row, view)| *row = *view);
+            losses.extend(learner.learn(&views, steps)?);
+        }
+        Ok(losses)
+    }
+}
+
 /// Trains a head. `after_epoch` may stop it before the schedule ends.
 ///
 /// The result depends on the device's numerics profile, but not on the number of threads.
-pub fn train(
+pub fn train<'a>(
     device: &Device,
     start: Start,
     settings: &Settings,
-    training: &Examples,
+    source: impl Into<Training<'a>>,
     validation: Option<&Examples>,
     mut after_epoch: impl FnMut(&Epoch) -> ControlFlow<()>,
 ) -> Result<Trained> {
+    let source = source.into();
+    let training = source.examples;
     let (trunk, head) = match start {
         Start::Fresh(head) => (None, fresh(head, settings)),
         Start::FineTune(trunk, head) => (Some(trunk), fresh(head, settings)),
@@ -119,7 +158,7 @@ pub fn train(
     };
     let (mut epochs, mut diverged) = (Vec::new(), false);
     for number in 1..=settings.epochs {
-        let losses = learner.learn(training, &batches.epoch(number - 1))?;
+        let losses = source.learn(&mut *learner, batches.epoch(number - 1), number - 1)?;
         let train_loss = mean(losses.into_iter().map(f64::from)).unwrap_or(f64::NAN);
         let (is_far_off, validation) = validation.map(|examples| score(&mut *learner, examples)).transpose()?.unzip();
         // An early epoch may be far off and the training still recover, so the last one decides.

@@ -41,6 +41,17 @@ pub enum Status {
     Pending,
 }
 
+impl Status {
+    /// Of a step that still has to do `missing` of `all` its units.
+    pub fn of(missing: u64, all: u64) -> Self {
+        match missing {
+            0 => Self::Cached,
+            _ if missing < all => Self::Partial,
+            _ => Self::Pending,
+        }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Forecast {
     pub stages: Vec<StepForecast>,

@@ -10,6 +10,7 @@ use crate::report::page::Section;
 use crate::report::record::Record;
 use crate::report::study::{Cell, FinishedTrial, Run, Study};
 use crate::report::tabulate::{declare, tabulate};
+use crate::results::TrialRow;
 use crate::results::column_name;
 use crate::spec::report::Table;
 
@@ -55,7 +56,8 @@ fn factors(run: &Run) -> Vec<(String, Factor)> {
         }
     }
     if settings.w != 0.0 {
-        factors.insert(0, (FLOPS_TERM.to_owned(), Box::new(move |trial| Some(settings.cost_factor(trial.row.mflops)))));
+        let term = move |row: &TrialRow| settings.cost_factor(settings.counted(row.mflops, row.total_mflops));
+        factors.insert(0, (FLOPS_TERM.to_owned(), Box::new(move |trial| Some(term(trial.row)))));
     }
     factors
 }
