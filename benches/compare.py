@@ -2,15 +2,15 @@
 
 import argparse
 import json
+import os
 import random
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import polars
-from harness import Engine, output_of, peer, print_header, print_ratio, random_genomes
+from extraction import features
+from harness import AVX2_ALONE, Engine, output_of, peer, print_header, print_ratio, random_genomes
 
 SMALL_HEADS = ["1111001121002", "3000111212102", "2003102200002", "1111110111101"]
 
@@ -18,6 +18,9 @@ SMALL_HEADS = ["1111001121002", "3000111212102", "2003102200002", "1111110111101
 def torch_rates(genomes: list[str], steps: int, *options: str) -> dict[str, float]:
     arguments = ["speed", *genomes, "--steps", str(steps), *options]
     forms = {"f32": [], "bf16": ["--bf16"]}
+    if os.environ.get("ENGINE_SIMD") == "avx2":
+        # PyTorch would emulate it, which takes minutes.
+        del forms["bf16"]
     return {form: peer("torch_head.py", *arguments, *flags)[0]["samples_per_s"] for form, flags in forms.items()}
 
 
@@ -64,26 +67,6 @@ def jobs(engine: Engine, options: argparse.Namespace) -> None:
         print(f"| {work} | {two:,.0f} | {one:,.0f} | {two / one:.2f}x |", flush=True)
 
 
-def features(engine: Engine, options: argparse.Namespace) -> None:
-    if options.data_dir is None:
-        print("\nFeature extraction is left out: it reads the JPEG files of 300W-LP, and needs --data-dir.")
-        return
-    backbones = [("facenet", "B10", 160, 600), ("resnet18", "layer3", 128, 1500), ("resnet50", "pooled", 224, 160)]
-    print_header("From JPEG files to the cache, views a second", "Engine", "Peer's bare pass", "Ratio")
-    for model, layer, size, images in backbones:
-        peers = peer("torch_features.py", model)[0]
-        for views in (8, 1):
-            settings = {"backbone.model": model, "backbone.layer": layer, "input.size": size, "augment.views": views}
-            settings |= {"data.train": str(engine.folder / "datasets" / "300w-lp.toml")}
-            settings |= {"data.limit": images * (3 if views == 1 else 1)}
-            settings |= {"optimizer.kind": "list", "optimizer.genomes": SMALL_HEADS[-1:], "train.epochs": 1}
-            run = engine.run(settings | {"final.top": 0}, "--data-dir", str(options.data_dir), cache="cold")
-            shutil.rmtree(engine.folder / "cold")
-            stages = polars.read_parquet(run.folder / "timings.parquet")
-            extracted = int(stages.filter(stage="features")["samples"].sum())
-            print_ratio(f"{model} to {layer}, {size} px, views = {views}", extracted / run.seconds, peers)
-
-
 def few_shot(_engine: Engine, options: argparse.Namespace) -> None:
     lines = output_of([str(options.engine.parent / "examples" / "few_shot_speed")]).splitlines()
     print_header("Meta-training, tasks a second", "Engine", "PyTorch", "Ratio")
@@ -104,7 +87,11 @@ def main() -> None:
     cli.add_argument("--engine", type=Path, default=Path("target/release/engine"))
     cli.add_argument("--data-dir", type=Path)
     cli.add_argument("--seed", type=int, default=random.randrange(1_000_000), help="of the genomes; by default fresh")
+    cli.add_argument("--facenet", type=Path, help="FaceNet's weights, which extraction needs to check int8's error")
+    cli.add_argument("--avx2", action="store_true", help="hold the engine and the peers to AVX2")
     options = cli.parse_args()
+    if options.avx2:
+        os.environ.update(AVX2_ALONE)
     if unknown := set(options.parts) - set(PARTS):
         cli.error(f"unknown parts: {', '.join(sorted(unknown))}")
     print(f"Genomes from --seed {options.seed}")

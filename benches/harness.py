@@ -12,6 +12,13 @@ from typing import Any
 
 PEERS = Path(__file__).resolve().parent.parent / "tests" / "peers"
 VALIDATION_SHARE = 0.3
+# For the engine, OpenVINO and PyTorch. ONNX Runtime has no such setting.
+AVX2_ALONE = {
+    "ENGINE_SIMD": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def output_of(command: list[str]) -> str:
@@ -24,7 +31,7 @@ def output_of(command: list[str]) -> str:
 def peer(script: str, *arguments: str) -> list[Any]:
     """The lines of JSON that a script of tests/peers prints."""
     lines = output_of([sys.executable, "-B", str(PEERS / script), *arguments]).splitlines()
-    return [json.loads(line) for line in lines]
+    return [json.loads(line) for line in lines if line.startswith("{")]
 
 
 def random_genomes(count: int, seed: int) -> list[str]:
@@ -58,7 +65,7 @@ class Engine:
         out = self.folder / f"results-{self.runs}"
         command = [str(self.binary), "run", str(self.folder / "experiments" / "ga.toml"), "--json", *options]
         command += ["--device", self.device, "--cache-dir", str(self.folder / cache), "--out", str(out)]
-        for key, value in (settings | {"backbone.weights": "random"}).items():
+        for key, value in ({"backbone.weights": "random"} | settings).items():
             command += ["--set", f"{key}={json.dumps(value)}"]
         start = time.perf_counter()
         summary = json.loads(output_of(command))

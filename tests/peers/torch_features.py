@@ -1,55 +1,38 @@
 #!/usr/bin/env python3
-"""Backbone throughput in PyTorch and ONNX Runtime: the speed peers for feature extraction.
+"""Backbone throughput in PyTorch on a GPU: the speed peer for feature extraction there.
 
     torch_features.py facenet                Inception-ResNet-v1 up to B10, 160 px
     torch_features.py resnet18 | resnet50    up to layer3 at 128 px | pooled at 224 px
 
-Times the forward pass alone, on all cores, at batch 32. Decoding and augmentation are left out, and the weights
-are random. With --device cuda it is bf16 in CUDA graphs on two streams, at the best of three batch sizes.
-Needs: pip install torch timm onnx onnxruntime requests; pip install --no-deps facenet-pytorch
+Times the forward pass alone, with random weights, in bf16 in CUDA graphs on two streams, at three batch sizes.
+Needs: pip install torch timm requests; pip install --no-deps facenet-pytorch
 """
 import argparse
-import functools
-import io
 import json
-import statistics
 import time
+from pathlib import Path
 
 import timm
 import torch
+from safetensors.torch import load_file
 from torch.fx.experimental.optimization import fuse
 
-BATCH = 32
 
-
-def backbone(name: str) -> tuple[torch.nn.Module, int]:
+def backbone(name: str, trained: bool = False, weights: Path | None = None) -> tuple[torch.nn.Module, int]:
+    """The network with its batch norms folded, and the side of its input. `weights` are a trained FaceNet's."""
     if name == "facenet":
         from facenet_pytorch import InceptionResnetV1
 
         net = InceptionResnetV1()
-        layers = list(net.children())
-        return torch.nn.Sequential(*layers[: layers.index(net.repeat_2) + 1]), 160
-    net = timm.create_model(f"{name}.a1_in1k", pretrained=False, num_classes=0)
+        last, side = net.repeat_2, 160
+    else:
+        net = timm.create_model(f"{name}.a1_in1k", pretrained=trained, num_classes=0)
+        last, side = (net.layer3, 128) if name == "resnet18" else (net.global_pool, 224)
+    if weights is not None:
+        state = load_file(weights) if weights.suffix == ".safetensors" else torch.load(weights, map_location="cpu")
+        net.load_state_dict({key: tensor for key, tensor in state.items() if not key.startswith("logits.")})
     layers = list(net.children())
-    if name == "resnet18":
-        return torch.nn.Sequential(*layers[: layers.index(net.layer3) + 1]), 128
-    return torch.nn.Sequential(*layers), 224
-
-
-def images_per_second(forward) -> int:
-    seconds = []
-    for _ in range(9):
-        start = time.perf_counter()
-        forward()
-        seconds.append(time.perf_counter() - start)
-    return round(BATCH / statistics.median(seconds[2:]))
-
-
-def onnxruntime_speed(model: bytes, x: torch.Tensor) -> int:
-    import onnxruntime
-
-    runtime = onnxruntime.InferenceSession(model)
-    return images_per_second(lambda: runtime.run(None, {"x": x.numpy()}))
+    return fuse(torch.nn.Sequential(*layers[: layers.index(last) + 1]).eval()), side
 
 
 def speed_in_graphs(net: torch.nn.Module, side: int, batch: int, repeats: int = 20) -> int:
@@ -77,21 +60,15 @@ def speed_in_graphs(net: torch.nn.Module, side: int, batch: int, repeats: int = 
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     cli.add_argument("model", choices=["facenet", "resnet18", "resnet50"])
-    cli.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    cli.add_argument("--device", default="cuda", choices=["cpu", "cuda"], help="cpu only tries the script out")
     args = cli.parse_args()
     net, side = backbone(args.model)
-    net, x = fuse(net.eval()), torch.randn(BATCH, 3, side, side)
     if args.device == "cuda":
         print(json.dumps({f"bf16, batch {batch}": speed_in_graphs(net, side, batch) for batch in (64, 256, 512)}))
-        return
-
-    onnx = io.BytesIO()
-    torch.onnx.export(net, x, onnx, input_names=["x"], dynamo=False)
-    result = {"onnxruntime_f32": onnxruntime_speed(onnx.getvalue(), x)}
-    for label, dtype in (("torch_f32", torch.float32), ("torch_bf16", torch.bfloat16)):
-        net, x = (t.to(dtype=dtype, memory_format=torch.channels_last) for t in (net, x))
-        result[label] = images_per_second(functools.partial(net, x))
-    print(json.dumps(result))
+    else:
+        start = time.perf_counter()
+        net(torch.randn(32, 3, side, side))
+        print(json.dumps({"f32": round(32 / (time.perf_counter() - start))}))
 
 
 if __name__ == "__main__":
