@@ -132,11 +132,14 @@ pub struct Settings {
     /// Names an earlier layer than `layer`. The backbone's layers between the two then train together with the head, in
     /// every training. `final.tune_from` does this in the final training alone.
     pub tune_from: Option<String>,
+    /// Caches the features in this many channels of one byte each, or whole if it is 0. The projection is fitted on
+    /// training images and folded into the model. Default: 128 for FaceNet's B layers from 140,000 views on, and else 0.
+    pub projection: Option<usize>,
 }
 
 impl Settings {
     pub fn resolve(self) -> Result<BackboneSpec> {
-        let Self { model, layer, weights, channels, tune_from } = self;
+        let Self { model, layer, weights, channels, tune_from, projection } = self;
         let builtin = model.builtin();
         ensure!(
             model == BackboneModel::Onnx || channels == Channels::Rgb,
@@ -151,6 +154,7 @@ impl Settings {
             weights: weights.context("an ONNX backbone needs its file\nhint: set `backbone.weights`")?,
             channels,
             tune_from: tune_from.map(|layer| model.layer_to_tune_from(&layer)).transpose()?,
+            projection,
         })
     }
 }
@@ -163,6 +167,8 @@ pub struct BackboneSpec {
     pub weights: String,
     pub channels: Channels,
     pub tune_from: Option<String>,
+    /// Its default is filled in once the data has been read.
+    pub projection: Option<usize>,
 }
 
 impl BackboneSpec {

@@ -26,6 +26,7 @@ const SEARCH: &str = "
     input.normalize='unit'
     augment.recipe='thesis'
     augment.views=3
+    augment.total_views=48 augment.views=4
     augment.seed=1
     augment.mirror=false
     augment.scale=[1,1]
@@ -52,6 +53,7 @@ const SEARCH: &str = "
     backbone.layer='layer1'
     backbone.weights='other.safetensors'
     backbone.tune_from='layer1'
+    backbone.projection=16
     space.layout='compact'
     space.blocks=['conv'] optimizer.kind='random'
     space.kernels=1 optimizer.kind='random'

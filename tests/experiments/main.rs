@@ -14,6 +14,7 @@ mod leaks;
 mod manual;
 mod outputs;
 mod pixels;
+mod projection;
 mod released;
 mod runs;
 mod slow;

@@ -32,7 +32,7 @@ fn main() -> Result<()> {
     let (batch, calls) =
         if matches!(device, Device::Cuda(_)) { (runner.batch_size(), GPU_BATCHES) } else { (BATCH, 1) };
     let images: Vec<_> = (0..batch * elements).map(|at| (at as f32 * 0.37).sin()).collect();
-    let seconds = median_seconds(5, || (0..calls).into_par_iter().try_for_each(|_| runner.run_f16(&images).map(drop)))?;
+    let seconds = median_seconds(5, || (0..calls).into_par_iter().try_for_each(|_| runner.run(&images).map(drop)))?;
     let one_image_ms = 1e3 * median_seconds(21, || runner.run(&images[..elements]).map(drop))?;
     let images_per_second = ((calls * batch) as f64 / seconds).round();
     let result = json!({

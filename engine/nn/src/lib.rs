@@ -18,6 +18,7 @@ pub mod onnx;
 mod open;
 mod pages;
 mod probes;
+pub mod projection;
 pub mod simd;
 pub mod train;
 pub mod weights;

@@ -63,6 +63,11 @@ impl Split {
         Ok(Self { train, validation, overlap })
     }
 
+    /// On both sides, with or without a label.
+    pub fn images(&self) -> usize {
+        self.parts().map(|part| part.indices.len()).sum()
+    }
+
     pub fn parts(&self) -> impl Iterator<Item = &Arc<Part>> + Clone {
         self.train.iter().chain(&self.validation)
     }

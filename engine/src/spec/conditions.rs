@@ -31,6 +31,9 @@ pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Un
             of_fitness(&spec.fitness, &mut unread);
         }
     }
+    if let Some((causes, state)) = spec.why_not_projected().filter(|_| spec.backbone.projection > Some(0)) {
+        unread.add(&["backbone.projection"], causes, state);
+    }
     of_task(spec.task.kind, &mut unread);
     of_trainings(spec, tree, &mut unread);
     let pretraining =
@@ -38,7 +41,11 @@ pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Un
     let most_views = pretraining.map_or(0, |pretrain| pretrain.views).max(spec.augment.views);
     of_augment(&spec.augment, !spec.starts_from_pixels() && most_views == 1, &mut unread);
     if spec.starts_from_pixels() {
-        unread.add(&["augment.views"], &["backbone.model"], "is none, and every view is then a new one");
+        unread.add(
+            &["augment.views", "augment.total_views"],
+            &["backbone.model"],
+            "is none, and every view is then a new one",
+        );
     }
 
     // The pretraining's data may have roll labels of its own.
@@ -80,6 +87,7 @@ fn of_few_shot(settings: &few_shot::Settings, unread: &mut Unread) {
     unread.add(&of_search, &["few_shot"], "searches nothing");
     let state = "takes its validation and test persons from `data.train`";
     unread.add(&["data.validation", "data.test"], &["few_shot"], state);
+    unread.add(&["augment.total_views"], &["few_shot"], "gives each person's images all their views");
     unread.add(&["backbone.tune_from", "train.trunk_rate"], &["few_shot"], "keeps the backbone frozen");
 
     if settings.method.iter().all(|method| method.order().is_none()) {

@@ -78,6 +78,14 @@ impl Experiment {
     }
 }
 
+impl RunSpec {
+    /// Settles what depends on the number of `images` to train and validate on.
+    pub fn scale_to(&mut self, images: usize) {
+        self.spec.scale_to(images);
+        self.settings = self.spec.record();
+    }
+}
+
 /// Resolves each cell, and takes the keys that none reads out of `tree`. `data` is empty until it has been read.
 fn runs_of(tree: &mut Node, is_record: bool, data: &[DataSummary]) -> Result<Vec<RunSpec>> {
     let must_act = |key: &UnreadKey| !is_record || key.origin.is_option();

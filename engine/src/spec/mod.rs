@@ -8,6 +8,7 @@ pub mod few_shot;
 mod head;
 pub mod report;
 mod resolve;
+mod scale;
 pub mod schema;
 mod settings;
 mod sweep;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::slice;
 
 use anyhow::{Error, Result, ensure};
-use engine_faces::{Augment, Input};
+use engine_faces::{Augment, AugmentSettings, Input};
 use engine_nn::backbone::PixelLayer;
 use engine_nn::head::{Genome, Real};
 use engine_nn::infer::Precision;
@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, Validation};
 use super::tree::Node;
 use super::typed::checked;
-use super::{document, few_shot, report, sweep, typed};
+use super::{document, few_shot, report, scale, sweep, typed};
 use crate::fitness::Flops;
 use crate::{backbone, fitness};
 
@@ -42,6 +42,8 @@ pub struct Spec {
     pub data: DataSpec,
     pub input: Input,
     pub augment: Augment,
+    /// Of `[augment]`. It acts only by lowering the views, so it is no fact of the features.
+    pub(super) total_views: Option<usize>,
     pub backbone: backbone::BackboneSpec,
     pub space: head::Space,
     pub train: train::Settings,
@@ -184,6 +186,7 @@ impl Spec {
     pub(super) fn record(&self) -> Value {
         let mut record = json_of(self);
         record["final"].as_object_mut().map(|table| table.remove("over_genes"));
+        record["augment"]["total_views"] = record.as_object_mut().and_then(|all| all.remove("total_views")).into();
         let Overrides { dropout, learning_rate } = self.final_training.over_genes;
         let genes = [
             ("dropout", self.all_candidates(|genome| genome.dropout.is_some()), dropout),
@@ -206,7 +209,12 @@ impl Spec {
     pub(super) fn fingerprint(&self, images: Option<usize>) -> Key {
         let space = if self.genomes.is_empty() { self.space.clone() } else { head::Space::default() };
         let data = DataSpec { limit: images.or(self.data.limit), ..self.data.clone() };
-        Key::of(&Self { space, data, ..self.clone() })
+        let mut spec = Self { space, data, ..self.clone() };
+        if let Some(images) = images {
+            spec.scale_to(images);
+            spec.total_views = None;
+        }
+        Key::of(&spec)
     }
 
     fn repeated(&self, repeat: u64) -> Self {
@@ -303,6 +311,9 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let data = data(&settings.data, seed, tree)?;
     let is_single = settings.few_shot.is_none() || data.train.len() == 1;
     require(tree, "data.train", is_single, "must be one dataset in a few-shot experiment")?;
+    let AugmentSettings { views, total_views, .. } = settings.augment;
+    require(tree, "augment.total_views", total_views != Some(0), "must be 1 or more")?;
+    let total_views = total_views.or(views.is_none().then_some(scale::TOTAL_VIEWS));
 
     let mut spec = Spec {
         seed,
@@ -316,6 +327,7 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
             let augment = if is_pose { augment } else { augment.only_as_asked()? };
             augment.resolve(seed)
         })?,
+        total_views: total_views.filter(|_| settings.few_shot.is_none() && model != backbone::BackboneModel::None),
         backbone,
         space,
         train,

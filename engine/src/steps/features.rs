@@ -1,17 +1,17 @@
-//! Running a backbone over images, into shards of 16-bit features.
+//! Running a backbone over images, into shards of features.
 //!
 //! A shard holds the maps of its images' views, in order.
 
-use std::fs;
-use std::path::PathBuf;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use engine_faces::{Augment, DatasetSpec, Input, Sample, Source};
 use engine_model::file::Outputs;
-use engine_nn::features::Shard;
-use engine_nn::infer::Runner;
+use engine_nn::features::{Encoding, Shard};
+use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
+use engine_nn::{Device, projection};
+use engine_runtime::collections::distinct;
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{NodeIndex, Status, Step, Workload};
 use engine_runtime::job::{Job, Span, Units, Worker};
@@ -19,45 +19,22 @@ use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
 use engine_runtime::units::count;
 use half::slice::HalfFloatSliceExt;
-use rayon::prelude::*;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::context::{Context, Scope, facts};
-use crate::backbone::{self, Frozen, ensure_unchanged};
+use super::context::{Context, Scope};
+use super::extraction::{Extraction, MAPS_PER_BATCH};
+use super::images::Images;
+use super::projection::ProjectionJob;
+use crate::backbone;
 use crate::data::Views;
 use crate::results::{Tables, TimingRow};
 
 /// Enough for reads to be long and files few, and few enough that a small dataset still gives every core a job.
 const MAPS_PER_SHARD: usize = 256;
-/// The fewest that go to the backbone at once. A GPU asks for more.
-const MAPS_PER_BATCH: usize = 32;
-const GUESSED_FLOPS_PER_SECOND: f64 = 2e11;
 
-/// How images become features.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Extraction {
-    pub backbone: Frozen,
-    pub input: Input,
-    /// Without it, each image has one view: its plain crop.
-    pub augment: Option<Augment>,
-    pub numerics: String,
-}
-
-impl Extraction {
-    fn facts(&self) -> Facts {
-        let Self { backbone, input, augment, numerics } = self;
-        let facts = facts().with("backbone.model", backbone.model).with("backbone.weights", backbone.weights);
-        facts
-            .with("backbone.channels", backbone.channels)
-            .with("precision", backbone.precision)
-            .with("input", input)
-            .with("augment", augment)
-            .with("numerics", numerics)
-    }
-
-    fn views(&self) -> usize {
-        self.augment.map_or(1, |augment| augment.views as usize)
-    }
+/// A layer's own channels differ too much in size to be rounded to bytes.
+fn encoding(projection: Option<Key>) -> Encoding {
+    if projection.is_some() { Encoding::Bytes } else { Encoding::Halves }
 }
 
 /// The features of a part of a dataset at one layer.
@@ -67,7 +44,10 @@ pub struct FeatureSet {
     pub layer: String,
     /// The side of the backbone's input.
     pub size: u32,
+    /// Of the maps as they are stored.
     pub shape: Shape,
+    /// The key of the projection that they have gone through.
+    pub projection: Option<Key>,
     pub views: usize,
     /// There may be thousands, and each trial holds them.
     #[serde(serialize_with = "serialize_shards", deserialize_with = "deserialize_shards")]
@@ -75,6 +55,12 @@ pub struct FeatureSet {
     /// The step that computes them.
     #[serde(skip)]
     pub node: NodeIndex,
+}
+
+impl FeatureSet {
+    fn target(&self, shard: usize) -> Target {
+        Target { layer: self.layer.clone(), shape: self.shape, projection: self.projection, key: self.shards[shard] }
+    }
 }
 
 fn serialize_shards<S: Serializer>(shards: &[Key], serializer: S) -> Result<S::Ok, S::Error> {
@@ -95,6 +81,7 @@ pub struct Features {
     /// ones. So each of its layers has its own pass.
     only_layer: Option<String>,
     sets: Vec<FeatureSet>,
+    projections: Vec<ProjectionJob>,
     /// Of one view, up to the last of the layers.
     flops: u64,
 }
@@ -102,23 +89,41 @@ pub struct Features {
 impl Features {
     pub fn new(source: NodeIndex, views: &Arc<Views>, extraction: Extraction, layer: &str) -> Self {
         let only_layer = (extraction.backbone.model == backbone::BackboneModel::Onnx).then(|| layer.to_owned());
-        Self { source, views: views.clone(), extraction, only_layer, sets: Vec::new(), flops: 0 }
+        Self {
+            source,
+            views: views.clone(),
+            extraction,
+            only_layer,
+            sets: Vec::new(),
+            projections: Vec::new(),
+            flops: 0,
+        }
     }
 
     /// Has the pass give the features at `layer` too, where `backbone` ends. `node` is this step's own.
-    pub fn tap(&mut self, layer: &str, backbone: &Network, node: NodeIndex) -> FeatureSet {
-        if let Some(set) = self.sets.iter().find(|set| set.layer == layer) {
+    pub fn tap(
+        &mut self,
+        layer: &str,
+        backbone: &Network,
+        fitted: Option<&ProjectionJob>,
+        node: NodeIndex,
+    ) -> FeatureSet {
+        let projection = fitted.map(Job::key);
+        if let Some(set) = self.sets.iter().find(|set| set.layer == layer && set.projection == projection) {
             return set.clone();
         }
-        // A shard's key depends on its own images alone, so replacing one image computes one shard again.
-        let key = self.extraction.facts().with("backbone.layer", layer).key();
+        // A shard's key depends on no other shard's images, so replacing one image computes one shard again.
+        let key = self.extraction.facts().with("backbone.layer", layer).with("projection", projection).key();
         let shards = self.views.keys.chunks(self.images_per_shard()).map(|samples| Key::of(&(key, samples)));
-        let (shards, shape) = (Arc::<[Key]>::from_iter(shards), backbone.shape(backbone.outputs[0]));
+        let (shards, whole) = (Arc::<[Key]>::from_iter(shards), backbone.shape(backbone.outputs[0]));
+        let shape = Shape { channels: fitted.map_or(whole.channels, |fitted| fitted.width), ..whole };
+        self.projections.extend(fitted.cloned());
         let set = FeatureSet {
             key: Key::of(&&*shards),
             layer: layer.to_owned(),
             size: self.extraction.input.size,
             shape,
+            projection,
             views: self.views.per_image(),
             shards,
             node,
@@ -138,13 +143,10 @@ impl Features {
     }
 
     fn job(&self, shard: usize, indices: &[usize]) -> ShardJob {
-        let data = &self.views.part.data;
-        let target = |set: &FeatureSet| Target { layer: set.layer.clone(), shape: set.shape, key: set.shards[shard] };
         ShardJob {
             extraction: self.extraction.clone(),
-            source: (data.content, data.file.spec.clone(), data.file.root(), data.file.task.clone()),
-            samples: indices.iter().map(|&index| (data.dataset.samples[index].clone(), data.images[index])).collect(),
-            targets: self.sets.iter().map(target).collect(),
+            images: Images::new(&self.views.part.data, indices),
+            targets: self.sets.iter().map(|set| set.target(shard)).collect(),
             flops: self.flops,
         }
     }
@@ -155,7 +157,7 @@ impl Features {
 }
 
 impl Step<Context> for Features {
-    const KIND: &'static str = "features";
+    const KIND: &'static str = Extraction::TITLE;
     const IS_URGENT: bool = true;
     type Output = ();
 
@@ -166,7 +168,10 @@ impl Step<Context> for Features {
     fn facts(&self) -> Facts {
         let layers =
             self.sets.iter().map(|set| &set.layer).chain(self.only_layer.iter().filter(|_| self.sets.is_empty()));
-        self.extraction.facts().with("images", self.views.part.key).with("backbone.layer", Vec::from_iter(layers))
+        let projections = Vec::from_iter(self.projections.iter().map(Job::key));
+        (self.extraction.facts().with("images", self.views.part.key))
+            .with("backbone.layer", distinct(layers))
+            .with("backbone.projection", (!projections.is_empty()).then(|| Key::of(&projections)))
     }
 
     /// Shards are only looked for, since checking them means reading them all.
@@ -175,16 +180,15 @@ impl Step<Context> for Features {
         for (shard, indices) in self.shards() {
             let missing =
                 self.sets.iter().filter(|set| !context.store.contains(EntryKind::Features, set.shards[shard]));
-            let own: usize = missing.map(|set| indices.len() * views * map_bytes(set.shape)).sum();
+            let own: usize = missing.map(|set| indices.len() * views * encoding(set.projection).bytes(set.shape)).sum();
             bytes += own as u64;
             passes += if own > 0 { (indices.len() * views) as u64 } else { 0 };
         }
-        let status = match passes {
-            0 => Status::Cached,
-            passes if passes < self.passes() => Status::Partial,
-            _ => Status::Pending,
+        let layer = |set: &FeatureSet| match set.projection {
+            Some(_) => format!("{} in {}", set.layer, count(set.shape.channels, "channel")),
+            None => set.layer.clone(),
         };
-        let layers: Vec<_> = self.sets.iter().map(|set| set.layer.as_str()).collect();
+        let layers = Vec::from_iter(self.sets.iter().map(layer));
         Workload {
             detail: format!(
                 "{} x {}, {}",
@@ -194,13 +198,14 @@ impl Step<Context> for Features {
             ),
             units: Units { title: Self::KIND, count: self.passes() },
             jobs: self.shards().count(),
-            seconds: seconds(passes, self.flops),
+            seconds: self.extraction.seconds(passes, self.flops),
             bytes,
-            status: Some(status),
+            status: Some(Status::of(passes, self.passes())),
         }
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<()> {
+        scope.run(&self.projections)?;
         let jobs: Vec<_> = self.shards().map(|(shard, indices)| self.job(shard, indices)).collect();
         let spans: Vec<_> = scope.run(&jobs)?.into_iter().map(|done| done.computed).collect();
         let computed: u64 =
@@ -217,14 +222,11 @@ impl Step<Context> for Features {
     }
 }
 
-fn seconds(passes: u64, flops: u64) -> f64 {
-    passes as f64 * flops as f64 / GUESSED_FLOPS_PER_SECOND
-}
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Target {
     layer: String,
     shape: Shape,
+    projection: Option<Key>,
     key: Key,
 }
 
@@ -232,10 +234,7 @@ struct Target {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct ShardJob {
     extraction: Extraction,
-    /// The dataset's hash, settings, root and labels.
-    source: (Key, DatasetSpec, PathBuf, engine_task::Settings),
-    /// Each with the hash of its image.
-    samples: Vec<(Sample, Key)>,
+    images: Images,
     targets: Vec<Target>,
     flops: u64,
 }
@@ -250,11 +249,11 @@ impl Job for ShardJob {
     }
 
     fn units(&self) -> Units {
-        Units { title: Features::KIND, count: (self.samples.len() * self.extraction.views()) as u64 }
+        Units { title: Features::KIND, count: (self.images.samples.len() * self.extraction.views()) as u64 }
     }
 
     fn seconds(&self) -> f64 {
-        seconds(self.units().count, self.flops)
+        self.extraction.seconds(self.units().count, self.flops)
     }
 
     fn cached(&self, context: &Context) -> Result<Option<()>> {
@@ -262,33 +261,33 @@ impl Job for ShardJob {
     }
 
     fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
-        let Extraction { backbone, input, .. } = &self.extraction;
         let targets = self.missing(context)?;
         if targets.is_empty() {
             return Ok(());
         }
-        let layers: Vec<String> = targets.iter().map(|target| target.layer.clone()).collect();
-        let runner = context.runners.get(Key::of(&(backbone.key(), &layers, context.device_number(worker))), || {
-            let model = backbone.load(&layers, &context.store)?;
-            Ok(Arc::new(Runner::new(&model, context.device(worker), backbone.precision)?))
-        })?;
-        let (key, spec, root, task) = &self.source;
-        let source = context.sources.get(*key, || Ok(Arc::new(Source::open(spec.clone(), root, task.clone())?)))?;
+        let layers = distinct(targets.iter().map(|target| target.layer.clone()));
+        let (runner, source) = (self.extraction.runner(&layers, context, worker)?, self.images.open(context)?);
+        let projector = |key: Key| {
+            let compile = || Ok(Arc::new(Runner::new(&context.head(key)?, context.device(worker), Precision::F32)?));
+            context.runners.get(Key::of(&(key, context.device_number(worker))), compile)
+        };
+        let projectors = targets.iter().map(|target| target.projection.map(projector).transpose());
+        let projectors = projectors.collect::<Result<Vec<_>>>()?;
 
         context.compute(|| {
             let writers = targets.iter().map(|target| context.store.create(EntryKind::Features, target.key));
             let mut writers = writers.collect::<Result<Vec<_>>>()?;
-            let views = self.extraction.views();
-            let mut crops = Vec::new();
-            for batch in self.samples.chunks(MAPS_PER_BATCH.div_ceil(views).max(runner.batch_size() / views)) {
-                crops.resize(batch.len() * views * input.values(), 0.0);
-                let images = batch.par_iter().zip(crops.par_chunks_mut(views * input.values()));
-                images.try_for_each(|((sample, image), crops)| self.write_views(&source, sample, *image, crops))?;
-                for (writer, maps) in writers.iter_mut().zip(runner.run_f16(&crops)?) {
-                    writer.append(bytemuck::cast_slice(&maps))?;
+            self.extraction.for_each_batch((&self.images, &source), &runner, |crops| {
+                let outputs = HashMap::<_, _>::from_iter(layers.iter().zip(runner.run(crops)?));
+                for ((target, projector), writer) in targets.iter().zip(&projectors).zip(&mut writers) {
+                    let whole = &outputs[&target.layer];
+                    let projected = projector.as_ref().map(|projector| projector.run(whole)).transpose()?;
+                    let maps = projected.as_ref().map_or(whole, |projected| &projected[0]);
+                    writer.append(&encoding(target.projection).encode(target.shape, maps))?;
                 }
-                (worker.advance)((batch.len() * views) as u64);
-            }
+                (worker.advance)((crops.len() / self.extraction.input.values()) as u64);
+                Ok(())
+            })?;
             writers.into_iter().try_for_each(|writer| writer.finish())
         })
     }
@@ -298,55 +297,62 @@ impl ShardJob {
     fn missing(&self, context: &Context) -> Result<Vec<&Target>> {
         let mut missing = Vec::new();
         for target in &self.targets {
-            if context.shard(target.key, target.shape)?.is_none() {
+            if context.shard(target)?.is_none() {
                 missing.push(target);
             }
         }
         Ok(missing)
     }
-
-    /// Decodes an image once, and writes all its views.
-    fn write_views(&self, source: &Source, sample: &Sample, hash: Key, crops: &mut [f32]) -> Result<()> {
-        let Extraction { input, augment, .. } = &self.extraction;
-        let image = source.load(sample)?;
-        if let Some(path) = source.image_path(sample) {
-            ensure_unchanged(&path, fs::read(&path).is_ok_and(|bytes| Key::from(blake3::hash(&bytes)) == hash))?;
-        }
-        let Some(augment) = augment else {
-            return input.crop(&image, &sample.region, crops).with_context(|| format!("cannot crop {}", sample.name));
-        };
-        let views = augment.views_of(input, &image, sample)?;
-        crops.chunks_mut(input.values()).zip(0..).for_each(|(crop, view)| _ = views.write(view, crop));
-        Ok(())
-    }
-}
-
-/// The bytes that a view takes in a shard.
-fn map_bytes(shape: Shape) -> usize {
-    size_of::<half::f16>() * shape.elements()
 }
 
 impl Context {
-    fn shard(&self, key: Key, shape: Shape) -> Result<Option<Arc<Shard>>> {
+    fn shard(&self, &Target { key, shape, projection, .. }: &Target) -> Result<Option<Arc<Shard>>> {
         if let Some(shard) = self.shards.lock().unwrap().get(&key) {
             return Ok(Some(shard.clone()));
         }
         let Some(mapped) = self.store.map(EntryKind::Features, key)? else { return Ok(None) };
-        let shard = Shard::mapped(shape, mapped)?;
+        let shard = Shard::mapped(shape, encoding(projection), mapped)?;
         Ok(Some(self.shards.lock().unwrap().entry(key).or_insert(Arc::new(shard)).clone()))
     }
 
     pub(super) fn shards(&self, set: &FeatureSet) -> Result<Vec<Arc<Shard>>> {
         let open =
-            |&key: &Key| self.shard(key, set.shape)?.context("features have gone from the cache\nhint: run again");
-        set.shards.iter().map(open).collect()
+            |shard| self.shard(&set.target(shard))?.context("features have gone from the cache\nhint: run again");
+        (0..set.shards.len()).map(open).collect()
     }
 
-    /// The first view of each image through a head, back to back.
+    /// The first view of each image through a head on whole maps, back to back.
     pub(super) fn run_head(&self, head: &Runner, set: &FeatureSet) -> Result<Outputs> {
-        let shards = self.shards(set)?;
-        let maps = shards.iter().flat_map(|shard| shard.values().chunks(set.shape.elements())).step_by(set.views);
-        let outputs = |batch: &[&[half::f16]]| Outputs::of_head(head, &batch.concat().to_f32_vec());
-        Vec::from_iter(maps).chunks(2 * MAPS_PER_BATCH).map(outputs).collect()
+        let (shards, restorer) = (self.shards(set)?, self.restorer(set, &self.devices[0])?);
+        let first_views = Vec::from_iter(places(&shards).step_by(set.views));
+        let outputs = |batch| Outputs::of_head(head, &whole_maps(batch, restorer.as_ref())?);
+        first_views.chunks(2 * MAPS_PER_BATCH).map(outputs).collect()
     }
+
+    /// One map with all its layer's channels.
+    pub(super) fn whole_map(&self, set: &FeatureSet, index: usize) -> Result<(Shape, Vec<f32>)> {
+        let shards = self.shards(set)?;
+        let place = places(&shards).nth(index).context("the features lack a map")?;
+        let values = whole_maps(&[place], self.restorer(set, &Device::Candle)?.as_ref())?;
+        Ok((Shape { channels: values.len() / set.shape.positions(), ..set.shape }, values))
+    }
+
+    /// What makes the set's maps whole again, if they are projected.
+    fn restorer(&self, set: &FeatureSet, device: &Device) -> Result<Option<Runner>> {
+        let inverse = |key| Runner::new(&projection::inverse(&self.head(key)?)?, device, Precision::F32);
+        set.projection.map(inverse).transpose()
+    }
+}
+
+fn whole_maps(places: &[(&Shard, usize)], restorer: Option<&Runner>) -> Result<Vec<f32>> {
+    let stored = Vec::from_iter(places.iter().map(|(shard, map)| shard.map(*map))).concat().to_f32_vec();
+    match restorer {
+        Some(restorer) => Ok(restorer.run(&stored)?.remove(0)),
+        None => Ok(stored),
+    }
+}
+
+/// Each map's shard and its index there.
+fn places(shards: &[Arc<Shard>]) -> impl Iterator<Item = (&Shard, usize)> {
+    shards.iter().flat_map(|shard| (0..shard.maps()).map(move |map| (&**shard, map)))
 }

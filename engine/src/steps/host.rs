@@ -18,6 +18,7 @@ use super::adaptation::AdaptationJob;
 use super::context::Context;
 use super::features::ShardJob;
 use super::patches::PatchJob;
+use super::projection::ProjectionJob;
 use super::test::PredictionJob;
 use super::train::TrainingJob;
 
@@ -47,6 +48,7 @@ impl Host for Context {
         match kind {
             ShardJob::KIND => read::<ShardJob>(job, self),
             PatchJob::KIND => read::<PatchJob>(job, self),
+            ProjectionJob::KIND => read::<ProjectionJob>(job, self),
             TrainingJob::KIND => read::<TrainingJob>(job, self),
             PredictionJob::KIND => read::<PredictionJob>(job, self),
             AdaptationJob::KIND => read::<AdaptationJob>(job, self),

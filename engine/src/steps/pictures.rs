@@ -6,7 +6,6 @@ use anyhow::Result;
 use engine_faces::{Input, Pose, Sample, draw};
 use engine_nn::network::Shape;
 use engine_task::{Answer, Label, Task};
-use half::slice::HalfFloatSliceExt;
 use image::imageops::{self, FilterType};
 use image::{ImageFormat, Rgb, RgbImage};
 use rayon::prelude::*;
@@ -30,11 +29,10 @@ pub fn activations(
     input: Input,
     context: &Context,
 ) -> Result<Vec<PictureRow>> {
-    let ((index, sample), shards) = (most_frontal(part), context.shards(set)?);
+    let (index, sample) = most_frontal(part);
+    let (shape, map) = context.whole_map(set, index)?;
     let mut pictures = vec![("input".to_owned(), crop(part, sample, input)?)];
-    let map =
-        shards.iter().flat_map(|shard| shard.values().chunks(set.shape.elements())).nth(index).unwrap_or_default();
-    pictures.extend(heat_maps(&map.to_f32_vec(), set.shape));
+    pictures.extend(heat_maps(&map, shape));
     pictures.into_iter().map(|(label, picture)| row("activation", layer, label, &picture)).collect()
 }
 

@@ -9,7 +9,7 @@ use engine_model::file::{Stored, encode_head};
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Shape};
 use engine_nn::train::{Start, Trunk};
-use engine_nn::{few_shot, train};
+use engine_nn::{few_shot, projection, train};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{NodeIndex, Workload};
 use engine_runtime::job::{Done, Job, Units, Worker};
@@ -218,8 +218,18 @@ impl Job for TrainingJob {
             self.sets.fresh_views.as_ref().map(|views| views.open((layer, *shape), labels, context)).transpose()?;
         let make = maker.as_ref().map(|maker| |wanted: &_| maker.make(wanted));
         let training = train::Training { examples: &training, fresh_views: make.as_ref().map(|make| make as _) };
-        let train = || train::train(device, start, &self.settings, training, validation.as_ref(), after_epoch);
-        let trained = context.compute(train)?;
+        let fitted = self.sets.features().projection.map(|key| context.head(key)).transpose()?;
+        let trained = context.compute(|| {
+            let mut settings = self.settings.clone();
+            if let Some(fitted) = &fitted {
+                settings.dropout = projection::equivalent_dropout(settings.dropout, fitted);
+            }
+            let mut trained = train::train(device, start, &settings, training, validation.as_ref(), after_epoch)?;
+            if let Some(fitted) = &fitted {
+                trained.model = projection::fold(fitted, trained.model, device)?;
+            }
+            Ok(trained)
+        })?;
 
         let (key, stored) = (self.key(), Stored::of(&trained.model.network));
         if self.is_final() && !trained.diverged {

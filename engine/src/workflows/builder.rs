@@ -22,7 +22,7 @@ use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
 use crate::steps::{
     self, CheckLeaks, Context, Extraction, FeatureSet, Features, FreshViews, JoinModel, LabelledSet, Labels,
-    ModelParts, Patches, ReadDataset, SplitData, TrainedHead,
+    ModelParts, Patches, ProjectionJob, ReadDataset, SplitData, TrainedHead,
 };
 
 /// Where datasets are looked for, before the folder of their own file.
@@ -55,6 +55,7 @@ struct Memos {
     tasks: Memo<Key, Task>,
     wholes: Memo<PathBuf, Arc<Part>>,
     backbones: Memo<Key, Arc<TappedBackbone>>,
+    projections: Memo<Key, Arc<ProjectionJob>>,
     fitnesses: Memo<Key, Arc<Fitness>>,
 }
 
@@ -204,12 +205,29 @@ impl<'a> Builder<'a> {
         (source, part): (NodeIndex, &Arc<Part>),
         role: &str,
         augment: Option<Augment>,
+        projection: Option<&ProjectionJob>,
     ) -> Result<FeatureSet> {
-        let (backbone, numerics) = (self.backbone(spec, layer)?, self.profile.numerics.clone());
-        let extraction = Extraction { backbone: backbone.frozen.clone(), input: spec.input, augment, numerics };
+        let backbone = self.backbone(spec, layer)?;
+        let extraction = self.extraction(spec, &backbone, augment);
         let features = Features::new(source, &self.views(part, augment)?, extraction, layer);
         let node = self.add(&format!("{} {role}", part.data.name()), features).node;
-        Ok(self.graph.step_mut::<Features>(node).tap(layer, &backbone.network, node))
+        Ok(self.graph.step_mut::<Features>(node).tap(layer, &backbone.network, projection, node))
+    }
+
+    /// The projection of the features at `layer`, if they have one. It sees no images but those that `split` trains on.
+    pub fn projection(&mut self, spec: &Spec, layer: &str, split: &Split) -> Result<Option<Arc<ProjectionJob>>> {
+        let Some(width) = spec.backbone.projection.filter(|width| *width > 0) else { return Ok(None) };
+        let backbone = self.backbone(spec, layer)?;
+        let extraction = self.extraction(spec, &backbone, Some(spec.augment));
+        let parts = Vec::from_iter(split.train.iter().map(|part| (part.key, part.labels_key)));
+        let key = Key::of(&(&extraction, layer, width, parts));
+        let job = || Ok(Arc::new(ProjectionJob::new(extraction, layer, &backbone.network, width, &split.train)));
+        self.memos.projections.get(key, job).map(Some)
+    }
+
+    fn extraction(&self, spec: &Spec, backbone: &TappedBackbone, augment: Option<Augment>) -> Extraction {
+        let numerics = self.profile.numerics.clone();
+        Extraction { backbone: backbone.frozen.clone(), input: spec.input, augment, numerics }
     }
 
     /// [`Self::features`], with their labels for `task`.
@@ -220,10 +238,11 @@ impl<'a> Builder<'a> {
         (source, part): (NodeIndex, &Arc<Part>),
         role: &str,
         augment: Option<Augment>,
+        projection: Option<&ProjectionJob>,
     ) -> Result<LabelledSet> {
         let labels = Labels { source, views: self.views(part, augment)?, task: task.clone() };
         let (node, labels) = self.add_and_run(&format!("{} {role}", part.data.name()), labels)?;
-        let features = self.features(spec, layer, (source, part), role, augment)?;
+        let features = self.features(spec, layer, (source, part), role, augment, projection)?;
         Ok(LabelledSet { features, labels, images: part.labelled(), node })
     }
 

@@ -15,7 +15,8 @@ pub fn ensure_space(cache: &Path, features: u64, results: &Path, models: u64) ->
     ensure!(
         features == 0 || features + SPARE_BYTES <= free,
         "the features need {}, but the disk of {} has {} free\n\
-             hint: lower `augment.views` or set `data.limit`, use another --cache-dir, or see `engine cache --help`",
+             hint: set `backbone.projection`, lower `augment.views` or set `data.limit`, use another --cache-dir, \
+             or see `engine cache --help`",
         units::bytes(features),
         cache.display(),
         units::bytes(free)

@@ -84,8 +84,14 @@ impl Builder<'_> {
         let (dataset, data) = self.dataset(path)?;
         let part = Part::new(&data, subset(&data.dataset.samples, pretrain.limit, spec.data.seed));
         let augment = Some(Augment { views: pretrain.views, ..spec.augment });
-        let features =
-            self.labelled((spec, &Task::default()), &spec.backbone.layer, (dataset, &part), "to pretrain on", augment)?;
+        let features = self.labelled(
+            (spec, &Task::default()),
+            &spec.backbone.layer,
+            (dataset, &part),
+            "to pretrain on",
+            augment,
+            None,
+        )?;
         let train = train::Settings { epochs: pretrain.epochs, ..spec.train.clone() };
         let (node, weights) = self.latent(run, "pretraining", &fresh, train, vec![features]);
         Ok(LatentLayers { design: design(settings, shape, Some(weights))?, pretraining: Some((node, part)) })
@@ -100,7 +106,7 @@ impl Builder<'_> {
     ) -> Result<Vec<PersonFeatures>> {
         let member = |Person { part, pools }: &Person| {
             let role = format!("person {}{}", pools.name, if augment.is_some() { ", to train on" } else { "" });
-            let set = self.labelled((spec, task), &spec.backbone.layer, (dataset, part), &role, augment)?;
+            let set = self.labelled((spec, task), &spec.backbone.layer, (dataset, part), &role, augment, None)?;
             Ok(PersonFeatures { pools: pools.clone(), set })
         };
         persons.iter().map(member).collect()

@@ -36,7 +36,7 @@ impl Plan {
     /// Reads and checks all that the experiment names, so that a mistake shows before any work is done. The results
     /// will go to `folder`.
     pub fn new(
-        experiment: Experiment,
+        mut experiment: Experiment,
         folders: &DataFolders,
         backend: &Backend,
         context: Arc<Context>,
@@ -44,13 +44,16 @@ impl Plan {
     ) -> Result<Self> {
         report::check(&experiment)?;
         let mut builder = Builder::new(folders, backend.profile(), experiment.runs[0].spec.task.clone(), context);
-        let runs = experiment.runs.iter().map(|run| match &run.spec.few_shot {
-            Some(settings) => builder.few_shot_run(run, settings),
-            None => builder.search_run(run),
+        let runs = experiment.runs.iter_mut().map(|run| {
+            run.scale_to(if run.spec.few_shot.is_some() { 0 } else { builder.split(&run.spec.data)?.1.images() });
+            match &run.spec.few_shot {
+                Some(settings) => builder.few_shot_run(run, settings),
+                None => builder.search_run(run),
+            }
         });
         let runs: Vec<_> = runs.collect::<Result<_>>()?;
         experiment.check_against(&Vec::from_iter(runs.iter().map(|run| DataSummary {
-            images: run.split.parts().map(|part| part.indices.len()).sum(),
+            images: run.split.images(),
             has_roll: run.split.parts().any(|part| part.has_roll()),
         })))?;
         let (mut graph, study) = builder.finish(experiment, runs, folder);

@@ -64,7 +64,8 @@ impl Builder<'_> {
             models.push(model);
 
             for (node, part) in &tests {
-                let sets = layers.iter().map(|(spec, layer)| self.features(spec, layer, (*node, part), "test", None));
+                let sets =
+                    layers.iter().map(|(spec, layer)| self.features(spec, layer, (*node, part), "test", None, None));
                 let sets = sets.zip(&backbones).map(|(set, backbone)| Ok((set?, backbone.network.clone())));
                 let test = Test { model, rank, part: part.clone(), layers: sets.collect::<Result<_>>()? };
                 outputs.push(self.add(&format!("{name} on {}", part.data.name()), test));
@@ -97,10 +98,13 @@ impl Builder<'_> {
                 tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], &self.graph.context));
             let (tuning, cached) = (tuning.transpose()?, tune_from.as_ref().unwrap_or(layer));
             let fresh_views = spec.starts_from_pixels().then(|| self.fresh_views(spec, *source, &parts));
+            let projection = if tuning.is_none() { self.projection(spec, layer, split)? } else { None };
             let mut sets = |parts: &[(&Arc<Part>, &str)], augment| -> Result<Vec<_>> {
                 parts
                     .iter()
-                    .map(|(part, role)| self.labelled((spec, task), cached, (*source, part), role, augment))
+                    .map(|(part, role)| {
+                        self.labelled((spec, task), cached, (*source, part), role, augment, projection.as_deref())
+                    })
                     .collect()
             };
             let (training, validation) =

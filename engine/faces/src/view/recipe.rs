@@ -31,6 +31,9 @@ pub struct AugmentSettings {
     /// for `thesis`, and 1 for `none`. For numbers and classes it is 8 as soon as a transform is asked for, or 2 for
     /// `mirror` alone. Without a backbone, every view is new and none is cached.
     pub views: Option<u32>,
+    /// The most views of all images together. A dataset that would pass it gets fewer `views`, but at least two.
+    /// Default: 500,000, or no limit if `views` is set.
+    pub total_views: Option<usize>,
     /// Default: the experiment's seed.
     pub seed: Option<u64>,
     /// Whether every second view is mirrored.
@@ -178,7 +181,8 @@ impl AugmentSettings {
         if self.recipe.is_some() {
             return Ok(self);
         }
-        let is_random = Self { views: None, seed: None, mirror: None, ..self.clone() } != Self::default();
+        let is_random =
+            Self { views: None, total_views: None, seed: None, mirror: None, ..self.clone() } != Self::default();
         let views = if is_random { Recipe::Strong.defaults().views } else { 1 + u32::from(self.mirror == Some(true)) };
         Ok(Self { recipe: Some(Recipe::None), views: self.views.or(Some(views)), ..self })
     }

@@ -36,8 +36,9 @@ impl ResidentShards {
         let bytes = |copy: &Tensor| copy.elem_count() * copy.dtype().size_in_bytes();
         let mut used: usize = copies.values().map(|(_, copy)| bytes(copy)).sum();
         for shard in shards {
-            if !copies.contains_key(&shard.id()) && used + size_of_val(shard.values()) <= self.budget {
-                let copy = Tensor::from_slice(shard.values(), (shard.maps(), shard.shape().elements()), &self.device)?;
+            let dims = (shard.maps(), shard.shape().elements());
+            if !copies.contains_key(&shard.id()) && used + dims.0 * dims.1 * size_of::<half::f16>() <= self.budget {
+                let copy = Tensor::from_slice(&shard.values(), dims, &self.device)?;
                 self.device.synchronize()?;
                 used += bytes(&copy);
                 copies.insert(shard.id(), (Arc::downgrade(shard), copy));

@@ -10,8 +10,6 @@ mod fuse;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
-use half::f16;
-use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -97,32 +95,17 @@ impl Runner {
 
     /// Takes any number of samples back to back, channels-last, and gives each of the network's outputs likewise.
     pub fn run(&self, samples: &[f32]) -> Result<Vec<Vec<f32>>> {
-        self.run_groups(&self.network, samples, |values| values)
-    }
-
-    /// [`Runner::run`], rounded to 16 bits. Values beyond that range become the largest in it.
-    pub fn run_f16(&self, samples: &[f32]) -> Result<Vec<Vec<f16>>> {
-        self.run_groups(&self.network, samples, |mut values| {
-            values.iter_mut().for_each(|value| *value = value.clamp(f16::MIN.to_f32_const(), f16::MAX.to_f32_const()));
-            let mut rounded = vec![f16::ZERO; values.len()];
-            rounded.convert_from_f32_slice(&values);
-            rounded
-        })
+        self.run_groups(&self.network, samples)
     }
 
     /// [`Runner::run`] on samples of another height and width, with the shape of each output.
     pub fn run_sized(&self, samples: &[f32], size: [usize; 2]) -> Result<Vec<(Shape, Vec<f32>)>> {
         let network = self.network.resized(size)?;
-        let outputs = self.run_groups(&network, samples, |values| values)?;
+        let outputs = self.run_groups(&network, samples)?;
         Ok(network.outputs.iter().map(|&output| network.shape(output)).zip(outputs).collect())
     }
 
-    fn run_groups<T: Copy + Send>(
-        &self,
-        network: &Network,
-        samples: &[f32],
-        convert: impl Fn(Vec<f32>) -> Vec<T> + Sync,
-    ) -> Result<Vec<Vec<T>>> {
+    fn run_groups(&self, network: &Network, samples: &[f32]) -> Result<Vec<Vec<f32>>> {
         let elements = network.input.elements();
         ensure!(samples.len().is_multiple_of(elements), "the input is not whole samples of {}", network.input);
         let count = samples.len() / elements;
@@ -133,9 +116,7 @@ impl Runner {
         let other_calls = self.calls_in_progress.fetch_add(1, Ordering::Relaxed);
         let threads = (rayon::current_num_threads() / (other_calls + 1)).max(1);
         let groups = count.div_ceil(self.backend.group_size(network));
-        let run = |group: &[f32]| -> Result<Vec<_>> {
-            Ok(self.backend.run(network, group, (threads / groups).max(1))?.into_iter().map(&convert).collect())
-        };
+        let run = |group: &[f32]| self.backend.run(network, group, (threads / groups).max(1));
         let results: Result<Vec<_>> = samples.par_chunks(count.div_ceil(groups) * elements).map(run).collect();
         self.calls_in_progress.fetch_sub(1, Ordering::Relaxed);
 

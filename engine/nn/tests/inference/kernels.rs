@@ -4,7 +4,6 @@ use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Activation, Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use engine_nn::weights::Model;
 use engine_task::random::stream;
-use half::f16;
 use rand::RngExt;
 use rand::seq::IndexedRandom;
 
@@ -173,13 +172,4 @@ fn one_runner_takes_any_input_size() {
     }
     assert!(runner.run(&[0.0; 5]).is_err());
     assert!(runner.run(&[]).unwrap()[0].is_empty());
-}
-
-#[test]
-fn half_precision_outputs_saturate() {
-    let mut builder = Builder::new(Shape::new(1, 1, 3));
-    let scaled = builder.map("scale", Value::INPUT, Op::Scale(1000.0));
-    let runner =
-        Runner::new(&random_weights(builder.finish(&[scaled]), 0), &tuned_devices()[0], Precision::F32).unwrap();
-    assert_eq!(runner.run_f16(&[100.0, -100.0, 0.5]).unwrap()[0], [f16::MAX, f16::MIN, f16::from_f32(500.0)]);
 }

@@ -1,5 +1,7 @@
 //! What the kernels know about the batch and the layer at hand.
 
+use std::borrow::Cow;
+
 use half::f16;
 
 use crate::features::{Example, Examples};
@@ -19,7 +21,7 @@ pub struct Pass<'a, L> {
     /// For each group, 1 in the lanes that hold a sample and 0 in those that only fill it up.
     pub masks: Vec<Line>,
     /// The features for every lane. Spare lanes repeat a sample, so that they stay finite.
-    pub features: Vec<&'a [f16]>,
+    pub features: Vec<Cow<'a, [f16]>>,
 }
 
 impl<'a, L> Pass<'a, L> {

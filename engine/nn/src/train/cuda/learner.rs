@@ -184,7 +184,7 @@ impl Feeder {
                         Some(shard) => shard + (example.map as usize * map_bytes) as Address,
                         None => {
                             let offset = size_of_val(staged.as_slice());
-                            staged.extend_from_slice(examples.features(example));
+                            staged.extend_from_slice(&examples.features(example));
                             self.staging(round_len * batch_bytes)?.address + offset as Address
                         }
                     };
