@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::ControlFlow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context as _, Result};
 use engine_model::file::{Stored, encode_head};
@@ -14,6 +14,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{NodeIndex, Workload};
 use engine_runtime::job::{Done, Job, Units, Worker};
 use engine_runtime::key::Key;
+use engine_runtime::memo::Memo;
 use engine_runtime::store::EntryKind;
 use engine_task::Task;
 use engine_task::statistics::mean;
@@ -35,7 +36,7 @@ const TRIAL_BYTES: u64 = 4096;
 const HEAD_BYTES: u64 = 10_000_000;
 
 /// The layers of a head.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Design {
     Genome(Genome),
     /// The widths of a few-shot run's layers.
@@ -170,11 +171,11 @@ impl Job for TrainingJob {
     }
 
     fn seconds(&self) -> f64 {
-        let head = self.head().without_dead_taps();
+        let (flops, params) = self.head_size();
         let (trunk_flops, trunk_params) =
             self.sets.tuning.as_ref().map_or((0, 0), |tuning| (tuning.flops, tuning.params));
-        let forward = (head.executed_flops() + trunk_flops) as f64;
-        let update = UPDATE_COST * (head.params() + trunk_params) as f64 / self.settings.batch_size as f64;
+        let forward = (flops + trunk_flops) as f64;
+        let update = UPDATE_COST * (params + trunk_params) as f64 / self.settings.batch_size as f64;
         let validated: usize = self.sets.validation.iter().map(|set| set.images).sum();
         let epoch = self.images() as f64 * (3.0 * forward + update) + validated as f64 * forward;
         self.settings.epochs as f64 * epoch / GUESSED_FLOPS_PER_SECOND
@@ -267,8 +268,22 @@ impl TrainingJob {
     }
 
     fn head(&self) -> Network {
-        let input = self.sets.tuning.as_ref().map_or(self.sets.features().shape, |tuning| tuning.shape);
-        self.design.network(input, &self.sets.task)
+        self.design.network(self.head_input(), &self.sets.task)
+    }
+
+    fn head_input(&self) -> Shape {
+        self.sets.tuning.as_ref().map_or(self.sets.features().shape, |tuning| tuning.shape)
+    }
+
+    /// The operations that it executes, and its weights. Each run of a sweep asks about the same few heads.
+    fn head_size(&self) -> (u64, usize) {
+        type Sizes = Memo<(Design, Shape, usize), (u64, usize)>;
+        static SIZES: LazyLock<Sizes> = LazyLock::new(Memo::default);
+        let size = || {
+            let head = self.head().without_dead_taps();
+            Ok((head.executed_flops(), head.params()))
+        };
+        SIZES.get((self.design.clone(), self.head_input(), self.sets.task.outputs()), size).unwrap_or_default()
     }
 
     fn is_final(&self) -> bool {
