@@ -18,6 +18,8 @@ fn plan_says_what_is_cached_and_why_not() {
         let open = plan["stages"].as_array().unwrap().iter().filter(|stage| stage["reason"].is_string());
         open.map(|stage| ["stage", "status", "reason"].map(|key| stage[key].as_str().unwrap()).join(" | ")).collect()
     };
+    let first_status = || project.json("plan tiny.toml")["stages"][0]["status"].clone();
+    assert_eq!([first_status(), first_status()], ["done", "cached"]);
     assert_eq!(stages("").len(), 9);
     let forecast = project.json("plan tiny.toml");
     assert!(project.cached("features").is_empty());

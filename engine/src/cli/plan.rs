@@ -61,6 +61,7 @@ pub fn run(Args { file, dot, options }: Args, global: &Global) -> Result<()> {
 fn cells(stage: &StepForecast) -> [String; 6] {
     let status = match stage.status {
         Status::Cached => "cached",
+        Status::Done => "done just now",
         Status::Partial => "partly cached",
         Status::Pending => "to run",
     };

@@ -36,6 +36,8 @@ impl From<String> for Workload {
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Cached,
+    /// It was not cached, and has run while the plan was made.
+    Done,
     /// Some of its jobs are cached.
     Partial,
     Pending,
@@ -93,6 +95,7 @@ impl<C: Context> Graph<C> {
             is_ready.push(has_run || estimate.status.is_some());
             let (status, share_left) = match (estimate.status, executor.hits()) {
                 (Some(status), _) => (status, 1.0),
+                _ if node.ran_afresh => (Status::Done, 0.0),
                 _ if has_run => (Status::Cached, 0.0),
                 (None, 0) => (Status::Pending, 1.0),
                 (None, hits) => (Status::Partial, jobs.saturating_sub(hits) as f64 / jobs.max(1) as f64),
@@ -106,7 +109,8 @@ impl<C: Context> Graph<C> {
                 name: node.name.clone(),
                 status,
                 detail,
-                reason: (status != Status::Cached && !node.outlives_failures).then(|| history.reason(&node.describe())),
+                reason: (matches!(status, Status::Partial | Status::Pending) && !node.outlives_failures)
+                    .then(|| history.reason(&node.describe())),
                 seconds: share_left * rates.corrected(estimate.units, estimate.seconds) / backend.width() as f64,
                 bytes: (share_left * estimate.bytes as f64) as u64,
             });

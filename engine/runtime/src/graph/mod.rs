@@ -19,6 +19,7 @@ use crate::executor::Executor;
 use crate::facts::Facts;
 use crate::job::{Context, Done, Job, Units};
 use crate::key::Key;
+use crate::store::EntryKind;
 
 /// A node of the graph. It asks for jobs, and turns their results into its output and its record.
 pub trait Step<C: Context>: Any + Send + Sync {
@@ -92,6 +93,8 @@ struct Node<C: Context> {
     key: Key,
     is_urgent: bool,
     outlives_failures: bool,
+    /// Whether it ran while the graph was built, and for the first time with this cache.
+    ran_afresh: bool,
     step: Box<dyn AnyStep<C>>,
     /// What it gave, or the message of the failure that kept it from giving anything.
     result: OnceLock<Result<Finished<C>, String>>,
@@ -129,6 +132,7 @@ impl<C: Context> Graph<C> {
                 key,
                 is_urgent: S::IS_URGENT,
                 outlives_failures: S::OUTLIVES_FAILURES,
+                ran_afresh: false,
                 step: Box::new(step),
                 result: OnceLock::new(),
             });
@@ -143,10 +147,11 @@ impl<C: Context> Graph<C> {
     /// Adds a step that needs no jobs and runs it at once, as the steps after it are made from its output.
     pub fn add_and_run<S: Step<C>>(&mut self, subject: &str, step: S) -> Result<(NodeIndex, &S::Output)> {
         let handle = self.add(subject, step);
-        let node = &self.nodes[handle.node];
-        if node.result.get().is_none() {
+        if self.nodes[handle.node].result.get().is_none() {
             let finished = self.run_step(handle.node, &Executor::dry(&self.context))?;
+            let (node, store) = (&mut self.nodes[handle.node], self.context.store());
             node.result.get_or_init(|| Ok(finished));
+            node.ran_afresh = !store.remembered(EntryKind::Memos, node.key, || Ok(())).is_ok_and(|(_, known)| known);
         }
         Ok((handle.node, self.output(handle).expect("it has just run")))
     }
