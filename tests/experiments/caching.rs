@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 
 use engine_faces::{Pose, render_head};
 
@@ -155,6 +156,22 @@ fn images_shared_with_the_test_set_are_caught_before_any_work() {
     assert_mentions(&project.fails("run own.toml --set data.validation=leak.csv"), &["validation set", "5.bmp"]);
     assert_mentions(&project.fails("run tiny.toml --set data.test=train.toml"), &["shares"]);
     assert!(project.cached("features").is_empty());
+}
+
+#[test]
+fn a_model_is_written_again_only_if_it_differs() {
+    let project = Project::tiny();
+    let inode = |name: &str| fs::metadata(project.path(name)).unwrap().ino();
+    let inodes = || ["out/best.safetensors", "out/models/model-001.safetensors"].map(inode);
+    project.run("tiny.toml");
+    let (first, fingerprint) = (inodes(), project.fingerprint("out"));
+    project.run("tiny.toml");
+    assert_eq!(inodes(), first);
+
+    project.run("tiny.toml --set final.epochs=1");
+    assert_ne!(project.fingerprint("out")["best.safetensors"], fingerprint["best.safetensors"]);
+    project.run("tiny.toml");
+    assert_eq!(project.fingerprint("out"), fingerprint);
 }
 
 #[test]

@@ -115,6 +115,11 @@ pub fn rename(from: &Path, to: &Path) -> Result<()> {
     renamed.map_err(|error| write_error(to, error))
 }
 
+/// Gives a file a second name, and creates the folder of that name. Not every file system can.
+pub fn link(from: &Path, to: &Path) -> io::Result<()> {
+    to.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::hard_link(from, to))
+}
+
 /// Removes a file or a folder, if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };

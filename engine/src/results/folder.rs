@@ -103,8 +103,7 @@ fn keep(folder: &Folder, names: &[PathBuf], key: Key) -> Result<PathBuf> {
         let root = copy.path().join(PREVIOUS);
         for name in names.iter().filter(|name| is_of_results(name) && folder.path().join(name).is_file()) {
             let (from, to) = (folder.path().join(name), root.join(name));
-            to.parent().map_or(Ok(()), fs::create_dir_all)?;
-            if !to.exists() && fs::hard_link(&from, &to).is_err() {
+            if !to.exists() && files::link(&from, &to).is_err() {
                 files::write(&to, fs::read(from)?)?;
             }
         }

@@ -13,13 +13,14 @@ use engine_runtime::files;
 use engine_runtime::graph::{NodeIndex, Scope, Status, Step, StepRecord, Workload};
 use engine_runtime::key::Key;
 use engine_runtime::memo::Memo;
+use engine_runtime::store::EntryKind;
 
 use super::collect::Collected;
 use super::inputs;
 use super::study::Study;
-use crate::report;
 use crate::results::{self, MANIFEST, Manifest, Results, Tables, best_run};
 use crate::steps::Context;
+use crate::{CODE, report};
 
 /// What a run has left in its folder.
 pub struct Published {
@@ -77,7 +78,7 @@ impl Step<Context> for Publish {
         let mut reported = Ok(());
         let previous = results::publish(folder, manifest.key, |staging| {
             collected.tables.write(staging, &manifest.runs)?;
-            write_models(&collected, best.and_then(|(_, model)| model), scope.context(), staging)?;
+            write_models(&collected, best.and_then(|(_, model)| model), scope.context(), [folder, staging])?;
             self.input_files.iter().try_for_each(|(name, content)| files::write(&staging.join(name), content))?;
             files::write(&staging.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
             // The tables are worth keeping even without their report.
@@ -115,17 +116,30 @@ impl Publish {
     }
 }
 
-fn write_models(collected: &Collected, best: Option<&str>, context: &Context, folder: &Path) -> Result<()> {
-    let backbones = Memo::default();
+/// A model that the result folder holds already is linked to, as each has its own copy of a large backbone.
+fn write_models(
+    collected: &Collected,
+    best: Option<&str>,
+    context: &Context,
+    [folder, staging]: [&Path; 2],
+) -> Result<()> {
+    let (backbones, store) = (Memo::default(), &context.store);
     for (name, model) in collected.models.values() {
-        let layer = &model.info.layer;
-        let backbone = backbones.get((model.backbone.key(), layer), || {
-            Ok(Arc::new(model.backbone.load(slice::from_ref(layer), &context.store)?))
-        })?;
-        let bytes = Model::encode(&backbone, &context.head(model.head)?, &model.info)?;
-        files::write(&folder.join(format!("models/{name}.safetensors")), &bytes)?;
-        if best == Some(name) {
-            files::write(&folder.join("best.safetensors"), &bytes)?;
+        let (layer, key) = (&model.info.layer, Key::of(&(CODE, model.backbone.key(), model.head, &model.info)));
+        let names =
+            [Some(format!("models/{name}.safetensors")), (best == Some(name)).then(|| "best.safetensors".to_owned())];
+        for name in names.into_iter().flatten() {
+            let (earlier, path) = (folder.join(&name), staging.join(&name));
+            let is_current = |content: Key| !earlier.is_symlink() && Key::of_file(&earlier).ok() == Some(content);
+            if store.get(EntryKind::Memos, key).is_some_and(is_current) && files::link(&earlier, &path).is_ok() {
+                continue;
+            }
+            let backbone = backbones.get((model.backbone.key(), layer), || {
+                Ok(Arc::new(model.backbone.load(slice::from_ref(layer), store)?))
+            })?;
+            let bytes = Model::encode(&backbone, &context.head(model.head)?, &model.info)?;
+            files::write(&path, &bytes)?;
+            let _only_saves_time = store.put(EntryKind::Memos, key, &Key::from(blake3::hash(&bytes)));
         }
     }
     Ok(())
