@@ -134,7 +134,13 @@ impl<L: Lanes> Workers<'_, L> {
 
     /// Calls `work` on each whole row of `len` values, with the row's number.
     #[inline(always)]
-    pub fn rows<T: Send>(self, values: &mut [T], len: usize, cost: usize, work: impl Fn(usize, &mut [T]) + Sync) {
+    pub fn rows<T: Send + Sync>(
+        self,
+        values: &mut [T],
+        len: usize,
+        cost: usize,
+        work: impl Fn(usize, &mut [T]) + Sync,
+    ) {
         let (rows, values) = (values.len() / len, Disjoint::new(values));
         split!(self.units(rows, cost), |rows| {
             // SAFETY: the threads' ranges of rows do not overlap.
@@ -162,7 +168,7 @@ pub struct Disjoint<'a, T> {
 }
 
 // SAFETY: it only hands out parts of a `&mut [T]`, and `slice`'s callers keep the parts apart.
-unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+unsafe impl<T: Send + Sync> Sync for Disjoint<'_, T> {}
 
 impl<'a, T> Disjoint<'a, T> {
     pub fn new(values: &'a mut [T]) -> Self {
@@ -177,6 +183,15 @@ impl<'a, T> Disjoint<'a, T> {
         assert!(start + len <= self.len);
         // SAFETY: the range is in bounds, and the caller vouches that it is not shared.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
+    }
+
+    /// # Safety
+    /// Nothing may write these elements while the result is alive.
+    #[inline(always)]
+    pub unsafe fn read(&self, start: usize, len: usize) -> &[T] {
+        assert!(start + len <= self.len);
+        // SAFETY: the range is in bounds, and the caller vouches that it does not change.
+        unsafe { std::slice::from_raw_parts(self.start.add(start), len) }
     }
 
     /// # Safety

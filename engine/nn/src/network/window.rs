@@ -42,6 +42,11 @@ impl Window {
         Self { kernel, stride: [stride; 2], pad_before, pad_after }
     }
 
+    /// The window of a 1 x 1 convolution.
+    pub fn pointwise() -> Self {
+        Self::covering(Shape::new(1, 1, 1))
+    }
+
     /// The window that sees the whole of `input` at once.
     pub fn covering(input: Shape) -> Self {
         Self::new(input, sides(input), 1, Padding::NONE)

@@ -4,11 +4,13 @@
 use std::arch::x86_64::*;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Avx512, f32x16};
+use fearless_simd::{Avx512, f32x16, u32x16};
 use half::bf16;
 
 use super::isa::Isa;
 use super::lanes::{Lanes, reinterpret};
+use super::line::Line;
+use super::words::{Channels, Words};
 
 /// Proof that the processor has AVX-512 with its BF16 extension.
 #[derive(Clone, Copy)]
@@ -69,4 +71,37 @@ impl Lanes for Bf16 {
         // SAFETY: `self` proves the features, and any bits are a vector.
         unsafe { reinterpret(_mm512_dpbf16_ps(reinterpret(sums), reinterpret(a), reinterpret(b))) }
     }
+}
+
+impl Words for Bf16 {
+    #[inline(always)]
+    fn unpack(self, line: &Line) -> Channels<Self> {
+        let words: u32x16<_> = line.load(self).bitcast();
+        [(words << 16u32).bitcast(), (words & 0xFFFF_0000).bitcast()]
+    }
+
+    #[inline(always)]
+    fn pack(self, [low, high]: Channels<Self>) -> f32x16<Avx512> {
+        // SAFETY: `self` proves the features, and any bits are a vector.
+        unsafe {
+            let halves = _mm512_cvtne2ps_pbh(high.into(), low.into());
+            reinterpret(_mm512_permutexvar_epi16(reinterpret(const { order(2) }), reinterpret(halves)))
+        }
+    }
+
+    #[inline(always)]
+    fn by_channel(self, words: f32x16<Avx512>) -> f32x16<Avx512> {
+        // SAFETY: `self` proves the features, and any bits are a vector.
+        unsafe { reinterpret(_mm512_permutexvar_epi16(reinterpret(const { order(16) }), reinterpret(words))) }
+    }
+}
+
+/// The places from which 32 elements in `rows` rows are transposed.
+const fn order(rows: u16) -> [u16; 32] {
+    let (mut places, mut index) = ([0; 32], 0);
+    while index < 32 {
+        places[index as usize] = index % rows * (32 / rows) + index / rows;
+        index += 1;
+    }
+    places
 }

@@ -85,11 +85,17 @@ pub fn prefetch<T>(start: *const T, index: usize) {
 }
 
 #[inline(always)]
-pub fn transpose<S: Simd>(mut rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+pub fn transpose<S: Simd>(rows: [f32x16<S>; LANES]) -> [f32x16<S>; LANES] {
+    interleave(rows, LANES)
+}
+
+/// Transposes the first `count` vectors as a matrix of 16 rows with `count` values each.
+#[inline(always)]
+pub fn interleave<S: Simd>(mut rows: [f32x16<S>; LANES], count: usize) -> [f32x16<S>; LANES] {
     for _ in 0..LANES.ilog2() {
         let before = rows;
-        for row in 0..LANES / 2 {
-            (rows[2 * row], rows[2 * row + 1]) = before[row].interleave(before[row + LANES / 2]);
+        for row in 0..count / 2 {
+            (rows[2 * row], rows[2 * row + 1]) = before[row].interleave(before[row + count / 2]);
         }
     }
     rows

@@ -7,5 +7,6 @@ mod isa;
 pub(crate) mod lanes;
 pub(crate) mod line;
 pub(crate) mod tile;
+pub(crate) mod words;
 
 pub use isa::Isa;

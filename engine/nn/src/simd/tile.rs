@@ -23,15 +23,18 @@ macro_rules! for_each_tile {
     ($lanes:ty, $rows:expr, $columns:expr, $($tile:tt)*) => {{
         let (rows, columns): (usize, usize) = ($rows, $columns);
         if const { <$lanes>::WIDTH == 16 } {
-            for pair in 0..columns / 2 {
+            // A single column has too few sums to hide the latency of a multiplication.
+            for pair in 0..(columns / 2).saturating_sub(columns % 2) {
                 if rows > 4 {
                     for_each_tile!(@at (0, 2 * pair), (8, 2), $($tile)*)
                 } else {
                     for_each_tile!(@at (0, 2 * pair), (4, 2), $($tile)*)
                 }
             }
-            if columns % 2 == 1 {
-                for_each_tile!(@at (0, columns - 1), (8, 1), $($tile)*)
+            if columns == 1 {
+                for_each_tile!(@at (0, 0), (8, 1), $($tile)*)
+            } else if columns % 2 == 1 {
+                for_each_tile!(@at (0, columns - 3), (8, 3), $($tile)*)
             }
         } else {
             for column in 0..columns {

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::layout::{INPUT_BLOCK, ParameterLayout, Slot};
 use super::program::{Channelwise, Convolution, InputGradient, Layer, LayerKind, Links, Norm, Program, Source};
 use super::trainee::Trainee;
-use crate::network::{Conv, DEPTHWISE_MULTIPLIER, Network, Node, Op, Padding, Shape, Value, Window};
+use crate::network::{Conv, DEPTHWISE_MULTIPLIER, Network, Node, Op, Shape, Value, Window};
 
 /// What a back end's kernels want.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ impl<'a> Lowering<'a> {
                 let patches = Shape { channels: conv.window.taps() * input.channels, ..node.shape };
                 source = self.new_map(patches);
                 self.push(0, rate, LayerKind::Patches(Links::new(conv.window, input)));
-                self.convolution(node, Links::new(Window::new(patches, [1, 1], 1, Padding::NONE), patches), None)
+                self.convolution(node, Links::new(Window::pointwise(), patches), None)
             }
             (_, Some(conv)) if conv.groups == 1 => self.convolution(node, Links::new(conv.window, input), None),
             (_, Some(conv)) => self.depthwise(node, conv)?,

@@ -1,5 +1,7 @@
 //! The few fused layers that the tuned back ends supply.
 
+use std::ops::Range;
+
 use super::dropout::Dropout;
 use super::layout::{ParameterLayout, Slot};
 use crate::network::{Shape, Window};
@@ -21,6 +23,14 @@ pub(super) struct Layer {
     /// Its share of the learning rate.
     pub rate: f32,
     pub kind: LayerKind,
+}
+
+impl Layer {
+    /// Whether it has a gradient to pass on, or one of its own plain tensors to compute.
+    pub fn has_backward_pass(&self) -> bool {
+        let mut sources = [self.source].into_iter().chain(self.kind.skip());
+        self.kind.plain_trainable().next().is_some() || sources.any(|source| source.gradient != InputGradient::Unused)
+    }
 }
 
 /// A map that a layer reads, and what the backward pass does with its gradient.
@@ -70,10 +80,10 @@ impl LayerKind {
         }
     }
 
-    /// The tensors that are trained, but are not in panels.
+    /// The tensors that are trained, other than a convolution's kernel and bias.
     pub fn plain_trainable(&self) -> impl Iterator<Item = Slot> + use<> {
         let slots = match self {
-            Self::Convolution(conv) => [conv.bias, conv.expansion, None],
+            Self::Convolution(conv) => [conv.expansion, None, None],
             Self::Depthwise { weight, .. } => [Some(*weight), None, None],
             Self::Channelwise(Channelwise { norm, slope, .. }) => {
                 [norm.map(|norm| norm.weight), norm.map(|norm| norm.bias), *slope]
@@ -88,12 +98,14 @@ pub(super) struct Convolution {
     pub links: Links,
     /// In panels.
     pub weight: Slot,
+    /// Follows the weight directly.
     pub bias: Option<Slot>,
     /// The weights of a one-tap depthwise layer before it. The two are one linear map with a sixth of the arithmetic.
     pub expansion: Option<Slot>,
 }
 
 /// Batch norm, a skip connection and PReLU or ReLU, in that order, each where present.
+#[derive(Clone, Copy)]
 pub(super) struct Channelwise {
     pub norm: Option<Norm>,
     pub skip: Option<Source>,
@@ -144,6 +156,14 @@ impl Links {
             by_tap: grouped(taps, |link| link.tap),
             count: links.len(),
         }
+    }
+
+    /// The span of input positions that `outputs` read.
+    pub fn inputs_under(&self, outputs: Range<usize>) -> Range<usize> {
+        let windows = &self.by_output[outputs];
+        let first = windows.iter().filter_map(|links| links.first()).map(|link| link.input).min();
+        let last = windows.iter().filter_map(|links| links.last()).map(|link| link.input).max();
+        first.zip(last).map_or(0..0, |(first, last)| first..last + 1)
     }
 
     /// Whether each position leads to itself alone, as in a 1 x 1 convolution.

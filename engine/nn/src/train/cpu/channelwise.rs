@@ -1,45 +1,26 @@
-//! Batch norm, a skip connection and PReLU in one layer.
+//! Batch norm, a skip connection and PReLU or ReLU in one layer.
+//!
+//! The batch's mean and variance are kept where the running ones would have their gradients.
 #![allow(unsafe_code)]
-
-use std::ops::Range;
+#![expect(clippy::needless_range_loop, reason = "the index is the channel in a word, and serves several arrays")]
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::parameters::Parameters;
-use super::pass::Pass;
-use crate::network::Shape;
-use crate::simd::lanes::Lanes;
-use crate::simd::line::{Line, floats, splat, sums};
+use super::pass::{Pass, Planes};
+use crate::simd::lanes::vectorized;
+use crate::simd::line::{Line, floats_mut, splat, sums};
+use crate::simd::words::Words;
 use crate::train::NORM_MOMENTUM;
-use crate::train::program::{Channelwise, InputGradient};
-use crate::workers::{Disjoint, split};
-
-/// Channels that are worked on together: their lines are adjacent, and their sums are reduced at once.
-const BLOCK: usize = 4;
-
-/// What a channel was normalised with, which the backward pass needs again.
-#[derive(Clone, Copy)]
-pub struct Statistics {
-    mean: f32,
-    inverse_deviation: f32,
-}
-
-impl Statistics {
-    pub const IDENTITY: Self = Self { mean: 0.0, inverse_deviation: 1.0 };
-}
-
-/// The maps that a layer reads.
-#[derive(Clone, Copy)]
-pub struct Inputs<'a> {
-    pub shape: Shape,
-    pub x: &'a [Line],
-    pub skip: Option<&'a [Line]>,
-}
+use crate::train::layout::Slot;
+use crate::train::program::{Channelwise, InputGradient, Norm};
 
 /// One channel's `z = scale x + shift + skip` and `y = z`, or `slope z` where `z` is not positive.
 #[derive(Clone, Copy)]
 struct Transform {
+    mean: f32,
+    inverse_deviation: f32,
     scale: f32,
     shift: f32,
     slope: f32,
@@ -47,169 +28,176 @@ struct Transform {
 
 impl Transform {
     #[inline(always)]
-    fn new(layer: &Channelwise, weights: &[f32], channel: usize, statistics: Statistics) -> Self {
-        let slope = layer.slope.map_or(f32::from(!layer.rectifies), |slope| weights[slope.start + channel]);
-        let Some(norm) = layer.norm else { return Self { scale: 1.0, shift: 0.0, slope } };
-        let scale = weights[norm.weight.start + channel] * statistics.inverse_deviation;
-        Self { scale, shift: weights[norm.bias.start + channel] - scale * statistics.mean, slope }
+    fn new<L: Words>(planes: &Planes<L>, layer: &Channelwise, channel: usize) -> Self {
+        let weight = |slot: Slot| planes.weights[slot.start + channel];
+        let slope = layer.slope.map_or(f32::from(!layer.rectifies), weight);
+        let Some(norm) = layer.norm else {
+            return Self { mean: 0.0, inverse_deviation: 1.0, scale: 1.0, shift: 0.0, slope };
+        };
+        // SAFETY: this thread has the channel.
+        let of_batch = |slot: Slot| unsafe { *planes.gradients.at(slot.start + channel) };
+        let statistic = |slot| if planes.pass.step.is_some() { of_batch(slot) } else { weight(slot) };
+        let (mean, variance) = (statistic(norm.running_mean), statistic(norm.running_variance));
+        let inverse_deviation = 1.0 / (variance + norm.epsilon).sqrt();
+        let scale = weight(norm.weight) * inverse_deviation;
+        Self { mean, inverse_deviation, scale, shift: weight(norm.bias) - scale * mean, slope }
     }
 
     #[inline(always)]
-    fn before_activation<L: Lanes>(&self, lanes: L, inputs: &Inputs, line: usize) -> f32x16<L::Simd> {
-        let z = inputs.x[line].load(lanes).mul_add(self.scale, self.shift);
-        match inputs.skip {
-            Some(skip) => z + skip[line].load(lanes),
+    fn of_plane<L: Words>(planes: &Planes<L>, layer: &Channelwise, first: usize) -> [Self; 2] {
+        [Self::new(planes, layer, first), Self::new(planes, layer, first + L::PER_WORD - 1)]
+    }
+
+    #[inline(always)]
+    fn before_activation<S: Simd>(&self, x: f32x16<S>, skip: Option<f32x16<S>>) -> f32x16<S> {
+        let z = x.mul_add(self.scale, self.shift);
+        match skip {
+            Some(skip) => z + skip,
             None => z,
         }
     }
 }
 
-/// The lines of one channel in one group of samples.
 #[inline(always)]
-fn lines(shape: Shape, group: usize, channel: usize) -> impl Iterator<Item = usize> {
-    (group * shape.positions()..(group + 1) * shape.positions()).map(move |row| row * shape.channels + channel)
+fn skip_at<L: Words>(lanes: L, skip: Option<&[Line]>, row: usize, channel: usize) -> Option<f32x16<L::Simd>> {
+    Some(lanes.unpack(&skip?[row])[channel])
+}
+
+/// The mask of the next row's group.
+#[inline(always)]
+fn next_mask<L: Words>(pass: &Pass<L>, group: &mut usize) -> f32x16<L::Simd> {
+    let mask = pass.masks[*group].load(pass.workers.lanes);
+    *group = if *group + 1 == pass.masks.len() { 0 } else { *group + 1 };
+    mask
 }
 
 #[inline(always)]
-fn channels(blocks: Range<usize>, shape: Shape) -> Range<usize> {
-    blocks.start * BLOCK..shape.channels.min(blocks.end * BLOCK)
+fn share<L: Words>(planes: &Planes<L>) -> f32 {
+    1.0 / (planes.pass.samples * planes.layer.input.positions()) as f32
 }
 
-/// The batch's mean and variance of the block of channels from `first`. Entries past the last channel are unused.
+/// Stores the batch's mean and variance of one plane.
 #[inline(always)]
-fn batch_moments<L: Lanes>(pass: &Pass<L>, inputs: &Inputs, first: usize) -> ([f32; BLOCK], [f32; BLOCK]) {
-    let (lanes, share) = (pass.workers.lanes, 1.0 / (pass.samples * inputs.shape.positions()) as f32);
-    let mut totals = [splat(lanes, 0.0); BLOCK];
-    for (group, mask) in pass.masks.iter().enumerate() {
-        for line in lines(inputs.shape, group, first) {
-            for (total, x) in totals.iter_mut().zip(&inputs.x[line..line + BLOCK]) {
-                *total = x.load(lanes).mul_add(mask.load(lanes), *total);
-            }
+fn measure<L: Words>(planes: &Planes<L>, norm: Norm, first: usize, x: &[Line]) {
+    let (lanes, share) = (planes.pass.workers.lanes, share(planes));
+    // Sums around a value of the batch lose no digits to a large mean.
+    let middle = lanes.unpack(&x[x.len() / planes.pass.groups / 2 * planes.pass.groups]);
+    let (pivots, mut totals, mut group) = ([middle[0][0], middle[1][0]], [splat(lanes, 0.0); 4], 0);
+    for line in x {
+        let (x, mask) = (lanes.unpack(line), next_mask(planes.pass, &mut group));
+        for c in 0..L::PER_WORD {
+            let distance = (x[c] - pivots[c]) * mask;
+            totals[c] += distance;
+            totals[2 + c] = distance.mul_add(distance, totals[2 + c]);
         }
     }
-    let means = sums(totals).map(|total| total * share);
-    let mut squares = [splat(lanes, 0.0); BLOCK];
-    for (group, mask) in pass.masks.iter().enumerate() {
-        for line in lines(inputs.shape, group, first) {
-            for ((square, x), mean) in squares.iter_mut().zip(&inputs.x[line..line + BLOCK]).zip(means) {
-                let centred = (x.load(lanes) - mean) * mask.load(lanes);
-                *square = centred.mul_add(centred, *square);
-            }
+    let totals = sums(totals);
+    for c in 0..L::PER_WORD {
+        let offset = totals[c] * share;
+        // SAFETY: this thread has the channel.
+        unsafe {
+            *planes.gradients.at(norm.running_mean.start + first + c) = pivots[c] + offset;
+            *planes.gradients.at(norm.running_variance.start + first + c) =
+                (totals[2 + c] * share - offset * offset).abs();
         }
     }
-    (means, sums(squares).map(|total| total * share))
 }
 
-/// `statistics` has a place for each channel. In training, the running statistics move towards the batch's.
-pub fn forward<L: Lanes>(
-    pass: &Pass<L>,
-    (layer, statistics): (&Channelwise, &mut [Statistics]),
-    parameters: &mut Parameters,
-    inputs: Inputs,
+pub fn forward<L: Words>(
+    planes: &Planes<L>,
+    layer: &Channelwise,
+    (x, skip): (&[Line], Option<&[Line]>),
     y: &mut [Line],
 ) {
-    let (lanes, shape, weights) = (pass.workers.lanes, inputs.shape, floats(&parameters.weights));
-    let mut variances = vec![0.0; shape.channels];
-    let (y, shared_statistics, shared_variances) =
-        (Disjoint::new(y), Disjoint::new(statistics), Disjoint::new(&mut variances));
-    split!(pass.workers.units(shape.channels.div_ceil(BLOCK), 10 * inputs.x.len()), |blocks| {
-        for block in blocks {
-            let first = block * BLOCK;
-            let (means, variances) = match layer.norm {
-                Some(_) if pass.step.is_some() => batch_moments(pass, &inputs, first),
-                Some(norm) => [norm.running_mean, norm.running_variance]
-                    .map(|slot| std::array::from_fn(|index| weights[slot.start + first + index]))
-                    .into(),
-                None => ([0.0; BLOCK], [1.0; BLOCK]),
-            };
-            let epsilon = layer.norm.map_or(0.0, |norm| norm.epsilon);
-            let inverse_deviations = variances.map(|variance| 1.0 / (variance + epsilon).sqrt());
-            for (index, channel) in channels(block..block + 1, shape).enumerate() {
-                let statistics = Statistics { mean: means[index], inverse_deviation: inverse_deviations[index] };
-                // SAFETY: a unit owns its block of channels.
-                unsafe {
-                    (*shared_statistics.at(channel), *shared_variances.at(channel)) = (statistics, variances[index])
-                };
-                let transform = Transform::new(layer, weights, channel, statistics);
-                for row in 0..pass.masks.len() * shape.positions() {
-                    let line = row * shape.channels + channel;
-                    let z = transform.before_activation(lanes, &inputs, line);
-                    // SAFETY: a unit owns its block of channels.
-                    unsafe { y.at(line) }.store(z.simd_gt(0.0).select(z, z * transform.slope));
+    let lanes = planes.pass.workers.lanes;
+    vectorized!(lanes, || {
+        if let Some(norm) = layer.norm.filter(|_| planes.pass.step.is_some()) {
+            for (first, rows, _) in planes.iter() {
+                measure(planes, norm, first, &x[rows]);
+            }
+        }
+        for (first, rows, _) in planes.iter() {
+            let (transforms, skip) = (Transform::of_plane(planes, layer, first), skip.map(|skip| &skip[rows.clone()]));
+            for (row, (x, y)) in x[rows.clone()].iter().zip(&mut y[rows]).enumerate() {
+                let mut values = lanes.unpack(x);
+                for c in 0..L::PER_WORD {
+                    let z = transforms[c].before_activation(values[c], skip_at(lanes, skip, row, c));
+                    values[c] = z.simd_gt(0.0).select(z, z * transforms[c].slope);
                 }
+                y.store(lanes.pack(values));
             }
         }
     });
-    if let Some(norm) = layer.norm.filter(|_| pass.step.is_some()) {
-        let count = (pass.samples * shape.positions()) as f32;
-        let weights = parameters.floats_mut();
-        for (running, batch) in weights[norm.running_mean.range()].iter_mut().zip(statistics) {
-            *running += NORM_MOMENTUM * (batch.mean - *running);
-        }
-        for (running, variance) in weights[norm.running_variance.range()].iter_mut().zip(variances) {
-            *running += NORM_MOMENTUM * (variance * (count / (count - 1.0)) - *running);
-        }
-    }
 }
 
-/// Turns `dy` into the gradient before the activation, which is also the skip connection's.
-pub fn backward<L: Lanes>(
-    pass: &Pass<L>,
-    (layer, statistics): (&Channelwise, &[Statistics]),
-    parameters: &mut Parameters,
-    (inputs, dy): (Inputs, &mut [Line]),
-    (dx, mode): (&mut [Line], InputGradient),
+/// Turns `gradient` from the output's into the input's.
+pub fn backward<L: Words>(
+    planes: &Planes<L>,
+    layer: &Channelwise,
+    (x, skip): (&[Line], Option<&[Line]>),
+    (gradient, mut skip_gradient): (&mut [Line], Option<&mut [Line]>),
 ) {
-    let (lanes, shape, weights) = (pass.workers.lanes, inputs.shape, floats(&parameters.weights));
-    let (dy, dx, gradients) = (Disjoint::new(dy), Disjoint::new(dx), Disjoint::new(&mut parameters.gradients));
-    let share = if layer.norm.is_some() { 1.0 / (pass.samples * shape.positions()) as f32 } else { 0.0 };
-    split!(pass.workers.units(shape.channels.div_ceil(BLOCK), 16 * inputs.x.len()), |blocks| {
-        let zero = splat(lanes, 0.0);
-        for channel in channels(blocks, shape) {
-            let Statistics { mean, inverse_deviation } = statistics[channel];
-            let transform = Transform::new(layer, weights, channel, statistics[channel]);
-            let [mut of_bias, mut of_weight, mut of_slope, mut residue] = [zero; 4];
-            for (group, mask) in pass.masks.iter().enumerate() {
-                for line in lines(shape, group, channel) {
-                    // SAFETY: a unit owns its block of channels.
-                    let slot = unsafe { dy.at(line) };
-                    let (z, gradient) = (transform.before_activation(lanes, &inputs, line), slot.load(lanes));
-                    let dz = z.simd_gt(0.0).select(gradient, gradient * transform.slope);
-                    let centred = inputs.x[line].load(lanes) - mean;
-                    slot.store(dz);
-                    of_bias += dz;
-                    of_weight = dz.mul_add(centred, of_weight);
-                    of_slope = gradient.mul_add(z.min(0.0), of_slope);
-                    residue = centred.mul_add(mask.load(lanes), residue);
+    let (pass, lanes, share) = (planes.pass, planes.pass.workers.lanes, share(planes));
+    let adds_to_skip = layer.skip.is_some_and(|skip| skip.gradient == InputGradient::Add);
+    vectorized!(lanes, || for (first, rows, _) in planes.iter() {
+        let (transforms, skip) = (Transform::of_plane(planes, layer, first), skip.map(|skip| &skip[rows.clone()]));
+        let mut skip_gradient = skip_gradient.as_deref_mut().map(|lines| &mut lines[rows.clone()]);
+        let (x, gradient) = (&x[rows.clone()], &mut gradient[rows]);
+        let (mut totals, mut group) = ([[splat(lanes, 0.0); 4]; 2], 0);
+        for (row, (x, line)) in x.iter().zip(gradient.iter_mut()).enumerate() {
+            let (x, mut dz, mask) = (lanes.unpack(x), lanes.unpack(line), next_mask(pass, &mut group));
+            for c in 0..L::PER_WORD {
+                let [of_bias, of_weight, of_slope, residue] = &mut totals[c];
+                let (z, centred) =
+                    (transforms[c].before_activation(x[c], skip_at(lanes, skip, row, c)), x[c] - transforms[c].mean);
+                if layer.slope.is_some() {
+                    *of_slope = dz[c].mul_add(z.min(0.0), *of_slope);
                 }
+                dz[c] = z.simd_gt(0.0).select(dz[c], dz[c] * transforms[c].slope);
+                *of_bias += dz[c];
+                *of_weight = dz[c].mul_add(centred, *of_weight);
+                *residue = centred.mul_add(mask, *residue);
             }
-            let [of_bias, of_weight, of_slope, residue] =
-                sums([of_bias, of_weight * inverse_deviation, of_slope, residue]);
-            let slots = [layer.norm.map(|norm| norm.bias), layer.norm.map(|norm| norm.weight), layer.slope];
-            for (slot, gradient) in slots.into_iter().zip([of_bias, of_weight, of_slope]) {
-                if let Some(slot) = slot {
-                    // SAFETY: a unit owns its block of channels.
-                    unsafe { *gradients.at(slot.start + channel) = gradient };
-                }
-            }
-            if mode == InputGradient::Unused {
-                continue;
-            }
-            let through_variance = of_weight * share * inverse_deviation;
-            // The mean is rounded, so the centred values sum to `residue`, not to zero. `dx` must not inherit that.
-            let through_mean = (of_bias - residue * through_variance) * share;
-            for (group, mask) in pass.masks.iter().enumerate() {
-                let scale = mask.load(lanes) * transform.scale;
-                for line in lines(shape, group, channel) {
-                    // SAFETY: a unit owns its block of channels.
-                    let (dz, dx) = unsafe { (dy.at(line).load(lanes), dx.at(line)) };
-                    let centred = inputs.x[line].load(lanes) - mean;
-                    dx.store_or_add(
-                        centred.mul_add(-through_variance, dz - through_mean) * scale,
-                        mode == InputGradient::Add,
-                    );
-                }
+            line.store(lanes.pack(dz));
+            if let Some(lines) = &mut skip_gradient {
+                lanes.write(&mut lines[row], dz, adds_to_skip);
             }
         }
+        let (mut through_mean, mut through_variance) = ([0.0; 2], [0.0; 2]);
+        for c in 0..L::PER_WORD {
+            let [of_bias, of_weight, of_slope, residue] = sums(totals[c]);
+            let of_weight = of_weight * transforms[c].inverse_deviation;
+            let slots = [layer.norm.map(|norm| norm.bias), layer.norm.map(|norm| norm.weight), layer.slope];
+            for (slot, value) in slots.into_iter().zip([of_bias, of_weight, of_slope]) {
+                if let Some(slot) = slot {
+                    // SAFETY: this thread has the channel.
+                    unsafe { *planes.gradients.at(slot.start + first + c) = value };
+                }
+            }
+            through_variance[c] = of_weight * share * transforms[c].inverse_deviation;
+            // The mean is rounded, so the centred values sum to `residue`, not to zero. `dx` must not inherit that.
+            through_mean[c] = (of_bias - residue * through_variance[c]) * share;
+        }
+        if layer.norm.is_none() || planes.layer.source.gradient == InputGradient::Unused {
+            continue;
+        }
+        for (x, line) in x.iter().zip(gradient) {
+            let (x, mut dx, mask) = (lanes.unpack(x), lanes.unpack(line), next_mask(pass, &mut group));
+            for c in 0..L::PER_WORD {
+                let centred = x[c] - transforms[c].mean;
+                dx[c] = centred.mul_add(-through_variance[c], dx[c] - through_mean[c]) * (mask * transforms[c].scale);
+            }
+            line.store(lanes.pack(dx));
+        }
     });
+}
+
+/// Moves the running statistics towards those of a batch that had `count` values in each channel.
+pub fn track(norm: Norm, count: usize, parameters: &mut Parameters) {
+    let weights = floats_mut(&mut parameters.weights);
+    for (slot, factor) in [(norm.running_mean, 1.0), (norm.running_variance, count as f32 / (count as f32 - 1.0))] {
+        for (running, batch) in weights[slot.range()].iter_mut().zip(&parameters.gradients[slot.range()]) {
+            *running += NORM_MOMENTUM * (batch * factor - *running);
+        }
+    }
 }

@@ -1,238 +1,145 @@
 //! Convolutions and dense layers, as sums of small matrix products over the links of each position.
+//!
+//! The input's gradient is the same product, with the kernel transposed and the links followed backwards.
 #![allow(unsafe_code)]
-#![expect(clippy::needless_range_loop, reason = "each index serves both operands of a product, inside closures")]
 
 use std::ops::Range;
 
-use fearless_simd::f32x16;
-use fearless_simd::prelude::*;
+use super::maps::Scratch;
+use super::pass::{Geometry, Pass};
+use crate::simd::line::{LANES, Line, prefetch, splat};
+use crate::simd::tile::{BLOCK, add_outer, for_each_tile};
+use crate::simd::words::Words;
+use crate::workers::{Disjoint, split};
 
-use super::parameters::{Parameters, UPDATE_COST, lines};
-use super::pass::Geometry;
-use crate::network::Shape;
-use crate::simd::lanes::Lanes;
-use crate::simd::line::{LANES, Line, prefetch, splat, transpose};
-use crate::simd::tile::{BLOCK, Tile, add_outer, array, for_each_tile};
-use crate::train::adam::Update;
-use crate::train::layout::Slot;
-use crate::train::program::InputGradient;
-use crate::workers::{Disjoint, Workers, split};
+/// The lines of a kernel that stay in the second-level cache while a map streams past.
+const CACHED_LINES: usize = 4096;
+/// How many lines of a plane are asked for ahead of their use. There are too many planes for the processor to follow.
+const PREFETCH_LINES: usize = 8;
 
-/// The map that a product writes. A unit of work is a block of its channels at one position.
-struct Destination<'a> {
-    lines: Disjoint<'a, Line>,
-    shape: Shape,
-    adds: bool,
-    maps_outweigh_kernel: bool,
-}
-
-impl<'a> Destination<'a> {
-    fn new(lines: &'a mut [Line], shape: Shape, adds: bool, geometry: Geometry) -> Self {
-        let maps_outweigh_kernel = geometry.groups * shape.positions() * LANES > geometry.taps * shape.channels;
-        Self { lines: Disjoint::new(lines), shape, adds, maps_outweigh_kernel }
-    }
-
-    fn units(&self) -> usize {
-        self.shape.channels.div_ceil(BLOCK) * self.shape.positions()
-    }
-
-    /// A unit's first channel and its position, in an order that reads the larger of the kernel and the maps only once.
-    #[inline(always)]
-    fn locate(&self, unit: usize) -> (usize, usize) {
-        let (blocks, positions) = (self.shape.channels.div_ceil(BLOCK), self.shape.positions());
-        if self.maps_outweigh_kernel {
-            (unit % blocks * BLOCK, unit / blocks)
-        } else {
-            (unit / positions * BLOCK, unit % positions)
-        }
-    }
-
-    /// Stores a tile whose rows are channels from `first`, and whose columns are groups of samples from `group`.
-    ///
-    /// # Safety
-    /// The channels and the position must be those of the calling thread's unit.
-    #[inline(always)]
-    unsafe fn store<S: Simd, const R: usize, const V: usize>(&self, sums: &Tile<S, R, V>, at: [usize; 3]) {
-        let ([group, position, first], channels) = (at, self.shape.channels);
-        for v in 0..V {
-            let start = ((group + v) * self.shape.positions() + position) * channels + first;
-            // SAFETY: passed on to the caller.
-            let lines = unsafe { self.lines.slice(start, R.min(channels - first)) };
-            // A loop of fixed length keeps the tile in registers.
-            for (row, sums) in sums.iter().enumerate() {
-                if let Some(line) = lines.get_mut(row) {
-                    line.store_or_add(sums[v], self.adds);
-                }
-            }
-        }
-    }
-}
-
-pub fn forward<L: Lanes>(
-    workers: Workers<L>,
-    geometry: Geometry,
-    (kernel, bias): (&[Line], Option<&[f32]>),
-    (x, y): (&[Line], &mut [Line]),
-) {
-    let (lanes, inputs) = (workers.lanes, geometry.input.channels);
-    let y = Destination::new(y, geometry.output, false, geometry);
-    split!(workers.units(y.units(), geometry.cost()), move |units| {
-        for (block, position) in units.map(|unit| y.locate(unit)) {
-            for_each_tile!(L, BLOCK.min(y.shape.channels - block), geometry.groups, |row, group, R, V| {
-                let (first, mut sums) = (block + row, [[splat(lanes, 0.0); V]; R]);
-                let lane = (first % LANES).min(LANES - R);
-                if let Some(bias) = bias {
-                    for (sums, &bias) in sums.iter_mut().zip(&bias[first..first + R]) {
-                        *sums = [splat(lanes, bias); V];
-                    }
-                }
-                for link in &geometry.links.by_output[position] {
-                    let kernel = &kernel[geometry.kernel_line(first / LANES, link.tap, 0)..][..inputs];
-                    let x: [_; V] = array(&[][..], |v| &x[geometry.input_line(group + v, link.input, 0)..][..inputs]);
-                    for (input, weights) in kernel.iter().enumerate() {
-                        add_outer(lanes, &mut sums, |r| weights.0[lane + r], |v| x[v][input].load(lanes));
-                    }
-                }
-                // SAFETY: the tile lies in this unit.
-                unsafe { y.store(&sums, [group, position, first]) };
-            });
-        }
-    });
-}
-
-pub fn input_gradient<L: Lanes>(
-    workers: Workers<L>,
-    geometry: Geometry,
-    (kernel, dy): (&[Line], &[Line]),
-    (dx, mode): (&mut [Line], InputGradient),
-) {
-    if mode == InputGradient::Unused {
-        return;
-    }
-    let (lanes, dx) = (workers.lanes, Destination::new(dx, geometry.input, mode == InputGradient::Add, geometry));
-    split!(workers.units(dx.units(), geometry.cost()), move |units| {
-        for (block, position) in units.map(|unit| dx.locate(unit)) {
-            for_each_tile!(L, BLOCK.min(dx.shape.channels - block), geometry.groups, |row, group, R, V| {
-                let (first, mut sums) = (block + row, [[splat(lanes, 0.0); V]; R]);
-                for link in &geometry.links.by_input[position] {
-                    for panel in 0..geometry.panels() {
-                        let kernel = &kernel[geometry.kernel_line(panel, link.tap, first)..][..R];
-                        let outputs = LANES.min(geometry.output.channels - panel * LANES);
-                        let start = |v| geometry.output_line(group + v, link.output, panel * LANES);
-                        let dy: [_; V] = array(&[][..], |v| &dy[start(v)..][..outputs]);
-                        // Panels lie far apart, so the processor cannot guess the next block's lines.
-                        (0..R).for_each(|r| prefetch(kernel.as_ptr(), BLOCK + r));
-                        for output in 0..outputs {
-                            add_outer(lanes, &mut sums, |r| kernel[r].0[output], |v| dy[v][output].load(lanes));
-                        }
-                    }
-                }
-                // SAFETY: the tile lies in this unit.
-                unsafe { dx.store(&sums, [group, position, first]) };
-            });
-        }
-    });
-}
-
-/// The lines of scratch space that a [`KernelGradient`] needs.
-pub fn scratch_len(geometry: Geometry) -> usize {
-    geometry.panels() * geometry.groups * geometry.output.positions() * LANES
-}
-
-/// The two operands whose product is a kernel's gradient.
 #[derive(Clone, Copy)]
-pub struct KernelGradient<'a, L> {
-    pub workers: Workers<'a, L>,
+pub struct Product<'a> {
     pub geometry: Geometry<'a>,
-    /// Has [`BLOCK`] spare lines at its end, for tiles that overhang the last channel.
-    x: &'a [Line],
-    /// With the output channels in the lanes, as `[panel, group, position]` and then the sample.
-    dy: &'a [[Line; LANES]],
+    pub kernel: &'a [Line],
+    pub bias: Option<&'a [f32]>,
+    pub backward: bool,
 }
 
-impl<'a, L: Lanes> KernelGradient<'a, L> {
-    /// Transposes `dy` into `scratch`, and on the way sums it into the bias' gradient.
-    pub fn new(
-        workers: Workers<'a, L>,
-        geometry: Geometry<'a>,
-        (x, dy): (&'a [Line], &[Line]),
-        bias_gradient: Option<&mut [f32]>,
-        scratch: &'a mut [Line],
-    ) -> Self {
-        let (lanes, bias_gradient, len) = (workers.lanes, bias_gradient.map(Disjoint::new), scratch_len(geometry));
-        let (channels, transposed) = (geometry.output.channels, scratch[..len].as_chunks_mut::<LANES>().0);
-        split!(workers.rows(transposed, geometry.groups * geometry.output.positions(), 6 * len), |panel, rows| {
-            let (zero, ones) = (splat(lanes, 0.0), splat(lanes, L::ONES));
-            let mut total = zero;
-            for (row, lines) in rows.iter_mut().enumerate() {
-                let dy = &dy[row * channels..][..channels][panel * LANES..];
-                let samples = transpose(array(zero, |lane| if lane < dy.len() { dy[lane].load(lanes) } else { zero }));
-                let mut sum = zero;
-                for (line, sample) in lines.iter_mut().zip(samples) {
-                    line.store(sample);
-                    sum = lanes.dot(sum, sample, ones);
-                }
-                total += sum;
-            }
-            if let Some(gradient) = &bias_gradient {
-                // SAFETY: one thread has this panel.
-                total.store_slice(unsafe { gradient.slice(panel * LANES, LANES) });
-            }
-        });
-        Self { workers, geometry, x, dy: transposed }
-    }
-
-    /// A unit is a block of input channels at one tap.
-    pub fn units(&self) -> usize {
-        self.geometry.taps * self.geometry.input.channels.div_ceil(BLOCK)
-    }
-
-    /// Calls `consume(panel, tap, input channel, gradient)` for all that `units` own, nearly in the kernel's order.
+impl<'a> Product<'a> {
+    /// The lines that [`Self::operand`] has for each panel and tap.
     #[inline(always)]
-    pub fn for_each(self, units: Range<usize>, mut consume: impl FnMut(usize, usize, usize, f32x16<L::Simd>)) {
-        let Self { workers: Workers { lanes, .. }, geometry, x, dy } = self;
-        let (inputs, panels, positions) = (geometry.input.channels, geometry.panels(), geometry.output.positions());
-        let blocks = inputs.div_ceil(BLOCK);
-        for first_panel in (0..panels).step_by(2) {
-            for (tap, block) in units.clone().map(|unit| (unit / blocks, unit % blocks * BLOCK)) {
-                for_each_tile!(L, BLOCK.min(inputs - block), 2.min(panels - first_panel), |row, column, R, V| {
-                    let (first, panel) = (block + row, first_panel + column);
-                    let mut sums = [[splat(lanes, 0.0); V]; R];
-                    for group in 0..geometry.groups {
-                        for link in &geometry.links.by_tap[tap] {
-                            let x = &x[geometry.input_line(group, link.input, first)..][..R];
-                            // Positions of a wide map lie too far apart for the processor to guess the next one.
-                            (0..R).for_each(|r| prefetch(x.as_ptr(), 2 * inputs + r));
-                            let at = |v| ((panel + v) * geometry.groups + group) * positions + link.output;
-                            let dy: [_; V] = array(&dy[0], |v| &dy[at(v)]);
-                            for sample in 0..LANES {
-                                add_outer(lanes, &mut sums, |r| x[r].0[sample], |v| dy[v][sample].load(lanes));
-                            }
+    fn depth<L: Words>(self) -> usize {
+        let Geometry { input, output, .. } = self.geometry;
+        let channels = if self.backward {
+            output.channels.next_multiple_of(LANES)
+        } else {
+            input.channels.next_multiple_of(BLOCK)
+        };
+        channels / L::PER_WORD
+    }
+
+    /// The kernel as `[panel of written channels, tap, plane that is read]`. It is in `scratch`, unless it lies so already.
+    #[inline(always)]
+    fn operand<L: Words>(self, lanes: L, panels: Range<usize>, scratch: &'a mut [Line]) -> &'a [Line] {
+        let (geometry, zero) = (self.geometry, splat(lanes, 0.0));
+        if !self.backward {
+            let kernel = &self.kernel[geometry.kernel_line(panels.start, 0, 0)..geometry.kernel_line(panels.end, 0, 0)];
+            if L::PER_WORD == 1 {
+                return kernel;
+            }
+            for (line, [first, second]) in scratch.iter_mut().zip(kernel.as_chunks().0) {
+                line.store(lanes.pack([first.load(lanes), second.load(lanes)]));
+            }
+            return scratch;
+        }
+        let mut squares = scratch.chunks_exact_mut(LANES / L::PER_WORD);
+        for first in panels.map(|panel| panel * LANES) {
+            let inputs = LANES.min(geometry.input.channels.next_multiple_of(BLOCK) - first);
+            for tap in 0..geometry.taps {
+                for (panel, square) in (0..geometry.panels()).zip(&mut squares) {
+                    let kernel = &self.kernel[geometry.kernel_line(panel, tap, first)..][..inputs];
+                    let mut lines = [zero; LANES];
+                    for (index, line) in lines[..LANES / L::PER_WORD].iter_mut().enumerate() {
+                        if let Some(inputs) = kernel.get(index * L::PER_WORD..(index + 1) * L::PER_WORD) {
+                            // The next panel of inputs lies too far ahead in time for the processor to guess.
+                            (0..L::PER_WORD).for_each(|input| prefetch(inputs.as_ptr(), LANES + input));
+                            *line = lanes.pack([inputs[0].load(lanes), inputs[L::PER_WORD - 1].load(lanes)]);
                         }
                     }
-                    // Indexing a copy lets the sums themselves stay in registers.
-                    let finished = sums;
-                    for v in 0..V {
-                        for (input, sums) in (first..inputs).zip(&finished) {
-                            consume(panel + v, tap, input, sums[v]);
-                        }
+                    let lines = lanes.transpose(lines);
+                    for index in 0..LANES / L::PER_WORD {
+                        square[index].store(lines[index]);
                     }
-                });
+                }
             }
         }
+        scratch
     }
 
-    /// Hands the gradient to Adam, which steps the `kernel`.
-    pub fn apply(self, kernel: Slot, parameters: &mut Parameters, update: Update) {
-        let cost = self.geometry.cost() + lines(kernel).len() * UPDATE_COST;
-        let weights = Disjoint::new(&mut parameters.weights[lines(kernel)]);
-        let moments = Disjoint::new(&mut parameters.moments[lines(kernel)]);
-        split!(self.workers.units(self.units(), cost), |units| {
-            split!(self.for_each(units), |panel, tap, input, gradient| {
-                let line = self.geometry.kernel_line(panel, tap, input);
-                // SAFETY: a unit owns its block of input channels at its tap.
-                unsafe { update.apply(weights.at(line), moments.at(line), gradient) };
-            });
+    /// Reads the map `x`, and writes `y` or adds to it.
+    pub fn run<L: Words>(self, pass: &Pass<L>, x: &[Line], (y, adds): (&mut [Line], bool)) {
+        let Geometry { input, output, links, taps } = self.geometry;
+        let (read, written, links) =
+            if self.backward { (output, input, &links.by_input) } else { (input, output, &links.by_output) };
+        let (lanes, groups, from, to) = (pass.workers.lanes, pass.groups, pass.extent(read), pass.extent(written));
+        let (depth, panels, positions) = (self.depth::<L>(), written.channels.div_ceil(LANES), written.positions());
+        // A unit is a band of panels at one position. The larger of the kernel and the maps is read only once.
+        let maps_outweigh_kernel = to.rows * LANES > taps * written.channels;
+        let band = if maps_outweigh_kernel { (CACHED_LINES / (taps * depth)).clamp(1, panels) } else { 1 };
+        let planes_to_fetch = if from.rows > 2 * PREFETCH_LINES { from.planes.div_ceil(2 * band) } else { 0 };
+        let y = Disjoint::new(y);
+        assert!(x.len() >= from.lines());
+        split!(pass.workers.units(panels.div_ceil(band) * positions, self.geometry.cost(pass)), move |units| {
+            let mut scratch = Scratch::at_least(band * taps * depth);
+            for index in units.start / positions..units.end.div_ceil(positions) {
+                let channels = index * band * LANES..written.channels.min((index + 1) * band * LANES);
+                let kernel = self.operand(lanes, index * band..channels.end.div_ceil(LANES), &mut scratch);
+                for unit in units.start.max(index * positions)..units.end.min((index + 1) * positions) {
+                    let position = unit - index * positions;
+                    for block in (0..channels.len()).step_by(BLOCK) {
+                        for_each_tile!(L, BLOCK.min(channels.len() - block), groups, |row, group, R, V| {
+                            let (first, mut sums) = (channels.start + block + row, [[splat(lanes, 0.0); V]; R]);
+                            if let Some(bias) = self.bias {
+                                for (sums, &bias) in sums.iter_mut().zip(&bias[first..first + R]) {
+                                    *sums = [splat(lanes, bias); V];
+                                }
+                            }
+                            let (lane, mut source) = ((first % LANES).min(LANES - R), 0);
+                            for link in &links[position] {
+                                source = groups * if self.backward { link.output } else { link.input } + group;
+                                let kernel = &kernel[(block / LANES * taps + link.tap) * depth..][..from.planes];
+                                assert!(source + V <= from.rows);
+                                for (plane, weights) in kernel.iter().enumerate() {
+                                    // SAFETY: both the plane and the rows are within the map, whose length was checked.
+                                    let x =
+                                        unsafe { x.get_unchecked(plane * from.stride + source..).get_unchecked(..V) };
+                                    add_outer(lanes, &mut sums, |r| weights.0[lane + r], |v| x[v].load(lanes));
+                                }
+                            }
+                            // Each tile fetches its share of what the next positions read.
+                            let share = block / BLOCK * planes_to_fetch;
+                            for plane in share..from.planes.min(share + planes_to_fetch) {
+                                (0..V).for_each(|v| {
+                                    prefetch(x.as_ptr(), plane * from.stride + source + v + PREFETCH_LINES)
+                                });
+                            }
+                            // A loop of fixed length keeps the tile in registers.
+                            for r in 0..R / L::PER_WORD {
+                                let plane = first / L::PER_WORD + r;
+                                if plane < to.planes {
+                                    // SAFETY: the tile lies in this unit.
+                                    let lines = unsafe { y.slice(plane * to.stride + position * groups + group, V) };
+                                    let [low, high] = [sums[r * L::PER_WORD], sums[(r + 1) * L::PER_WORD - 1]];
+                                    for v in 0..V {
+                                        prefetch(lines.as_ptr(), v + PREFETCH_LINES);
+                                        lanes.write(&mut lines[v], [low[v], high[v]], adds);
+                                    }
+                                }
+                            }
+                        });
+                    }
+                }
+            }
         });
     }
 }

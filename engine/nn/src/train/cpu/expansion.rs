@@ -6,7 +6,6 @@
 
 use fearless_simd::prelude::*;
 
-use super::conv::KernelGradient;
 use super::parameters::{Parameters, UPDATE_COST, lines};
 use super::pass::Geometry;
 use crate::network::DEPTHWISE_MULTIPLIER as M;
@@ -30,7 +29,8 @@ impl Expansion<'_> {
         panel * (M * self.geometry.input.channels).next_multiple_of(BLOCK) + M * input
     }
 
-    pub fn fold<L: Lanes>(&self, workers: Workers<L>, parameters: &Parameters, folded: &mut [Line]) {
+    pub fn fold<L: Lanes>(&self, workers: Workers<L>, parameters: &Parameters, folded: &mut Vec<Line>) {
+        folded.resize(self.geometry.kernel_lines(), Line::ZERO);
         let (lanes, geometry, folded) = (workers.lanes, self.geometry, Disjoint::new(folded));
         let (kernel, inputs) = (parameters.lines(self.kernel), geometry.input.channels);
         let factors = &parameters.floats(self.factors).as_chunks::<M>().0[..inputs];
@@ -51,32 +51,45 @@ impl Expansion<'_> {
         });
     }
 
-    /// Updates `W` from the gradient of `F`, and stores the gradient of `d`.
-    pub fn update<L: Lanes>(&self, folded: KernelGradient<L>, parameters: &mut Parameters, update: Update) {
-        let (lanes, inputs, kernel) = (folded.workers.lanes, self.geometry.input.channels, lines(self.kernel));
-        let cost = self.geometry.cost() + kernel.len() * UPDATE_COST;
+    /// Updates `W` and the bias from the gradient of `F` and the bias, and stores the gradient of `d`.
+    pub fn update<L: Lanes>(
+        &self,
+        workers: Workers<L>,
+        (folded, bias): (&[Line], Option<Slot>),
+        parameters: &mut Parameters,
+        update: Update,
+    ) {
+        let (lanes, geometry, inputs, kernel) =
+            (workers.lanes, self.geometry, self.geometry.input.channels, lines(self.kernel));
         let factors = parameters.floats(self.factors).to_vec();
         let factors = factors.as_chunks::<M>().0;
-        let weights = Disjoint::new(&mut parameters.weights[kernel.clone()]);
-        let moments = Disjoint::new(&mut parameters.moments[kernel]);
+        let (weights, moments) = (Disjoint::new(&mut parameters.weights), Disjoint::new(&mut parameters.moments));
         let factor_gradients = Disjoint::new(&mut parameters.gradients[self.factors.range()]);
-        split!(folded.workers.units(folded.units(), cost), |blocks| {
+        split!(workers.units(inputs.div_ceil(BLOCK), kernel.len() * UPDATE_COST), |blocks| {
             let (first, end) = (blocks.start * BLOCK, inputs.min(blocks.end * BLOCK));
             let mut products = vec![[splat(lanes, 0.0); M]; end - first];
-            split!(folded.for_each(blocks), |panel, _, input, gradient| {
-                let line = self.line(panel, input);
-                // SAFETY: a unit owns its block of input channels.
-                let (weights, moments) = unsafe { (weights.slice(line, M), moments.slice(line, M)) };
-                let (products, factors) = (&mut products[input - first], &factors[input]);
-                for m in 0..M {
-                    products[m] = weights[m].load(lanes).mul_add(gradient, products[m]);
-                    update.apply(&mut weights[m], &mut moments[m], gradient * factors[m]);
+            for panel in 0..geometry.panels() {
+                for (input, products) in (first..end).zip(&mut products) {
+                    let gradient = folded[geometry.kernel_line(panel, 0, input)].load(lanes);
+                    let line = kernel.start + self.line(panel, input);
+                    // SAFETY: a unit owns its block of input channels.
+                    let (weights, moments) = unsafe { (weights.slice(line, M), moments.slice(line, M)) };
+                    for m in 0..M {
+                        products[m] = weights[m].load(lanes).mul_add(gradient, products[m]);
+                        update.apply(&mut weights[m], &mut moments[m], gradient * factors[input][m]);
+                    }
                 }
-            });
+            }
             // SAFETY: a unit owns its block of input channels.
             let gradients = unsafe { factor_gradients.slice(M * first, M * (end - first)) };
             for (gradient, product) in gradients.iter_mut().zip(products.as_flattened()) {
                 *gradient = product.reduce_sum();
+            }
+            if let Some(bias) = bias.filter(|_| blocks.contains(&0)) {
+                for (line, gradient) in lines(bias).zip(&folded[geometry.kernel_lines()..]) {
+                    // SAFETY: the bias goes with the first unit.
+                    unsafe { update.apply(weights.at(line), moments.at(line), gradient.load(lanes)) };
+                }
             }
         });
     }

@@ -1,27 +1,32 @@
 //! A program's buffers, and its forward and backward passes.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use anyhow::Result;
+use fearless_simd::prelude::*;
 
-#[cfg(target_arch = "x86_64")]
-use super::bf16::Bf16Conv;
-use super::channelwise::{self, Inputs, Statistics};
-use super::conv::{self, KernelGradient};
+use super::conv::Product;
 use super::expansion::Expansion;
-use super::parameters::Parameters;
-use super::pass::{Geometry, Pass};
-use super::stem::{self, Stem};
-use super::{depthwise, elementwise, pool};
-use crate::network::DEPTHWISE_MULTIPLIER as M;
-use crate::pages::Pages;
-use crate::simd::Isa;
-use crate::simd::lanes::Lanes;
+use super::input::Input;
+use super::kernel_gradient::KernelGradient;
+use super::maps::{Maps, SharedMaps};
+use super::parameters::{Parameters, lines};
+use super::pass::{Geometry, Pass, Planes};
+use super::stem::Stem;
+use super::{channelwise, planewise};
 use crate::simd::line::{LANES, Line, floats};
-use crate::simd::tile::BLOCK;
+use crate::simd::words::Words;
 use crate::train::adam::Update;
 use crate::train::layout::Slot;
-use crate::train::lowering::{Target, lower};
-use crate::train::program::{InputGradient, Layer, LayerKind, Program};
-use crate::train::trainee::Trainee;
+use crate::train::program::{Channelwise, InputGradient, Layer, LayerKind, Program};
+use crate::weights::Model;
+use crate::workers::Disjoint;
+
+/// Every plane of a map.
+const WHOLE: Range<usize> = 0..usize::MAX;
+/// The lines of each map that a run of layers works on at once. They stay in the first-level cache.
+const BATCH_LINES: usize = 128;
 
 pub struct Head {
     pub program: Program,
@@ -29,220 +34,175 @@ pub struct Head {
     pub parameters: Parameters,
     /// The tensors that are not in panels, each with its share of the learning rate. Adam runs on them last.
     plain_trainable: Vec<(Slot, f32)>,
-    stem: Option<Stem>,
-    /// The first layer after those that the stem computes.
-    first_layer: usize,
-    maps: Vec<Pages<Line>>,
-    gradients: Vec<Pages<Line>>,
-    saved: Vec<Saved>,
-    /// For [`KernelGradient`].
-    scratch: Vec<Line>,
-    #[cfg(target_arch = "x86_64")]
-    bf16: Option<Bf16Conv>,
-}
-
-/// What a layer keeps from the forward pass for the backward pass.
-#[derive(Default)]
-struct Saved {
-    statistics: Vec<Statistics>,
-    folded_kernel: Vec<Line>,
+    start: Start,
+    /// The layers after the start. Each run is a convolution, or layers that a plane passes through by itself.
+    runs: Vec<Range<usize>>,
+    maps: Maps,
+    /// For each layer, its kernel with the expansion folded in, if it has one.
+    folded: Vec<Vec<Line>>,
     /// No step has changed the weights since they were folded.
     folded_is_current: bool,
+    /// For [`KernelGradient`].
+    partial: Vec<Line>,
+}
+
+/// What reads the features.
+enum Start {
+    Stem(Stem),
+    Input(Input),
 }
 
 impl Head {
-    pub fn new(isa: Isa, trainee: &Trainee, groups: usize) -> Result<Self> {
-        let program = lower(trainee, Target { panel_width: LANES, folds_expansions: true })?;
+    pub fn new<L: Words>(program: Program, model: &Model, groups: usize) -> Result<Self> {
         let mut parameters = Parameters::zeros(program.layout.len())?;
-        program.layout.pack(&trainee.model, parameters.floats_mut())?;
-        let stem = Stem::new(&program);
-        let first_layer = stem.as_ref().map_or(0, |stem| stem.layers);
-
-        // Tiles that overhang the last channel read, and then ignore, a few lines past the end.
-        let buffers = |first: usize| {
-            let len = |map: usize| if map < first { 0 } else { groups * program.maps[map].elements() + BLOCK };
-            (0..program.maps.len()).map(|map| Pages::zeroed(len(map))).collect::<Result<_>>()
-        };
-        let (maps, gradients) = (buffers(first_layer)?, buffers(first_layer.max(1))?);
-
-        let (mut saved, mut scratch_len, mut plain_trainable) = (Vec::new(), 0, Vec::new());
-        for layer in &program.layers {
-            let mut own = Saved::default();
-            match &layer.kind {
-                LayerKind::Convolution(conv) => {
-                    let geometry = Geometry::new(layer, &conv.links, groups);
-                    scratch_len = scratch_len.max(conv::scratch_len(geometry));
-                    if conv.expansion.is_some() {
-                        own.folded_kernel = Line::zeros(geometry.kernel_line(geometry.panels(), 0, 0));
-                    }
-                }
-                LayerKind::Channelwise(_) => own.statistics = vec![Statistics::IDENTITY; layer.output.channels],
-                _ => {}
+        program.layout.pack(model, parameters.floats_mut())?;
+        let start = Stem::new(&program).map_or_else(|| Start::Input(Input::new(&program)), Start::Stem);
+        let (Start::Stem(Stem { layers: first, .. }) | Start::Input(Input { layers: first, .. })) = start;
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for (index, layer) in program.layers.iter().enumerate().skip(first) {
+            match runs.last_mut() {
+                Some(run) if planewise::can_follow(&program.layers[index - 1], layer) => run.end += 1,
+                _ => runs.push(index..index + 1),
             }
-            saved.push(own);
-            plain_trainable.extend(layer.kind.plain_trainable().map(|slot| (slot, layer.rate)));
         }
-        let scratch = Line::zeros(scratch_len);
-        #[cfg(not(target_arch = "x86_64"))]
-        let _only_for_bf16 = (isa, trainee.allows_bf16);
+        let plain = |layer: &Layer| layer.kind.plain_trainable().zip(std::iter::repeat(layer.rate));
         Ok(Self {
-            #[cfg(target_arch = "x86_64")]
-            bf16: if trainee.allows_bf16 { Bf16Conv::new(isa, &program, groups)? } else { None },
+            plain_trainable: program.layers.iter().flat_map(plain).collect(),
+            maps: Maps::new::<L>(&program, &runs, first, groups)?,
+            folded: vec![Vec::new(); program.layers.len()],
+            folded_is_current: false,
+            partial: Vec::new(),
             program,
             groups,
             parameters,
-            plain_trainable,
-            stem,
-            first_layer,
-            maps,
-            gradients,
-            saved,
-            scratch,
+            start,
+            runs,
         })
     }
 
-    pub fn forward<L: Lanes>(&mut self, pass: &Pass<L>) -> Vec<f32> {
-        match &mut self.stem {
-            Some(stem) => stem.forward(pass, &self.parameters, &mut self.maps[self.first_layer]),
-            None => stem::copy_features(pass, &mut self.maps[0]),
+    pub fn forward<L: Words>(&mut self, pass: &Pass<L>) -> Vec<f32> {
+        match &mut self.start {
+            Start::Stem(stem) => stem.forward(pass, &self.parameters, self.maps.value(stem.layers)),
+            Start::Input(input) => input.load(pass, self.maps.value(input.layers)),
         }
-        for index in self.first_layer..self.program.layers.len() {
-            self.forward_layer(pass, index);
+        for run in self.runs.clone() {
+            let (layer, maps) = (&self.program.layers[run.start], self.maps.shared());
+            let LayerKind::Convolution(conv) = &layer.kind else {
+                by_plane(pass, (&self.program.layers[run], &mut self.parameters), &maps, false);
+                continue;
+            };
+            let (geometry, mut kernel) = (Geometry::new(layer, &conv.links), self.parameters.lines(conv.weight));
+            if let Some(factors) = conv.expansion {
+                if !self.folded_is_current {
+                    let expansion = Expansion { geometry, kernel: conv.weight, factors };
+                    expansion.fold(pass.workers, &self.parameters, &mut self.folded[run.start]);
+                }
+                kernel = &self.folded[run.start];
+            }
+            // SAFETY: a layer's source and target are two maps, and no other layer is at work.
+            let (x, y) = unsafe {
+                (maps.read(maps.values[layer.source.map], &WHOLE), maps.write(maps.values[layer.target], &WHOLE))
+            };
+            let bias = conv.bias.map(|bias| self.parameters.floats(bias));
+            Product { geometry, kernel, bias, backward: false }.run(pass, x, (y, false));
         }
-        let (last, outputs, scale) =
-            (&self.maps[self.maps.len() - 1], self.program.outputs(), self.program.output_scale);
-        let value = |sample: usize, output: usize| scale * last[sample / LANES * outputs + output].0[sample % LANES];
-        (0..pass.samples * outputs).map(|at| value(at / outputs, at % outputs)).collect()
-    }
+        self.folded_is_current = pass.step.is_none();
 
-    fn forward_layer<L: Lanes>(&mut self, pass: &Pass<L>, index: usize) {
-        let (layer, saved, parameters) = (&self.program.layers[index], &mut self.saved[index], &mut self.parameters);
-        let (earlier, later) = self.maps.split_at_mut(layer.target);
-        let (inputs, y) = (inputs(layer, earlier), &mut later[0]);
-        let x = inputs.x;
-        let geometry = |links| Geometry::new(layer, links, self.groups);
-        match &layer.kind {
-            LayerKind::Convolution(conv) => {
-                let (geometry, bias) = (geometry(&conv.links), conv.bias.map(|bias| parameters.floats(bias)));
-                let mut kernel = parameters.lines(conv.weight);
-                #[cfg(target_arch = "x86_64")]
-                if let Some(bf16) = self.bf16.as_mut().filter(|_| Bf16Conv::suits(geometry, conv)) {
-                    return bf16.forward(pass.workers.pool, geometry, (kernel, bias), (x, y));
+        let (last, outputs) = (self.program.maps.len() - 1, self.program.outputs());
+        let (extent, y) = (pass.extent(self.program.maps[last]), self.maps.value(last));
+        let mut values = vec![0.0; pass.samples * outputs];
+        for (group, values) in values.chunks_mut(LANES * outputs).enumerate() {
+            for output in 0..outputs {
+                let line = &y[output / L::PER_WORD * extent.stride + group];
+                let samples = pass.workers.lanes.unpack(line)[output % L::PER_WORD].to_array();
+                for (values, sample) in values.chunks_mut(outputs).zip(samples) {
+                    values[output] = self.program.output_scale * sample;
                 }
-                if let Some(factors) = conv.expansion {
-                    if !saved.folded_is_current {
-                        let expansion = Expansion { geometry, kernel: conv.weight, factors };
-                        expansion.fold(pass.workers, parameters, &mut saved.folded_kernel);
-                    }
-                    (kernel, saved.folded_is_current) = (&saved.folded_kernel, pass.step.is_none());
-                }
-                conv::forward(pass.workers, geometry, (kernel, bias), (x, y));
             }
-            LayerKind::Depthwise { links, weight } => {
-                let forward = if layer.input.channels == layer.output.channels {
-                    depthwise::forward::<L, 1>
-                } else {
-                    depthwise::forward::<L, M>
-                };
-                forward(pass.workers, geometry(links), parameters.floats(*weight), x, y)
-            }
-            LayerKind::Channelwise(kind) => {
-                channelwise::forward(pass, (kind, &mut saved.statistics), parameters, inputs, y)
-            }
-            LayerKind::Elementwise { rectifies, .. } => {
-                elementwise::forward(pass.workers, (x, inputs.skip), *rectifies, y)
-            }
-            LayerKind::MaxPool(links) => pool::forward(pass.workers, geometry(links), x, y),
-            LayerKind::GlobalAveragePool => pool::average(pass, layer.input, x, y),
-            LayerKind::Patches(links) => pool::patches(pass.workers, geometry(links), x, y),
-            LayerKind::Join(first) => {
-                elementwise::copy_part(pass, (x, layer.input, 0), (y, layer.output, *first), false)
-            }
-            LayerKind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), x, y),
         }
+        values
     }
 
     /// `slopes` is the loss' gradient with respect to each sample's outputs.
-    pub fn backward<L: Lanes>(&mut self, pass: &Pass<L>, slopes: &[f32], update: Update) {
-        let (last, outputs) = (self.gradients.len() - 1, self.program.outputs());
-        for (line, gradient) in self.gradients[last][..outputs * self.groups].iter_mut().enumerate() {
-            let slope =
-                |lane: usize| slopes.get((line / outputs * LANES + lane) * outputs + line % outputs).unwrap_or(&0.0);
-            gradient.0 = std::array::from_fn(|lane| self.program.output_scale * slope(lane));
+    pub fn backward<L: Words>(&mut self, pass: &Pass<L>, slopes: &[f32], update: Update) {
+        let (last, outputs, lanes) = (self.program.maps.len() - 1, self.program.outputs(), pass.workers.lanes);
+        let (extent, dy) = (pass.extent(self.program.maps[last]), self.maps.gradient(last));
+        for plane in 0..extent.planes {
+            for (group, line) in dy[extent.plane(plane)].iter_mut().enumerate() {
+                let channel = |output: usize| {
+                    let slope =
+                        |lane| slopes.get((group * LANES + lane) * outputs + output).filter(|_| output < outputs);
+                    Line(std::array::from_fn(|lane| self.program.output_scale * slope(lane).unwrap_or(&0.0)))
+                        .load(lanes)
+                };
+                line.store(lanes.pack([0, 1].map(|index| channel(plane * L::PER_WORD + index))));
+            }
         }
-        for index in (self.first_layer..self.program.layers.len()).rev() {
-            self.backward_layer(pass, index, update.scaled(self.program.layers[index].rate));
+        for run in self.runs.clone().into_iter().rev() {
+            let (layer, maps) = (&self.program.layers[run.start], self.maps.shared());
+            let LayerKind::Convolution(conv) = &layer.kind else {
+                by_plane(pass, (&self.program.layers[run], &mut self.parameters), &maps, true);
+                continue;
+            };
+            let (geometry, source, update) =
+                (Geometry::new(layer, &conv.links), layer.source, update.scaled(layer.rate));
+            // SAFETY: only the source's gradient is written, which has a buffer of its own while this layer is at work.
+            let (x, dy) = unsafe {
+                (maps.read(maps.values[source.map], &WHOLE), maps.read(maps.gradients[layer.target], &WHOLE))
+            };
+            if source.gradient != InputGradient::Unused {
+                let kernel = conv.expansion.map_or(self.parameters.lines(conv.weight), |_| &self.folded[run.start]);
+                // SAFETY: as above.
+                let dx = unsafe { maps.write(maps.gradients[source.map], &WHOLE) };
+                let product = Product { geometry, kernel, bias: None, backward: true };
+                product.run(pass, dy, (dx, source.gradient == InputGradient::Add));
+            }
+            let gradient = KernelGradient { pass, geometry, has_bias: conv.bias.is_some(), x, dy };
+            match conv.expansion {
+                Some(factors) => {
+                    let (expansion, folded) =
+                        (Expansion { geometry, kernel: conv.weight, factors }, gradient.store(1, &mut self.partial));
+                    expansion.update(pass.workers, (folded, conv.bias), &mut self.parameters, update);
+                }
+                None => gradient.apply(lines(conv.weight).start, &mut self.parameters, update, &mut self.partial),
+            }
         }
-        if let Some(stem) = &self.stem {
-            let update = update.scaled(self.program.layers[self.first_layer - 1].rate);
-            stem.update(pass, &mut self.parameters, update, &self.gradients[self.first_layer]);
+        if let Start::Stem(stem) = &mut self.start {
+            let update = update.scaled(self.program.layers[stem.layers - 1].rate);
+            stem.update(pass, &mut self.parameters, update, self.maps.gradient(stem.layers));
         }
         self.parameters.update_plain(pass.workers, &self.plain_trainable, update);
-    }
-
-    fn backward_layer<L: Lanes>(&mut self, pass: &Pass<L>, index: usize, update: Update) {
-        let (layer, saved, parameters) = (&self.program.layers[index], &self.saved[index], &mut self.parameters);
-        let (earlier, later) = self.gradients.split_at_mut(layer.target);
-        let (inputs, y, dy) = (inputs(layer, &self.maps), &self.maps[layer.target], &mut later[0]);
-        let (x, mode) = (inputs.x, layer.source.gradient);
-        let dx = &mut *earlier[layer.source.map];
-        let geometry = |links| Geometry::new(layer, links, self.groups);
-        match &layer.kind {
-            LayerKind::Convolution(conv) => {
-                let (geometry, scratch) = (geometry(&conv.links), &mut self.scratch);
-                #[cfg(target_arch = "x86_64")]
-                if let Some(bf16) = self.bf16.as_mut().filter(|_| Bf16Conv::suits(geometry, conv)) {
-                    let maps = ([x, dy], (dx, mode));
-                    return bf16.backward(pass.workers.pool, (geometry, conv), (parameters, update), maps, scratch);
-                }
-                let kernel = conv.expansion.map_or(parameters.lines(conv.weight), |_| &saved.folded_kernel);
-                conv::input_gradient(pass.workers, geometry, (kernel, dy), (dx, mode));
-                let bias = conv.bias.map(|bias| &mut parameters.gradients[bias.range()]);
-                let gradient = KernelGradient::new(pass.workers, geometry, (x, dy), bias, scratch);
-                match conv.expansion {
-                    Some(factors) => {
-                        Expansion { geometry, kernel: conv.weight, factors }.update(gradient, parameters, update)
-                    }
-                    None => gradient.apply(conv.weight, parameters, update),
-                }
+        for layer in &self.program.layers {
+            if let LayerKind::Channelwise(Channelwise { norm: Some(norm), .. }) = layer.kind {
+                channelwise::track(norm, pass.samples * layer.input.positions(), &mut self.parameters);
             }
-            LayerKind::Depthwise { links, weight } => {
-                let weight = (&floats(&parameters.weights)[weight.range()], &mut parameters.gradients[weight.range()]);
-                let backward = if layer.input.channels == layer.output.channels {
-                    depthwise::backward::<L, 1>
-                } else {
-                    depthwise::backward::<L, M>
-                };
-                backward(pass.workers, geometry(links), weight, (x, dy), (dx, mode));
-            }
-            LayerKind::Channelwise(kind) => {
-                channelwise::backward(pass, (kind, &saved.statistics), parameters, (inputs, dy), (dx, mode))
-            }
-            LayerKind::Elementwise { rectifies, .. } => {
-                if *rectifies {
-                    elementwise::relu_backward(pass.workers, y, dy);
-                }
-                elementwise::pass_back(pass.workers, dy, (dx, mode));
-            }
-            _ if mode == InputGradient::Unused => {}
-            LayerKind::MaxPool(links) => pool::backward(pass.workers, geometry(links), (x, y, dy), (dx, mode)),
-            LayerKind::GlobalAveragePool => pool::average_backward(pass, layer.input, dy, (dx, mode)),
-            LayerKind::Patches(_) => {}
-            LayerKind::Join(first) => {
-                let (from, to) = ((&**dy, layer.output, *first), (dx, layer.input, 0));
-                elementwise::copy_part(pass, from, to, mode == InputGradient::Add);
-            }
-            LayerKind::Dropout(dropout) => elementwise::drop_channels(pass, (*dropout, layer.input), dy, dx),
-        }
-        // `dy` now holds a skip connection's gradient, and is not needed again in this step.
-        match layer.kind.skip() {
-            Some(skip) if skip.gradient == InputGradient::Write => std::mem::swap(&mut earlier[skip.map], dy),
-            Some(skip) => elementwise::pass_back(pass.workers, dy, (&mut earlier[skip.map], skip.gradient)),
-            None => {}
         }
     }
 }
 
-fn inputs<'a>(layer: &Layer, maps: &'a [Pages<Line>]) -> Inputs<'a> {
-    Inputs { shape: layer.input, x: &maps[layer.source.map], skip: layer.kind.skip().map(|skip| &*maps[skip.map]) }
+/// Takes a few planes at a time through all of `layers`, so that they are read from memory only once.
+fn by_plane<L: Words>(
+    pass: &Pass<L>,
+    (layers, parameters): (&[Layer], &mut Parameters),
+    maps: &SharedMaps,
+    backward: bool,
+) {
+    let (weights, gradients) = (floats(&parameters.weights), &Disjoint::new(&mut parameters.gradients));
+    let extent = pass.extent(layers[0].input);
+    let (batch, cost) =
+        (BATCH_LINES.div_ceil(extent.rows), layers.iter().map(|layer| planewise::cost(pass, layer)).sum());
+    pass.workers.pool.share(cost, &|share| {
+        let own = share.of(extent.planes);
+        for first in own.clone().step_by(batch) {
+            let planes = |layer| Planes { pass, layer, range: first..own.end.min(first + batch), weights, gradients };
+            // SAFETY: the threads' planes do not overlap, and the layers of a run number their planes alike.
+            unsafe {
+                if backward {
+                    layers.iter().rev().for_each(|layer| planewise::backward(&planes(layer), maps));
+                } else {
+                    layers.iter().for_each(|layer| planewise::forward(&planes(layer), maps));
+                }
+            }
+        }
+    });
 }

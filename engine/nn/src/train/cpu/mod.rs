@@ -1,11 +1,9 @@
 //! Training on tuned CPU kernels.
 //!
-//! Maps are laid out as `[group of 16 samples, position, channel, sample]`. With the samples in a vector's lanes, odd
-//! widths waste nothing, weights are used as scalars and so need no transposed copy, and taps on padding are skipped for
-//! each position. All buffers are allocated once.
+//! Maps are laid out as `[plane, position, group of 16 samples]`, with the samples in a vector's lanes. A plane is one
+//! channel in f32, or two in bfloat16. So odd widths waste little, taps on padding are skipped for each position, and all
+//! layers but the convolutions work on one plane after another, in the cache.
 
-#[cfg(target_arch = "x86_64")]
-mod bf16;
 mod channelwise;
 mod conv;
 mod cores;
@@ -13,8 +11,12 @@ mod depthwise;
 mod elementwise;
 mod expansion;
 mod head;
+mod input;
+mod kernel_gradient;
+mod maps;
 mod parameters;
 mod pass;
+mod planewise;
 mod pool;
 mod stem;
 
@@ -26,19 +28,36 @@ use self::head::Head;
 use self::pass::Pass;
 use super::Learner;
 use super::batches::Step;
+use super::lowering::{Target, lower};
+use super::program::{LayerKind, Program};
 use super::trainee::Trainee;
 use crate::features::Examples;
 use crate::simd::Isa;
-use crate::simd::lanes::{Lanes, with_lanes};
+use crate::simd::lanes::with_lanes;
 use crate::simd::line::{LANES, floats};
+use crate::simd::words::Words;
 use crate::weights::Weights;
 
 const READ_AHEAD_STEPS: usize = 4;
 
 /// A learner for batches of up to `capacity` samples.
 pub(super) fn learner(isa: Isa, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
-    let (head, criterion) = (Head::new(isa, trainee, capacity.div_ceil(LANES))?, trainee.criterion);
-    Ok(with_lanes!(isa, |lanes| Box::new(CpuLearner { lanes, criterion, head, _core: Reservation::one() })))
+    let program = lower(trainee, Target { panel_width: LANES, folds_expansions: true })?;
+    // A join must not part the two channels of a plane.
+    let joins_planes =
+        program.layers.iter().all(|layer| !matches!(layer.kind, LayerKind::Join(first) if first % 2 == 1));
+    if trainee.allows_bf16 && joins_planes {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(lanes) = crate::simd::bf16::Bf16::new(isa) {
+            return learner_on(lanes, trainee, program, capacity);
+        }
+    }
+    with_lanes!(isa, |lanes| learner_on(lanes, trainee, program, capacity))
+}
+
+fn learner_on<L: Words>(lanes: L, trainee: &Trainee, program: Program, capacity: usize) -> Result<Box<dyn Learner>> {
+    let head = Head::new::<L>(program, &trainee.model, capacity.div_ceil(LANES))?;
+    Ok(Box::new(CpuLearner { lanes, criterion: trainee.criterion, head, _core: Reservation::one() }))
 }
 
 struct CpuLearner<L> {
@@ -48,7 +67,7 @@ struct CpuLearner<L> {
     _core: Reservation,
 }
 
-impl<L: Lanes> Learner for CpuLearner<L> {
+impl<L: Words> Learner for CpuLearner<L> {
     fn learn(&mut self, examples: &Examples, steps: &[Step]) -> Result<Vec<f32>> {
         let mut losses = Vec::with_capacity(steps.len());
         cores::for_each(steps.len(), |pool, index| {

@@ -18,7 +18,7 @@ pub struct Parameters {
     pub weights: Pages<Line>,
     /// The first and the second moment of each line of weights.
     pub moments: Pages<[Line; 2]>,
-    /// Only plain tensors use theirs. A kernel's gradient goes to Adam straight from the registers.
+    /// Only plain tensors use theirs. A convolution hands its gradient to Adam itself.
     pub gradients: Vec<f32>,
 }
 

@@ -11,6 +11,7 @@ use crate::network::Shape;
 use crate::simd::lanes::{Lanes, vectorized};
 use crate::simd::line::{LANES, Line, floats_mut, prefetch, splat, sums, transpose, widen};
 use crate::simd::tile::{BLOCK, add_outer, array, for_each_tile};
+use crate::simd::words::Words;
 use crate::train::adam::Update;
 use crate::train::dropout::Dropout;
 use crate::train::layout::Slot;
@@ -35,10 +36,12 @@ pub struct Stem {
     masks: Vec<Line>,
     /// The kernel as `[padded output channel, input vector]`.
     transposed: Vec<Line>,
+    /// The output's gradient in f32, as `[group, position, channel]`. Tiles overhang its last channel.
+    dy: Vec<Line>,
 }
 
 impl Stem {
-    /// `None` if the first layers cannot read the features directly, and need [`copy_features`].
+    /// `None` if the first layers cannot read the features directly, and need a copy.
     pub fn new(program: &Program) -> Option<Self> {
         let dropout = if let LayerKind::Dropout(dropout) = program.layers.first()?.kind { Some(dropout) } else { None };
         let layers = 1 + usize::from(dropout.is_some());
@@ -54,7 +57,7 @@ impl Stem {
         }
         let transposed = Line::zeros(output.channels.next_multiple_of(BLOCK) * input.channels / LANES);
         let (input, outputs, kernel) = (*input, output.channels, conv.weight);
-        Some(Self { layers, input, outputs, kernel, dropout, masks: Vec::new(), transposed })
+        Some(Self { layers, input, outputs, kernel, dropout, masks: Vec::new(), transposed, dy: Vec::new() })
     }
 
     fn draw_masks<L: Lanes>(&mut self, pass: &Pass<L>) {
@@ -85,7 +88,7 @@ impl Stem {
 
     pub fn forward<L: Lanes>(&mut self, pass: &Pass<L>, parameters: &Parameters, y: &mut [Line]) {
         let (lanes, vectors, positions, outputs) =
-            (pass.workers.lanes, self.vectors(), self.input.positions(), self.outputs);
+            (pass.workers.lanes.as_f32(), self.vectors(), self.input.positions(), self.outputs);
         let kernel = parameters.lines(self.kernel).as_chunks::<LANES>().0;
         vectorized!(lanes, || for (index, block) in kernel.iter().enumerate() {
             let rows = transpose(array(splat(lanes, 0.0), |input| block[input].load(lanes)));
@@ -94,7 +97,8 @@ impl Stem {
             }
         });
         self.draw_masks(pass);
-        let (features, y) = (&pass.features, Disjoint::new(floats_mut(y)));
+        let (features, y) = (&pass.features, Disjoint::new(bytemuck::cast_slice_mut::<_, L::Element>(y)));
+        let stride = pass.extent(self.input).stride;
         split!(pass.workers.units(positions.div_ceil(2), self.cost(features.len())), |pairs| {
             let (start, end) = (2 * pairs.start, positions.min(2 * pairs.end));
             for (sample, map) in features.iter().enumerate() {
@@ -102,9 +106,12 @@ impl Stem {
                 let next = features.get(sample + 1).map_or(map, |next| next.as_chunks().0);
                 let store = |position: usize, first: usize, totals: &[f32]| {
                     for (output, &total) in (first..outputs).zip(totals) {
-                        let line = (sample / LANES * positions + position) * outputs + output;
+                        let line = output / L::PER_WORD * stride + position * pass.groups + sample / LANES;
                         // SAFETY: a unit owns its pair of positions.
-                        unsafe { *y.at(line * LANES + sample % LANES) = total };
+                        unsafe {
+                            *y.at((line * LANES + sample % LANES) * L::PER_WORD + output % L::PER_WORD) =
+                                L::round(total)
+                        };
                     }
                 };
                 for first in (0..outputs).step_by(BLOCK) {
@@ -126,10 +133,27 @@ impl Stem {
         });
     }
 
-    /// `dy` has [`BLOCK`] spare lines at its end, for tiles that overhang the last channel.
-    pub fn update<L: Lanes>(&self, pass: &Pass<L>, parameters: &mut Parameters, update: Update, dy: &[Line]) {
+    fn unpack_gradient<L: Words>(&mut self, pass: &Pass<L>, dy: &[Line]) {
+        let (lanes, extent, positions) = (pass.workers.lanes, pass.extent(self.input), self.input.positions());
+        self.dy.resize(extent.rows * self.outputs + BLOCK, Line::ZERO);
+        split!(pass.workers.rows(&mut self.dy[..extent.rows * self.outputs], self.outputs, dy.len()), |row, lines| {
+            let dy = dy[row % positions * pass.groups + row / positions..].iter().step_by(extent.stride);
+            for (lines, dy) in lines.chunks_mut(L::PER_WORD).zip(dy) {
+                for (line, channel) in lines.iter_mut().zip(lanes.unpack(dy)) {
+                    line.store(channel);
+                }
+            }
+        });
+    }
+
+    pub fn update<L: Words>(&mut self, pass: &Pass<L>, parameters: &mut Parameters, update: Update, dy: &[Line]) {
+        self.unpack_gradient(pass, dy);
+        self.update_kernel(pass, parameters, update);
+    }
+
+    fn update_kernel<L: Lanes>(&self, pass: &Pass<L>, parameters: &mut Parameters, update: Update) {
         let (lanes, vectors, positions, outputs) =
-            (pass.workers.lanes, self.vectors(), self.input.positions(), self.outputs);
+            (pass.workers.lanes.as_f32(), self.vectors(), self.input.positions(), self.outputs);
         let features = &pass.features[..pass.samples];
         let weights = Disjoint::new(&mut parameters.weights[lines(self.kernel)]);
         let moments = Disjoint::new(&mut parameters.moments[lines(self.kernel)]);
@@ -146,7 +170,7 @@ impl Stem {
                     let (x, ahead) = (&map[position * vectors + start..], ahead[start..].as_ptr());
                     let (lane, mask) = (sample % LANES, self.mask(sample));
                     for first in (0..outputs).step_by(BLOCK) {
-                        let dy = &dy[(sample / LANES * positions + position) * outputs + first..];
+                        let dy = &self.dy[(sample / LANES * positions + position) * outputs + first..];
                         // Rows are output channels, and columns are vectors of input channels.
                         for_each_tile!(L, BLOCK.min(outputs - first), width, |row, column, R, V| {
                             let mut sums = [[splat(lanes, 0.0); V]; R];
@@ -229,27 +253,4 @@ fn dot_products<L: Lanes>(
         *totals = sums(products);
     }
     totals
-}
-
-/// Brings the features into the layout of all other maps.
-pub fn copy_features<L: Lanes>(pass: &Pass<L>, x: &mut [Line]) {
-    let (lanes, features, elements, x) = (pass.workers.lanes, &pass.features, pass.features[0].len(), Disjoint::new(x));
-    split!(pass.workers.units(elements.div_ceil(LANES), features.len() * elements / 2), |vectors| {
-        for (group, maps) in features.chunks(LANES).enumerate() {
-            for first in vectors.clone().map(|vector| vector * LANES) {
-                let samples = array(splat(lanes, 0.0), |sample| {
-                    let rest = &maps[sample][first..];
-                    match rest.first_chunk() {
-                        Some(halves) => widen(lanes, halves),
-                        None => widen(lanes, &std::array::from_fn(|lane| rest.get(lane).copied().unwrap_or_default())),
-                    }
-                });
-                // SAFETY: a unit owns its 16 elements of the map.
-                let lines = unsafe { x.slice(group * elements + first, LANES.min(elements - first)) };
-                for (line, vector) in lines.iter_mut().zip(transpose(samples)) {
-                    line.store(vector);
-                }
-            }
-        }
-    });
 }
