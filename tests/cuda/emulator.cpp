@@ -35,13 +35,16 @@ Kernel describe(void (*kernel)(Arguments...)) {
 
 const std::map<std::string, Kernel> KERNELS = {
     KERNEL_ENTRY(load_features),
+    KERNEL_ENTRY(gather_patches),
     KERNEL_ENTRY(finish_forward),
     KERNEL_ENTRY(update_weights),
+    BOTH_PASSES(average),
     BOTH_PASSES(channelwise),
     BOTH_PASSES(conv),
     BOTH_PASSES(depthwise),
     BOTH_PASSES(dropout),
     BOTH_PASSES(elementwise),
+    BOTH_PASSES(expansion),
     BOTH_PASSES(join),
     BOTH_PASSES(pool),
 

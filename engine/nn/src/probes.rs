@@ -112,7 +112,7 @@ fn fine_tuned(device: &Device) -> Result<Outcome> {
     let backbone = random_weights(b.finish(&[below, tuned]), SEED);
     let mut b = Builder::new(backbone.network.shape(tuned));
     let outputs = b.dense("outputs", Value::INPUT, 3);
-    let (trunk, head) = (Trunk::cut(&backbone, Precision::F32)?, b.finish(&[outputs]));
+    let (trunk, head) = (Trunk::cut(&backbone)?, b.finish(&[outputs]));
 
     let shape = backbone.network.input;
     let features = Shard::from_f32(shape, &noise("features", SAMPLES * shape.elements()))?;
@@ -153,8 +153,8 @@ fn conv(builder: &mut Builder, name: &str, x: Value, channels: usize, [side, str
     builder.conv(name, x, channels, Conv { window: window(builder, x, side, stride), groups, bias })
 }
 
-fn training_probes() -> [Model; 2] {
-    [every_trainable_layer(), long_sums()].map(|network| random_weights(network, SEED))
+fn training_probes() -> [Model; 3] {
+    [every_trainable_layer(), from_pixels(), long_sums()].map(|network| random_weights(network, SEED))
 }
 
 /// Small, since each of its values could fall on a kink.
@@ -174,6 +174,18 @@ fn every_trainable_layer() -> Network {
     let x = b.concat("join", &[strided, pooled]);
     let x = b.dense("angles", x, 3);
     let x = b.map("scale", x, Op::Scale(0.5));
+    b.finish(&[x])
+}
+
+/// What only a whole network has.
+fn from_pixels() -> Network {
+    let mut b = Builder::new(Shape::new(4, 5, 3));
+    let x = conv(&mut b, "pixels.normalized", Value::INPUT, 5, [3, 2, 1]);
+    let x = b.map("pixels.norm", x, Op::BatchNorm { epsilon: 1e-3 });
+    let x = b.map("pixels.relu", x, Op::Relu);
+    let x = conv(&mut b, "pixels.depthwise", x, 5, [3, 1, 5]);
+    let x = b.global_average_pool("pixels.average", x);
+    let x = b.dense("pixels.angles", x, 3);
     b.finish(&[x])
 }
 

@@ -25,7 +25,7 @@ pub struct ExperimentSettings {
     #[serde(default = "one")]
     pub repeats: usize,
     /// The arithmetic of the backbone, where the processor has it. Default: `int8` for FaceNet, and else `bf16`.
-    /// Training is always `f32`.
+    /// Unless it is `f32`, candidates train in `bf16` on a processor that has it.
     pub precision: Option<Precision>,
     #[serde(default)]
     pub task: engine_task::Settings,

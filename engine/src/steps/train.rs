@@ -7,6 +7,7 @@ use std::sync::{Arc, LazyLock};
 use anyhow::{Context as _, Result};
 use engine_model::file::{Stored, encode_head};
 use engine_nn::head::Genome;
+use engine_nn::infer::Precision;
 use engine_nn::network::{Network, Shape};
 use engine_nn::train::{Start, Trunk};
 use engine_nn::{few_shot, projection, train};
@@ -89,7 +90,7 @@ impl Tuning {
 
 fn trunk(backbone: &Frozen, layers: &[String; 2], context: &Context) -> Result<Arc<Trunk>> {
     context.trunks.get(Key::of(&(backbone.key(), layers)), || {
-        let trunk = Trunk::cut(&backbone.load(layers, &context.store)?, backbone.precision);
+        let trunk = Trunk::cut(&backbone.load(layers, &context.store)?);
         Ok(Arc::new(trunk.with_context(|| format!("cannot fine-tune from {} to {}", layers[0], layers[1]))?))
     })
 }
@@ -104,6 +105,8 @@ pub struct TrainingSets {
     pub tuning: Option<Tuning>,
     /// Without a backbone. `training` then has the plain crops.
     pub fresh_views: Option<FreshViews>,
+    /// As it was asked for. The numerics profile decides what comes of it.
+    pub precision: Precision,
 }
 
 impl TrainingSets {
@@ -115,6 +118,7 @@ impl TrainingSets {
             keys,
             self.tuning.as_ref().map(|tuning| &tuning.layers),
             self.fresh_views.as_ref().map(FreshViews::key),
+            self.precision == Precision::F32,
         ))
     }
 
@@ -218,7 +222,11 @@ impl Job for TrainingJob {
         let maker =
             self.sets.fresh_views.as_ref().map(|views| views.open((layer, *shape), labels, context)).transpose()?;
         let make = maker.as_ref().map(|maker| |wanted: &_| maker.make(wanted));
-        let training = train::Training { examples: &training, fresh_views: make.as_ref().map(|make| make as _) };
+        let training = train::Training {
+            examples: &training,
+            fresh_views: make.as_ref().map(|make| make as _),
+            precision: self.sets.precision,
+        };
         let fitted = self.sets.features().projection.map(|key| context.head(key)).transpose()?;
         let trained = context.compute(|| {
             let mut settings = self.settings.clone();

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Augment, subset};
+use engine_nn::infer::Precision;
 use engine_nn::network::Shape;
 use engine_nn::train;
 use engine_runtime::graph::NodeIndex;
@@ -146,8 +147,14 @@ impl Builder<'_> {
         settings: train::Settings,
         training: Vec<LabelledSet>,
     ) -> (NodeIndex, Key) {
-        let sets =
-            TrainingSets { task: Task::default(), training, validation: Vec::new(), tuning: None, fresh_views: None };
+        let sets = TrainingSets {
+            task: Task::default(),
+            training,
+            validation: Vec::new(),
+            tuning: None,
+            fresh_views: None,
+            precision: Precision::F32,
+        };
         let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
         let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
         let step = Latent { job, phase: phase.to_owned(), pretraining };

@@ -109,7 +109,14 @@ impl Builder<'_> {
             };
             let (training, validation) =
                 (sets(&parts, fresh_views.is_none().then_some(spec.augment))?, sets(&held_out, None)?);
-            let sets = TrainingSets { task: task.clone(), training, validation, tuning, fresh_views };
+            let sets = TrainingSets {
+                task: task.clone(),
+                training,
+                validation,
+                tuning,
+                fresh_views,
+                precision: spec.precision,
+            };
             let tap = Tap::of(&backbone.network, task.outputs(), spec.final_training.ensemble);
             trainer.layers.insert(input, (tap, sets));
         }

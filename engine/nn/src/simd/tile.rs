@@ -34,7 +34,9 @@ macro_rules! for_each_tile {
             if columns == 1 {
                 for_each_tile!(@at (0, 0), (8, 1), $($tile)*)
             } else if columns % 2 == 1 {
-                for_each_tile!(@at (0, columns - 3), (8, 3), $($tile)*)
+                for row in (0..rows).step_by(4) {
+                    for_each_tile!(@at (row, columns - 3), (4, 3), $($tile)*)
+                }
             }
         } else {
             for column in 0..columns {

@@ -23,7 +23,7 @@ use crate::weights::{self, Weights};
 const PREDICTION_BATCH: usize = 64;
 
 pub(super) struct CandleLearner {
-    /// Has no layers unless the backbone is fine-tuned.
+    /// The layers before dropout, if there are any.
     trunk: Network,
     head: Network,
     dropout: Option<Dropout>,
@@ -56,7 +56,7 @@ impl Trainable {
 
 impl CandleLearner {
     pub fn new(trainee: &Trainee, device: &Device) -> Result<Self> {
-        let Trainee { model, head_input, dropout, criterion, rates, weight_decay, .. } = trainee;
+        let Trainee { model, features, dropout, criterion, rates, weight_decay, .. } = trainee;
         let (beta1, beta2) = (BETA1.into(), BETA2.into());
         let adam = ParamsAdamW { lr: 0.0, beta1, beta2, eps: EPSILON, weight_decay: *weight_decay };
         let mut tensors = candle::upload(model, &device.candle())?;
@@ -73,8 +73,8 @@ impl CandleLearner {
             }
         }
         Ok(Self {
-            trunk: model.network.up_to(&[*head_input]),
-            head: after(&model.network, *head_input)?,
+            trunk: model.network.up_to(&[*features]),
+            head: after(&model.network, *features)?,
             dropout: *dropout,
             criterion: *criterion,
             device: device.clone(),
@@ -109,14 +109,13 @@ impl CandleLearner {
             }
         };
         let features = features.reshape((samples, (), self.trunk.input.channels))?.to_dtype(DType::F32)?;
-        let mut input =
-            candle::forward(&mut self.windows, &self.trunk, &self.tensors, features, Mode::Evaluation)?.remove(0);
+        let mode = seed.map_or(Mode::Evaluation, |_| Mode::Training { momentum: NORM_MOMENTUM.into() });
+        let mut input = candle::forward(&mut self.windows, &self.trunk, &self.tensors, features, mode)?.remove(0);
         if let (Some(dropout), Some(seed)) = (self.dropout, seed) {
             let channels = self.head.input.channels;
             let mask = (0..samples * channels).map(|at| dropout.factor(seed, at / channels, at % channels));
             input = input.broadcast_mul(&Tensor::from_iter(mask, device)?.reshape((samples, 1, channels))?)?;
         }
-        let mode = seed.map_or(Mode::Evaluation, |_| Mode::Training { momentum: NORM_MOMENTUM.into() });
         Ok(candle::forward(&mut self.windows, &self.head, &self.tensors, input, mode)?[0].flatten_from(1)?)
     }
 }

@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::layout::{INPUT_BLOCK, ParameterLayout, Slot};
+use super::layout::{ParameterLayout, Slot};
 use super::program::{Channelwise, Convolution, InputGradient, Layer, LayerKind, Links, Norm, Program, Source};
-use super::trainee::Trainee;
+use super::trainee::{PIXEL_CHANNELS, Trainee};
 use crate::network::{Conv, DEPTHWISE_MULTIPLIER, Network, Node, Op, Shape, Value, Window};
 
 /// What a back end's kernels want.
@@ -22,9 +22,9 @@ pub(super) fn lower(trainee: &Trainee, target: Target) -> Result<Program> {
     let program = Program { maps: vec![network.input], layers: Vec::new(), output_scale: 1.0, layout };
     let mut lowering = Lowering { trainee, network, uses: network.uses(), target, program, maps: vec![0] };
     while let Some(node) = network.nodes.get(lowering.latest().0) {
-        if let Some(dropout) = trainee.dropout.filter(|_| lowering.latest() == trainee.head_input) {
-            let source = lowering.maps[trainee.head_input.0];
-            lowering.maps[trainee.head_input.0] = lowering.new_map(network.shape(trainee.head_input));
+        if let Some(dropout) = trainee.dropout.filter(|_| lowering.latest() == trainee.features) {
+            let source = lowering.maps[trainee.features.0];
+            lowering.maps[trainee.features.0] = lowering.new_map(network.shape(trainee.features));
             lowering.push(source, 1.0, LayerKind::Dropout(dropout));
         }
         lowering.lower(node).with_context(|| format!("layer `{}` cannot be trained", node.name))?;
@@ -49,7 +49,7 @@ impl<'a> Lowering<'a> {
         let rate = self.trainee.rates[self.latest().0];
         self.maps.push(source);
         let kind = match (node.op, self.network.as_conv(node)) {
-            (_, Some(conv)) if conv.groups == 1 && source == 0 && input.channels < INPUT_BLOCK / 2 => {
+            (_, Some(conv)) if conv.groups == 1 && source == 0 && input.channels <= PIXEL_CHANNELS => {
                 let patches = Shape { channels: conv.window.taps() * input.channels, ..node.shape };
                 source = self.new_map(patches);
                 self.push(0, rate, LayerKind::Patches(Links::new(conv.window, input)));
@@ -129,7 +129,7 @@ impl<'a> Lowering<'a> {
     /// Takes the next node into the current layer, if its operation is `wanted` and nothing else reads the latest value.
     fn fuse(&mut self, wanted: impl Fn(Op) -> bool) -> Option<&'a Node> {
         let latest = self.latest();
-        let is_private = self.uses[latest.0] == 1 && latest != self.trainee.head_input;
+        let is_private = self.uses[latest.0] == 1 && latest != self.trainee.features;
         let node = self
             .network
             .nodes

@@ -33,6 +33,7 @@ use self::batches::{Batches, Step};
 use self::trainee::Trainee;
 use crate::Device;
 use crate::features::{Example, Examples};
+use crate::infer::Precision;
 use crate::network::{Network, Node, Op, Shape, Value};
 use crate::weights::{Model, Weights};
 
@@ -97,11 +98,13 @@ pub struct Training<'a> {
     pub examples: &'a Examples,
     /// With it, the examples only say which images there are, and each step sees new views of them.
     pub fresh_views: Option<MakeViews<'a>>,
+    /// Unless it is f32, maps and products are in bfloat16 on a processor that has it. Weights and sums stay in f32.
+    pub precision: Precision,
 }
 
 impl<'a> From<&'a Examples> for Training<'a> {
     fn from(examples: &'a Examples) -> Self {
-        Self { examples, fresh_views: None }
+        Self { examples, fresh_views: None, precision: Precision::F32 }
     }
 }
 
@@ -140,7 +143,7 @@ pub fn train<'a>(
         Start::FineTune(trunk, head) => (Some(trunk), fresh(head, settings)),
         Start::Trained(head) => (None, head),
     };
-    let trainee = Trainee::new(trunk, head, settings, &training.task)?;
+    let trainee = Trainee::new(trunk, head, settings, &training.task, source.precision)?;
     settings.check()?;
     [training].into_iter().chain(validation).try_for_each(|examples| examples.check(trainee.model.network.input))?;
     ensure!(training.images() >= 2, "training needs at least 2 images, but has {}", training.images());
@@ -183,13 +186,12 @@ pub fn train<'a>(
 
 /// The loss of `model` on all of `batch` at once, and its gradients, exactly as training on `device` computes them.
 pub fn gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
-    gradients_of(device, &Trainee::new(None, model.clone(), settings, &batch.task)?, batch)
+    gradients_of(device, &Trainee::new(None, model.clone(), settings, &batch.task, Precision::F32)?, batch)
 }
 
-/// [`gradients`], in the arithmetic of a fine-tuning that may use bfloat16.
+/// [`gradients`], in the arithmetic of a training that may use bfloat16.
 pub fn bf16_gradients(device: &Device, model: &Model, settings: &Settings, batch: &Examples) -> Result<(f32, Weights)> {
-    let trainee = Trainee::new(None, model.clone(), settings, &batch.task)?;
-    gradients_of(device, &Trainee { allows_bf16: true, ..trainee }, batch)
+    gradients_of(device, &Trainee::new(None, model.clone(), settings, &batch.task, Precision::Bf16)?, batch)
 }
 
 fn gradients_of(device: &Device, trainee: &Trainee, batch: &Examples) -> Result<(f32, Weights)> {

@@ -61,8 +61,8 @@ pub struct Settings {
     /// Multiplies the head's outputs, so that it need not grow large weights to reach large angles. Outside pose
     /// its default is 0.5.
     pub output_scale: f64,
-    /// The share of the features' channels that the head does not see, drawn anew for each sample. Outside pose its
-    /// default is 0.5.
+    /// The share of the features' channels that the head does not see, drawn anew for each sample. Without a
+    /// backbone, those are the channels before the first dense layer. Outside pose its default is 0.5.
     pub dropout: f64,
     /// The learning rate of fine-tuned backbone layers, as a share of the head's.
     pub trunk_rate: f64,

@@ -9,17 +9,18 @@ use crate::infer::Precision;
 use crate::network::{Network, Node, Op, Value};
 use crate::weights::Model;
 
+/// An input of no more channels is an image.
+pub(super) const PIXEL_CHANNELS: usize = 3;
+
 /// Layers of a backbone that train together with the head. Their batch norms are frozen, and folded away.
 #[derive(Clone, Debug)]
 pub struct Trunk {
     model: Model,
-    precision: Precision,
 }
 
 impl Trunk {
-    /// The layers of `backbone` between its first output and its second. With a `precision` other than f32, the wide
-    /// convolutions of the whole training multiply in bfloat16 where the processor can.
-    pub fn cut(backbone: &Model, precision: Precision) -> Result<Self> {
+    /// The layers of `backbone` between its first output and its second.
+    pub fn cut(backbone: &Model) -> Result<Self> {
         let [from, to] = backbone.network.outputs[..] else { bail!("fine-tuning needs two layers of the backbone") };
         ensure!(from < to, "the layer to tune from must come before the layer that the head is on");
         let both = backbone.network.up_to(&[to, from]);
@@ -32,7 +33,7 @@ impl Trunk {
         if let Some(node) = model.network.nodes.iter().find(|node| !can_train(node)) {
             bail!("`{}` cannot be fine-tuned: only plain convolutions, ReLU, sums, joins and max-pools can", node.name);
         }
-        Ok(Self { model, precision })
+        Ok(Self { model })
     }
 
     pub fn network(&self) -> &Network {
@@ -60,11 +61,10 @@ pub(super) fn after(network: &Network, start: Value) -> Result<Network> {
 /// All that a back end needs to know.
 pub(super) struct Trainee {
     pub model: Model,
-    /// The map that the head reads.
-    pub head_input: Value,
+    /// The map that dropout acts on: the one that the head reads, or in a network on pixels, its first dense layer.
+    pub features: Value,
     /// For each node, its share of the learning rate.
     pub rates: Vec<f32>,
-    /// Acts on the head's input.
     pub dropout: Option<Dropout>,
     pub criterion: Criterion,
     pub weight_decay: f64,
@@ -72,10 +72,16 @@ pub(super) struct Trainee {
 }
 
 impl Trainee {
-    pub fn new(trunk: Option<&Trunk>, head: Model, settings: &Settings, task: &Task) -> Result<Self> {
+    pub fn new(
+        trunk: Option<&Trunk>,
+        head: Model,
+        settings: &Settings,
+        task: &Task,
+        precision: Precision,
+    ) -> Result<Self> {
         let mut rates = Vec::new();
         let model = match trunk {
-            Some(Trunk { model: trunk, .. }) => {
+            Some(Trunk { model: trunk }) => {
                 for node in &trunk.network.nodes {
                     rates.push(settings.trunk_rate as f32 * weight_scale(trunk, node)?);
                 }
@@ -83,16 +89,18 @@ impl Trainee {
             }
             None => head,
         };
-        let head_input = Value(rates.len());
+        let on_pixels = trunk.is_none() && model.network.input.channels <= PIXEL_CHANNELS;
+        let dense = model.network.nodes.iter().find(|node| on_pixels && node.op == Op::Dense);
+        let features = dense.map_or(Value(rates.len()), |dense| dense.inputs[0]);
         rates.resize(model.network.nodes.len(), 1.0);
         Ok(Self {
             model,
-            head_input,
+            features,
             rates,
             dropout: Dropout::new(settings.dropout),
             criterion: task.criterion(settings.loss, settings.huber_delta as f32, settings.geodesic as f32),
             weight_decay: settings.weight_decay,
-            allows_bf16: trunk.is_some_and(|trunk| trunk.precision != Precision::F32),
+            allows_bf16: precision != Precision::F32,
         })
     }
 }

@@ -6,7 +6,6 @@ use std::ops::{ControlFlow, Range};
 use engine_nn::Device;
 use engine_nn::features::Examples;
 use engine_nn::head::Space;
-use engine_nn::infer::Precision;
 use engine_nn::network::{Builder, Conv, Network, Op, Padding, Parameter, Shape, Value, Window};
 use engine_nn::simd::Isa;
 use engine_nn::train::{Loss, Schedule, Settings, Start, Trunk, bf16_gradients, gradients, train};
@@ -134,8 +133,8 @@ fn gradients_match_candle_for_dense_layers_with_relu() {
     );
 }
 
-/// A stem on pixels, then a residual, a separable and two inverted blocks, and an average.
-fn whole_network(input: Shape, stem: [usize; 2], width: usize) -> Network {
+/// A stem on pixels, then a residual, a separable and two inverted blocks, and an average. ReLU makes its `kinks`.
+fn whole_network(input: Shape, stem: [usize; 2], width: usize, kinks: bool) -> Network {
     let mut builder = Builder::new(input);
     let mut count = 0;
     let mut unit = |x: Value, channels: Option<usize>, [side, stride]: [usize; 2], skip: Option<Value>, rectifies| {
@@ -146,7 +145,7 @@ fn whole_network(input: Shape, stem: [usize; 2], width: usize) -> Network {
         let x = builder.conv(&name("conv"), x, channels.unwrap_or(shape.channels), conv);
         let x = builder.map(&name("norm"), x, Op::BatchNorm { epsilon: 1e-5 });
         let x = skip.map_or(x, |skip| builder.add(&name("add"), x, skip));
-        if rectifies { builder.map(&name("relu"), x, Op::Relu) } else { x }
+        if rectifies && kinks { builder.map(&name("relu"), x, Op::Relu) } else { x }
     };
     let start = unit(Value::INPUT, Some(width), stem, None, true);
     let x = unit(start, Some(width), [3, 1], None, true);
@@ -170,7 +169,7 @@ fn gradients_match_candle_for_whole_networks() {
         (Shape::new(9, 11, 3), [3, 2], 7, 50),
         (Shape::new(16, 14, 1), [5, 3], 24, 9),
     ] {
-        let network = whole_network(input, stem, width);
+        let network = whole_network(input, stem, width, true);
         assert_gradients_match_candle("pixels", &network, |seed| examples(input, count, seed), &Settings::default());
     }
 }
@@ -216,7 +215,7 @@ fn linear_head(input: Shape) -> Network {
 
 #[test]
 fn gradients_match_candle_for_the_layers_of_a_backbone() {
-    let trunk = Trunk::cut(&random_model(&small_backbone(true), 0), Precision::F32).unwrap();
+    let trunk = Trunk::cut(&random_model(&small_backbone(true), 0)).unwrap();
     let head = head("blocks=414414,kernels=131131,layout=compact,last_width=16", Shape::new(4, 4, 44));
     let network = trunk.network().then(&head, "head.").unwrap();
     assert_gradients_match_candle("a backbone", &network, |seed| examples(SMALL, 20, seed), &Settings::default());
@@ -248,7 +247,7 @@ fn fine_tuning_matches_candle() {
     for (seed, (kinks, steps)) in SEEDS.flat_map(|seed| [(seed, (true, 1)), (seed, (false, 3))]) {
         let training = examples(SMALL, steps * settings.batch_size, seed);
         let backbone = model_without_kinks(&small_backbone(kinks), &training, 0.0, seed);
-        let (trunk, untrained) = (Trunk::cut(&backbone, Precision::F32).unwrap(), backbone.folded().unwrap().weights);
+        let (trunk, untrained) = (Trunk::cut(&backbone).unwrap(), backbone.folded().unwrap().weights);
         let head = linear_head(backbone.network.shape(backbone.network.outputs[1]));
         let trunk_changes = |device: &Device| {
             let start = Start::FineTune(&trunk, &head);
@@ -403,18 +402,28 @@ fn gradients_in_bfloat16_are_close_to_the_exact_ones() {
     }
     let hidden = builder.dense("hidden", x, 64);
     let angles = builder.dense("angles", hidden, 3);
-    let model = random_model(&builder.finish(&[angles]), 0);
-    let settings = Settings { loss: Loss::Mse, ..Settings::default() };
-    // An odd number of groups of 16 samples cannot be paired.
-    for (isa, count) in Isa::available().into_iter().flat_map(|isa| [16, 30, 40, 64].map(|count| (isa, count))) {
-        let (device, batch) = (Device::Cpu(isa), examples(SMALL, count, 0));
+    let network = builder.finish(&[angles]);
+    [16, 30, 40, 64].into_iter().for_each(|count| assert_bf16_is_close(&network, count, 0.0, 0.02));
+    for (input, width, count) in [(Shape::new(24, 24, 1), 16, 64), (Shape::new(9, 11, 3), 7, 40)] {
+        assert_bf16_is_close(&whole_network(input, [3, 2], width, false), count, 0.2, 0.02);
+    }
+    let genome = "blocks=230324,kernels=333333,multiplier=2,layout=compact,stem_width=19";
+    assert_bf16_is_close(&head(genome, SMALL), 32, 0.2, 0.05);
+    // Rounding puts about one value in a hundred on the other side of a ReLU or a max-pool.
+    let trunk = Trunk::cut(&random_model(&small_backbone(true), 0)).unwrap();
+    assert_bf16_is_close(&trunk.network().then(&linear_head(Shape::new(4, 4, 44)), "head.").unwrap(), 64, 0.0, 0.2);
+}
+
+fn assert_bf16_is_close(network: &Network, count: usize, dropout: f64, tolerance: f64) {
+    let (mut model, batch) = (random_model(&network.without_dead_taps(), 0), examples(network.input, count, 0));
+    // With slopes of one, PReLU has no kink.
+    model.weights.iter_mut().filter(|(name, _)| name.contains("prelu")).for_each(|(_, slopes)| slopes.data.fill(1.0));
+    let settings = Settings { loss: Loss::Mse, dropout, ..Settings::default() };
+    for isa in Isa::available() {
         let [exact, rounded] =
-            [gradients, bf16_gradients].map(|way| way(&device, &model, &settings, &batch).unwrap().1);
+            [gradients, bf16_gradients].map(|way| way(&Device::Cpu(isa), &model, &settings, &batch).unwrap().1);
         let (error, name) = worst_error(&rounded, &exact);
-        assert!(
-            error < 0.02 && (error > 0.0) == isa.has_bf16(),
-            "{}, {count} samples: {name} is off by {error}",
-            isa.name
-        );
+        let context = format!("{}, {count} samples of {}", isa.name, network.input);
+        assert!(error < tolerance && (error > 0.0) == isa.has_bf16(), "{context}: {name} is off by {error}");
     }
 }

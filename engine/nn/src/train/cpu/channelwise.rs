@@ -8,7 +8,7 @@ use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
 use super::parameters::Parameters;
-use super::pass::{Pass, Planes};
+use super::pass::{Pass, Planes, fetch_ahead};
 use crate::simd::lanes::vectorized;
 use crate::simd::line::{Line, floats_mut, splat, sums};
 use crate::simd::words::Words;
@@ -118,7 +118,8 @@ pub fn forward<L: Words>(
         }
         for (first, rows, _) in planes.iter() {
             let (transforms, skip) = (Transform::of_plane(planes, layer, first), skip.map(|skip| &skip[rows.clone()]));
-            for (row, (x, y)) in x[rows.clone()].iter().zip(&mut y[rows]).enumerate() {
+            for (row, (x, y)) in x[rows.clone()].iter().zip(&mut y[rows.clone()]).enumerate() {
+                [x, y, skip.map_or(x, |skip| &skip[row])].into_iter().for_each(|line| fetch_ahead(line, rows.len()));
                 let mut values = lanes.unpack(x);
                 for c in 0..L::PER_WORD {
                     let z = transforms[c].before_activation(values[c], skip_at(lanes, skip, row, c));
@@ -142,7 +143,7 @@ pub fn backward<L: Words>(
     vectorized!(lanes, || for (first, rows, _) in planes.iter() {
         let (transforms, skip) = (Transform::of_plane(planes, layer, first), skip.map(|skip| &skip[rows.clone()]));
         let mut skip_gradient = skip_gradient.as_deref_mut().map(|lines| &mut lines[rows.clone()]);
-        let (x, gradient) = (&x[rows.clone()], &mut gradient[rows]);
+        let (x, gradient) = (&x[rows.clone()], &mut gradient[rows.clone()]);
         let (mut totals, mut group) = ([[splat(lanes, 0.0); 4]; 2], 0);
         for (row, (x, line)) in x.iter().zip(gradient.iter_mut()).enumerate() {
             let (x, mut dz, mask) = (lanes.unpack(x), lanes.unpack(line), next_mask(pass, &mut group));
@@ -156,10 +157,14 @@ pub fn backward<L: Words>(
                 dz[c] = z.simd_gt(0.0).select(dz[c], dz[c] * transforms[c].slope);
                 *of_bias += dz[c];
                 *of_weight = dz[c].mul_add(centred, *of_weight);
-                *residue = centred.mul_add(mask, *residue);
+                // Beside the rounding of bfloat16, it is nothing.
+                if L::PER_WORD == 1 {
+                    *residue = centred.mul_add(mask, *residue);
+                }
             }
             line.store(lanes.pack(dz));
             if let Some(lines) = &mut skip_gradient {
+                fetch_ahead(&lines[row], rows.len());
                 lanes.write(&mut lines[row], dz, adds_to_skip);
             }
         }
@@ -181,11 +186,13 @@ pub fn backward<L: Words>(
         if layer.norm.is_none() || planes.layer.source.gradient == InputGradient::Unused {
             continue;
         }
-        for (x, line) in x.iter().zip(gradient) {
+        for (row, (x, line)) in x.iter().zip(gradient).enumerate() {
+            [x, line, skip.map_or(x, |skip| &skip[row])].into_iter().for_each(|line| fetch_ahead(line, rows.len()));
             let (x, mut dx, mask) = (lanes.unpack(x), lanes.unpack(line), next_mask(pass, &mut group));
             for c in 0..L::PER_WORD {
-                let centred = x[c] - transforms[c].mean;
-                dx[c] = centred.mul_add(-through_variance[c], dx[c] - through_mean[c]) * (mask * transforms[c].scale);
+                let Transform { mean, scale, .. } = transforms[c];
+                let through_batch = (x[c] - mean).mul_add(-scale * through_variance[c], -scale * through_mean[c]);
+                dx[c] = dx[c].mul_add(scale, through_batch) * mask;
             }
             line.store(lanes.pack(dx));
         }

@@ -7,7 +7,7 @@
 use fearless_simd::prelude::*;
 
 use super::maps::Scratch;
-use super::pass::Planes;
+use super::pass::{Planes, fetch_ahead};
 use crate::network::DEPTHWISE_MULTIPLIER;
 use crate::simd::lanes::vectorized;
 use crate::simd::line::{Line, splat, sums};
@@ -72,6 +72,7 @@ fn forward_as<L: Words, const M: usize, const V: usize>(
                         y.get_mut(m * stride + position * groups + group..).and_then(<[_]>::first_chunk_mut::<V>)
                     {
                         for v in 0..V {
+                            fetch_ahead(&y[v], stride);
                             y[v].store(lanes.pack(totals[m][v]));
                         }
                     }
@@ -101,6 +102,7 @@ fn backward_as<L: Words, const M: usize, const V: usize>(
             for group in (0..groups).step_by(V) {
                 let row = rows.start + position * groups + group;
                 let (x, mut totals) = (&x[row..][..V], [[zero; 2]; V]);
+                x.iter().for_each(|line| fetch_ahead(line, rows.len()));
                 let x: [_; V] = array([zero; 2], |v| lanes.unpack(&x[v]));
                 for link in links {
                     let (weights, products) =
@@ -124,6 +126,7 @@ fn backward_as<L: Words, const M: usize, const V: usize>(
                 }
                 if let Some(dx) = &mut dx {
                     for (dx, totals) in dx[row..][..V].iter_mut().zip(totals) {
+                        fetch_ahead(dx, rows.len());
                         lanes.write(dx, totals, adds);
                     }
                 }

@@ -12,7 +12,7 @@ use super::input::Input;
 use super::kernel_gradient::KernelGradient;
 use super::maps::{Maps, SharedMaps};
 use super::parameters::{Parameters, lines};
-use super::pass::{Geometry, Pass, Planes};
+use super::pass::{CACHED_ROWS, Geometry, Pass, Planes};
 use super::stem::Stem;
 use super::{channelwise, planewise};
 use crate::simd::line::{LANES, Line, floats};
@@ -25,8 +25,6 @@ use crate::workers::Disjoint;
 
 /// Every plane of a map.
 const WHOLE: Range<usize> = 0..usize::MAX;
-/// The lines of each map that a run of layers works on at once. They stay in the first-level cache.
-const BATCH_LINES: usize = 128;
 
 pub struct Head {
     pub program: Program,
@@ -190,7 +188,7 @@ fn by_plane<L: Words>(
     let (weights, gradients) = (floats(&parameters.weights), &Disjoint::new(&mut parameters.gradients));
     let extent = pass.extent(layers[0].input);
     let (batch, cost) =
-        (BATCH_LINES.div_ceil(extent.rows), layers.iter().map(|layer| planewise::cost(pass, layer)).sum());
+        (CACHED_ROWS.div_ceil(extent.rows), layers.iter().map(|layer| planewise::cost(pass, layer)).sum());
     pass.workers.pool.share(cost, &|share| {
         let own = share.of(extent.planes);
         for first in own.clone().step_by(batch) {

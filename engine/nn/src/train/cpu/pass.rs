@@ -10,11 +10,14 @@ use half::f16;
 use crate::features::{Example, Examples};
 use crate::network::Shape;
 use crate::simd::lanes::Lanes;
-use crate::simd::line::{LANES, Line};
+use crate::simd::line::{LANES, Line, prefetch};
 use crate::simd::tile::BLOCK;
 use crate::train::batches::Step;
 use crate::train::program::{Layer, Links};
 use crate::workers::{Disjoint, Workers};
+
+/// The lines of each map that a run of layers works on at once. They stay in the first-level cache.
+pub const CACHED_ROWS: usize = 128;
 
 /// One batch on its way through the network.
 pub struct Pass<'a, L> {
@@ -70,6 +73,12 @@ impl Extent {
     pub fn plane(self, index: usize) -> Range<usize> {
         index * self.stride..index * self.stride + self.rows
     }
+}
+
+/// Asks for the line that the next plane has at this one's place, so that a pass in the cache hides the next one's reads.
+#[inline(always)]
+pub fn fetch_ahead(line: &Line, rows: usize) {
+    prefetch(line, rows.max(CACHED_ROWS));
 }
 
 /// One thread's planes of a layer that treats each channel alone. The maps that go with it start at the first of them.

@@ -84,6 +84,7 @@ pub struct Layer {
 #[derive(Clone, Copy)]
 pub enum Tensor {
     Kernel,
+    Expansion,
     Depthwise,
     Bias,
 }

@@ -134,9 +134,15 @@ fn launch_of(layer: &Layer, groups: usize, backward: bool) -> Launch {
             let grid = [written.channels.div_ceil(BLOCK), written.positions(), groups];
             launch(["conv_forward", "conv_backward"], grid, warps).with_shared_floats(warps * BLOCK * LANES)
         }
+        LayerKind::Depthwise { .. } if expands(layer) => {
+            by_channel(["expansion_forward", "expansion_backward"], 1, written.positions())
+        }
         LayerKind::Depthwise { .. } => by_channel(["depthwise_forward", "depthwise_backward"], 1, written.positions()),
         LayerKind::MaxPool(_) => by_channel(["pool_forward", "pool_backward"], 1, written.positions()),
-        LayerKind::GlobalAveragePool | LayerKind::Patches(_) => unreachable!("the learner leaves these to candle"),
+        LayerKind::GlobalAveragePool => {
+            by_channel(["average_forward", "average_backward"], CHANNELS_PER_WARP, written.positions())
+        }
+        LayerKind::Patches(_) => by_channel(["gather_patches"; 2], 1, written.positions()),
         LayerKind::Elementwise { .. } => elementwise(["elementwise_forward", "elementwise_backward"]),
         LayerKind::Join(_) => elementwise(["join_forward", "join_backward"]),
         LayerKind::Dropout(_) => elementwise(["dropout_forward", "dropout_backward"]),
@@ -147,10 +153,14 @@ fn launch_of(layer: &Layer, groups: usize, backward: bool) -> Launch {
     }
 }
 
+fn expands(depthwise: &Layer) -> bool {
+    depthwise.output.channels > depthwise.input.channels
+}
+
 fn links(layer: &Layer) -> Option<&Links> {
     match &layer.kind {
         LayerKind::Convolution(conv) => Some(&conv.links),
-        LayerKind::Depthwise { links, .. } | LayerKind::MaxPool(links) => Some(links),
+        LayerKind::Depthwise { links, .. } | LayerKind::MaxPool(links) | LayerKind::Patches(links) => Some(links),
         _ => None,
     }
 }
@@ -195,6 +205,7 @@ fn tensors_and_sizes(layer: &Layer) -> on_gpu::Layer {
             let slots = kind.norm.map(|norm| [norm.weight, norm.bias, norm.running_mean, norm.running_variance]);
             [own.weight, own.bias, own.running_mean, own.running_variance] =
                 std::array::from_fn(|index| offset(slots.map(|slots| slots[index])));
+            own.rectifies = i32::from(kind.rectifies);
             (own.slope, own.epsilon) = (offset(kind.slope), kind.norm.map_or(0.0, |norm| norm.epsilon));
         }
         LayerKind::Elementwise { rectifies, .. } => own.rectifies = i32::from(*rectifies),
@@ -215,7 +226,10 @@ fn plan_update(program: &Program, arguments: &[on_gpu::Layer], groups: usize) ->
                 Some((Tensor::Kernel, panels * taps * layer.input.channels.div_ceil(BLOCK))),
                 conv.bias.map(|_| (Tensor::Bias, panels)),
             ],
-            LayerKind::Depthwise { .. } => [Some((Tensor::Depthwise, taps * layer.input.channels)), None],
+            LayerKind::Depthwise { .. } if expands(layer) => {
+                [Some((Tensor::Expansion, taps * layer.input.channels)), None]
+            }
+            LayerKind::Depthwise { .. } => [Some((Tensor::Depthwise, (taps * layer.input.channels).div_ceil(2))), None],
             _ => [None; 2],
         };
         let warps_per_task = (groups * layer.output.positions()).div_ceil(4).next_power_of_two().min(UPDATE_WARPS);

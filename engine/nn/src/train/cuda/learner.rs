@@ -14,9 +14,8 @@ use crate::cuda::{Address, Buffer, Gpu, Graph, Stream, address_of};
 use crate::features::{Example, Examples};
 use crate::train::adam::{BETA1, BETA2};
 use crate::train::batches::Step;
-use crate::train::candle::CandleLearner;
 use crate::train::lowering::{Target, lower};
-use crate::train::program::{Layer, LayerKind, Program};
+use crate::train::program::Program;
 use crate::train::trainee::Trainee;
 use crate::train::{Learner, NORM_MOMENTUM};
 use crate::weights::Weights;
@@ -30,15 +29,6 @@ const STAGING_BYTES: usize = 64 << 20;
 
 pub(in crate::train) fn learner(gpu: &Gpu, trainee: &Trainee, capacity: usize) -> Result<Box<dyn Learner>> {
     let program = lower(trainee, Target { panel_width: BLOCK, folds_expansions: false })?;
-    let lacks_kernel = |layer: &Layer| match &layer.kind {
-        LayerKind::GlobalAveragePool | LayerKind::Patches(_) => true,
-        LayerKind::Depthwise { .. } => layer.input.channels == layer.output.channels,
-        LayerKind::Channelwise(kind) => kind.rectifies,
-        _ => false,
-    };
-    if program.layers.iter().any(lacks_kernel) {
-        return Ok(Box::new(CandleLearner::new(trainee, &crate::Device::Cuda(gpu.clone()))?));
-    }
     ensure!(i32::try_from(program.layout.len()).is_ok(), "the head has too many weights for the GPU kernels");
     let mut packed = vec![0.0; program.layout.len()];
     program.layout.pack(&trainee.model, &mut packed)?;

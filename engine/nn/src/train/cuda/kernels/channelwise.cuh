@@ -1,4 +1,4 @@
-// Batch norm, a skip connection and PReLU in one layer. Each block has one channel.
+// Batch norm, a skip connection and PReLU or ReLU in one layer. Each block has one channel.
 #pragma once
 
 // z = scale x + shift + skip, and y = z, or slope z where z is not positive.
@@ -6,7 +6,7 @@ struct Transform {
     float scale = 1.f, shift = 0.f, slope;
 
     __device__ Transform(const Head& head, const Layer& layer, float2 statistics) {
-        slope = layer.slope == ABSENT ? 1.f : head.weights[layer.slope + blockIdx.x];
+        slope = layer.slope == ABSENT ? (layer.rectifies ? 0.f : 1.f) : head.weights[layer.slope + blockIdx.x];
         if (layer.weight == ABSENT) return;
         scale = head.weights[layer.weight + blockIdx.x] * statistics.y;
         shift = head.weights[layer.bias + blockIdx.x] - scale * statistics.x;

@@ -3,7 +3,7 @@
 
 constexpr int LANES = 32;
 constexpr int BLOCK = 8;       // a kernel is stored in tiles of BLOCK input by BLOCK output channels
-constexpr int MULTIPLIER = 6;  // of depthwise layers
+constexpr int MULTIPLIER = 6;  // of the depthwise layers that expand
 constexpr int MAX_WARPS = 16;
 constexpr int ABSENT = -1;
 constexpr unsigned WHOLE_WARP = 0xffffffff;

@@ -1,4 +1,4 @@
-// The layers without weights that treat each position alone: sums, ReLU, concatenation and dropout.
+// The layers without weights or windows: sums, ReLU, averages, concatenation and dropout.
 #pragma once
 
 constexpr int CHANNELS_PER_WARP = 4;
@@ -25,6 +25,23 @@ extern "C" __global__ void elementwise_backward(const Head, const Layer layer) {
         const float dz = !layer.rectifies || __ldg(layer.y + at) > 0.f ? __ldg(layer.dy + at) : 0.f;
         if (layer.dx) layer.store_dx(at, dz);
         if (layer.dskip) layer.store_dskip(at, dz);
+    });
+}
+
+// Its grid has one position.
+extern "C" __global__ void average_forward(const Head, const Layer layer) {
+    for_each_channel(layer, [&](int channel, size_t) {
+        float total = 0.f;
+        for (int position = 0; position < layer.input_positions; position++) {
+            total += __ldg(layer.x + layer.input(blockIdx.z, position, channel));
+        }
+        layer.y[layer.output(blockIdx.z, 0, channel)] = total / layer.input_positions;
+    });
+}
+
+extern "C" __global__ void average_backward(const Head, const Layer layer) {
+    for_each_channel(layer, [&](int channel, size_t at) {
+        layer.store_dx(at, __ldg(layer.dy + layer.output(blockIdx.z, 0, channel)) / layer.input_positions);
     });
 }
 

@@ -4,9 +4,10 @@
 constexpr int UPDATE_WARPS = 8;
 constexpr int TILE = BLOCK * BLOCK;
 
-enum Tensor { KERNEL, DEPTHWISE, BIAS };
+enum Tensor { KERNEL, EXPANSION, DEPTHWISE, BIAS };
 
-// One tensor's work. A task is a tile of a kernel, a tap and channel of a depthwise layer, or a panel of a bias.
+// One tensor's work. A task is a tile of a kernel, a tap and channel of a depthwise layer that expands, two
+// weights of one that does not, or a panel of a bias.
 struct Work {
     Layer layer;
     int tensor, first_block, tasks;
@@ -86,7 +87,7 @@ __device__ inline float2 kernel_gradient(const Head& head, const Layer& layer, i
     return sum_over_parts(sums);
 }
 
-__device__ inline float2 depthwise_gradient(const Head& head, const Layer& layer, int task, int part, int parts) {
+__device__ inline float2 expansion_gradient(const Head& head, const Layer& layer, int task, int part, int parts) {
     const int channel = task % layer.inputs;
     float sums[MULTIPLIER] = {};
     for_each_link(head, layer, task / layer.inputs, part, parts, [&](int group, int4 link) {
@@ -95,6 +96,19 @@ __device__ inline float2 depthwise_gradient(const Head& head, const Layer& layer
 #pragma unroll
         for (int m = 0; m < MULTIPLIER; m++) sums[m] += x * dy[m * LANES];
     });
+    return sum_over_lanes(sums);
+}
+
+__device__ inline float2 depthwise_gradient(const Head& head, const Layer& layer, int task, int part, int parts) {
+    float sums[2] = {};
+#pragma unroll
+    for (int i = 0; i < 2; i++) {
+        const int tap = (2 * task + i) / layer.inputs, channel = (2 * task + i) % layer.inputs;
+        if (tap == layer.taps) continue;
+        for_each_link(head, layer, tap, part, parts, [&](int group, int4 link) {
+            sums[i] += layer.x[layer.input(group, link.y, channel)] * layer.dy[layer.output(group, link.z, channel)];
+        });
+    }
     return sum_over_lanes(sums);
 }
 
@@ -113,7 +127,8 @@ __device__ inline float2 bias_gradient(const Head& head, const Layer& layer, int
 __device__ inline int own_pair(const Work& work, int task) {
     const int element = 2 * threadIdx.x;
     if (work.tensor == KERNEL) return work.layer.weight + task * TILE + Quarter().element();
-    if (work.tensor == DEPTHWISE) return element < MULTIPLIER ? work.layer.weight + task * MULTIPLIER + element : ABSENT;
+    if (work.tensor == EXPANSION) return element < MULTIPLIER ? work.layer.weight + task * MULTIPLIER + element : ABSENT;
+    if (work.tensor == DEPTHWISE) return element == 0 ? work.layer.weight + 2 * task : ABSENT;
     return element < BLOCK ? work.layer.bias + task * BLOCK + element : ABSENT;
 }
 
@@ -133,6 +148,7 @@ extern "C" __global__ void __launch_bounds__(UPDATE_WARPS* LANES, 3)
 
     if (task < work.tasks) {
         gradient = work.tensor == KERNEL      ? kernel_gradient(head, work.layer, task, part, parts)
+                   : work.tensor == EXPANSION ? expansion_gradient(head, work.layer, task, part, parts)
                    : work.tensor == DEPTHWISE ? depthwise_gradient(head, work.layer, task, part, parts)
                                               : bias_gradient(head, work.layer, task, part, parts);
     }

@@ -68,39 +68,60 @@ struct Place {
           end_link(links.starts[position + 1]) {}
 };
 
+// Each input channel makes M output channels.
+template <int M>
 __device__ inline const float* depthwise_weights(const Head& head, const Layer& layer, int tap, int channel) {
-    return head.weights + layer.weight + (tap * layer.inputs + channel) * MULTIPLIER;
+    return head.weights + layer.weight + (tap * layer.inputs + channel) * M;
 }
 
-extern "C" __global__ void depthwise_forward(const Head head, const Layer layer) {
+template <int M>
+__device__ inline void slide_forward(const Head& head, const Layer& layer) {
     const Place at(layer.by_output);
     if (at.channel >= layer.inputs) return;
-    float sums[MULTIPLIER] = {};
+    float sums[M] = {};
 #pragma unroll 4
     for (int index = at.first_link; index < at.end_link; index++) {
         const int4 link = __ldg(layer.by_output.entries + index);
         const float x = layer.x[layer.input(at.group, link.y, at.channel)];
-        const float* weights = depthwise_weights(head, layer, link.x, at.channel);
+        const float* weights = depthwise_weights<M>(head, layer, link.x, at.channel);
 #pragma unroll
-        for (int m = 0; m < MULTIPLIER; m++) sums[m] += weights[m] * x;
+        for (int m = 0; m < M; m++) sums[m] += weights[m] * x;
     }
 #pragma unroll
-    for (int m = 0; m < MULTIPLIER; m++) layer.y[layer.output(at.group, at.position, at.channel * MULTIPLIER + m)] = sums[m];
+    for (int m = 0; m < M; m++) layer.y[layer.output(at.group, at.position, at.channel * M + m)] = sums[m];
 }
 
-extern "C" __global__ void depthwise_backward(const Head head, const Layer layer) {
+template <int M>
+__device__ inline void slide_backward(const Head& head, const Layer& layer) {
     const Place at(layer.by_input);
     if (at.channel >= layer.inputs) return;
     float sum = 0.f;
 #pragma unroll 4
     for (int index = at.first_link; index < at.end_link; index++) {
         const int4 link = __ldg(layer.by_input.entries + index);
-        const float* dy = layer.dy + layer.output(at.group, link.z, at.channel * MULTIPLIER);
-        const float* weights = depthwise_weights(head, layer, link.x, at.channel);
+        const float* dy = layer.dy + layer.output(at.group, link.z, at.channel * M);
+        const float* weights = depthwise_weights<M>(head, layer, link.x, at.channel);
 #pragma unroll
-        for (int m = 0; m < MULTIPLIER; m++) sum += weights[m] * dy[m * LANES];
+        for (int m = 0; m < M; m++) sum += weights[m] * dy[m * LANES];
     }
     layer.store_dx(layer.input(at.group, at.position, at.channel), sum);
+}
+
+extern "C" __global__ void depthwise_forward(const Head head, const Layer layer) { slide_forward<1>(head, layer); }
+extern "C" __global__ void depthwise_backward(const Head head, const Layer layer) { slide_backward<1>(head, layer); }
+extern "C" __global__ void expansion_forward(const Head head, const Layer layer) { slide_forward<MULTIPLIER>(head, layer); }
+extern "C" __global__ void expansion_backward(const Head head, const Layer layer) { slide_backward<MULTIPLIER>(head, layer); }
+
+// Taps on padding keep the zeros that the map was made with.
+extern "C" __global__ void gather_patches(const Head, const Layer layer) {
+    const Place at(layer.by_output);
+    if (at.channel >= layer.inputs) return;
+#pragma unroll 4
+    for (int index = at.first_link; index < at.end_link; index++) {
+        const int4 link = __ldg(layer.by_output.entries + index);
+        layer.y[layer.output(at.group, at.position, link.x * layer.inputs + at.channel)] =
+            __ldg(layer.x + layer.input(at.group, link.y, at.channel));
+    }
 }
 
 extern "C" __global__ void pool_forward(const Head, const Layer layer) {
