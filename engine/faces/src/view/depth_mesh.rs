@@ -52,24 +52,29 @@ impl DepthMesh<'_> {
     pub fn sources(&self, motion: &Rotation3<f32>, window: &Window, size: u32) -> Vec<Option<[f32; 2]>> {
         let (to_view, points) = (window.to_view(size), self.points());
         let (side, pivot) = (self.grid.side, Vector3::from(self.grid.pivot));
-        let moved = points.iter().map(|point| to_view(pivot + motion * (point - pivot)));
-        let moved: Vec<_> = moved.collect();
+        let moved = Vec::from_iter(points.iter().map(|point| to_view(pivot + motion * (point - pivot))));
+        // A bit for each edge of the view that a point lies beyond.
+        let beyond = |at: f32| u8::from(at < 0.0) | u8::from(at > size as f32) << 1;
+        let outside = Vec::from_iter(moved.iter().map(|point| beyond(point.x) | beyond(point.y) << 2));
         let (size, mut nearest) = (size as usize, ZBuffer::new(size as usize));
         let (along, across) = if window.is_mirrored() { (side, 1) } else { (1, side) };
-        for first in (0..side - 1).flat_map(|row| row * side..(row + 1) * side - 1) {
-            let last = first + along + across;
-            let cell = [first, first + along, last, first + across].map(|corner| moved[corner]);
-            let is_beside = |axis: usize| {
-                cell.iter().all(|point| point[axis] < 0.0) || cell.iter().all(|point| point[axis] > size as f32)
-            };
-            if is_beside(0) || is_beside(1) {
-                continue;
-            }
-            for corners in [[first, first + along, last], [first, last, first + across]] {
-                nearest.fill(corners.map(|corner| moved[corner]), corners.map(|corner| corner as u32));
+        for row in 0..side - 1 {
+            for first in row * side..(row + 1) * side - 1 {
+                let last = first + along + across;
+                if outside[first] & outside[first + along] & outside[first + across] & outside[last] == 0 {
+                    for [a, b, c] in [[first, first + along, last], [first, last, first + across]] {
+                        nearest.fill([moved[a], moved[b], moved[c]], [a as u32, b as u32, c as u32]);
+                    }
+                }
             }
         }
-        nearest.hits().map(|hit| Some(hit?.mix(|corner| points[corner]).xy().into())).collect()
+        let mut sources = vec![None; size * size];
+        for (row, line) in sources.chunks_exact_mut(size).enumerate() {
+            for (column, source) in line.iter_mut().enumerate() {
+                *source = nearest.hit(column, row).map(|hit| hit.mix(|corner| points[corner]).xy().into());
+            }
+        }
+        sources
     }
 }
 

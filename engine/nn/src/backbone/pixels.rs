@@ -50,7 +50,7 @@ impl PixelLayer {
     pub fn write(self, crop: &mut [f32], map: &mut [f16]) {
         if self == Self::Grey {
             for at in 0..map.len() {
-                crop[at] = crop[3 * at..][..3].iter().zip(LUMA).map(|(value, share)| value * share).sum();
+                crop[at] = crop[3 * at] * LUMA[0] + crop[3 * at + 1] * LUMA[1] + crop[3 * at + 2] * LUMA[2];
             }
         }
         map.convert_from_f32_slice(&crop[..map.len()]);
