@@ -12,10 +12,15 @@ run:
 test:
     cargo test --release
 
-# Run the tests on large inputs, on disks that really fill, and of both ways to install; needs user namespaces
+# Run the tests on large inputs, on disks that really fill, and of all ways to install; needs user namespaces
 test-slow:
     cargo test --release --test experiments slow:: -- --ignored
     tests/install
+
+# Install the Python package and test it; that Python needs pytest, onnx, onnxruntime and pillow
+test-python:
+    {{python}} -m pip install .
+    {{python}} -m pytest
 
 # Run all that CI runs; needs root on Debian, and the real data in ../shared/data
 ci:
@@ -44,7 +49,7 @@ package *cargo_options:
     binary=${CARGO_TARGET_DIR:-target}/release/engine
     name=$("$binary" --version | tr ' ' -)-$(uname -sm | tr ' A-Z' -a-z)
     rm -rf "dist/$name" && mkdir -p "dist/$name"
-    cp -r "$binary" LICENSE README.md CHANGELOG.md docs "dist/$name"
+    cp -r "$binary" LICENSE README.md CHANGELOG.md docs examples "dist/$name"
     tar -C dist -czf "dist/$name.tar.gz" "$name"
     echo "dist/$name.tar.gz"
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// These only read finished results, and no step imports them. An edit there leaves the cache valid.
-const NOT_HASHED: [&str; 2] = ["engine/src/cli", "engine/src/report"];
+const NOT_HASHED: [&str; 3] = ["engine/python", "engine/src/cli", "engine/src/report"];
 
 fn main() {
     let mut hasher = DefaultHasher::new();

@@ -9,7 +9,7 @@ use engine_faces::Normalize;
 use engine_model::file::Model;
 use engine_nn::backbone::{Backbone, random_weights};
 use engine_nn::infer::{Precision, Runner};
-use engine_nn::onnx::{self, Decoding, Scaling};
+use engine_nn::onnx::{self, Form};
 use engine_nn::weights::{Tensor, Weights};
 use engine_nn::{Device, checkpoint};
 use engine_task::{Column, Task};
@@ -17,7 +17,7 @@ use engine_task::{Column, Task};
 /// The network that `Project::write_weights` writes, with the output `map`.
 fn write_onnx_backbone(project: &Project, seed: u64) {
     let model = random_weights(Backbone::ResNet18.network(32, &["layer2"]).unwrap(), seed);
-    project.write("own.onnx", onnx::export(&model, Scaling::None, &Decoding::None, ["image", "map"], &[]).unwrap());
+    project.write("own.onnx", onnx::export(&model, &Form::plain("image", "map")).unwrap());
 }
 
 #[test]

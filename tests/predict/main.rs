@@ -172,6 +172,9 @@ fn eval_gives_the_angles_that_predict_gave_for_crops() {
         save(&project, &format!("crops/{person}.png"), &render_head(person, Pose::new(0.0, 0.0, 0.0), 80));
     }
     project.write("labels.csv", project.ok("predict model crops --cropped --csv"));
+    for table in [project.read("labels.csv"), project.ok("predict model crops --cropped")] {
+        assert!(["frame", "track", "time"].iter().all(|column| !table.contains(column)), "{table}");
+    }
     let test = &project.json("eval model labels.csv --set unit=degrees");
     assert_eq!((number(&test["n"]), number(&test["mae"])), (3.0, 0.0));
 }

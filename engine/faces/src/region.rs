@@ -1,5 +1,8 @@
 //! Where a face is in its image.
 
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -115,15 +118,31 @@ impl BoxKind {
         }
     }
 
-    /// The landmark box of a face that has `bounds` of this kind. `docs/predict.md` says how the factors were fitted.
+    /// By what share of its height the landmark box is lower, and the factors of its width and height.
+    /// `docs/predict.md` says how they were fitted.
+    pub fn factors(self) -> Option<[f32; 3]> {
+        match self {
+            Self::Landmarks => None,
+            Self::Detector => Some([0.135, 1.12, 0.79]),
+            Self::Pointing04 => Some([0.15, 1.33, 1.14]),
+        }
+    }
+
+    /// The landmark box of a face that has `bounds` of this kind.
     pub fn to_landmarks(self, bounds: &FaceBox) -> FaceBox {
-        let (lower, width, height) = match self {
-            Self::Landmarks => return *bounds,
-            Self::Detector => (0.135, 1.12, 0.79),
-            Self::Pointing04 => (0.15, 1.33, 1.14),
-        };
+        let Some([lower, width, height]) = self.factors() else { return *bounds };
         let [x, y] = bounds.centre();
         FaceBox::around([x, y + lower * bounds.height()], width * bounds.width(), height * bounds.height())
+    }
+}
+
+impl FromStr for BoxKind {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let names = || Self::ALL.map(Self::name).join(", ");
+        let kind = Self::ALL.into_iter().find(|kind| kind.name() == name);
+        kind.with_context(|| format!("`{name}` is no kind of box\nhint: the kinds are {}", names()))
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use engine_faces::{BoxKind, FaceBox, Input, Pose, Region, RgbImage, draw};
+use anyhow::{Context, Result, ensure};
+use engine_faces::{BoxKind, FaceBox, ImageRef, Input, Pose, Region, RgbImage, draw};
 use engine_nn::Device;
 use engine_nn::infer::Precision;
 use engine_task::{Answer, Task};
@@ -102,12 +102,26 @@ impl Estimator {
     }
 
     /// What the model says of every face that the detector finds, the largest first, or without one of the whole image.
-    pub fn predict(&self, detector: Option<&Detector>, image: &RgbImage) -> Result<Vec<Prediction>> {
+    pub fn predict<'a>(&self, detector: Option<&Detector>, image: impl Into<ImageRef<'a>>) -> Result<Vec<Prediction>> {
+        let image = image.into();
         let Some(detector) = detector else {
-            let (bounds, answer) = (FaceBox::of_image(image), self.answers(image, &[Region::WholeImage])?.remove(0));
-            return Ok(vec![Prediction { bounds, score: None, landmarks: None, answer, track: None }]);
+            return self.predict_in_regions(image, &[Region::WholeImage]);
         };
         self.predict_at(image, &detector.detect(image)?)
+    }
+
+    /// What the model says of the face in each of one's own boxes.
+    pub fn predict_in<'a>(
+        &self,
+        image: impl Into<ImageRef<'a>>,
+        boxes: &[FaceBox],
+        kind: BoxKind,
+    ) -> Result<Vec<Prediction>> {
+        ensure!(
+            !self.whole_images,
+            "boxes are for faces, and this model was trained on whole images\nhint: leave them out"
+        );
+        self.predict_in_regions(image.into(), &Vec::from_iter(boxes.iter().map(|&bounds| Region::Face(bounds, kind))))
     }
 
     /// Every face that the detector finds, the largest first.
@@ -137,8 +151,8 @@ impl Estimator {
     }
 
     /// What a model of any task says of each region.
-    pub fn answers(&self, image: &RgbImage, regions: &[Region]) -> Result<Vec<Answer>> {
-        let mut answers = Vec::with_capacity(regions.len());
+    pub fn answers<'a>(&self, image: impl Into<ImageRef<'a>>, regions: &[Region]) -> Result<Vec<Answer>> {
+        let (image, mut answers) = (image.into(), Vec::with_capacity(regions.len()));
         for regions in regions.chunks(CROPS_AT_ONCE) {
             let mut crops = vec![0.0; regions.len() * self.input.values()];
             for (region, crop) in regions.iter().zip(crops.chunks_exact_mut(self.input.values())) {
@@ -149,7 +163,15 @@ impl Estimator {
         Ok(answers)
     }
 
-    pub(super) fn predict_at(&self, image: &RgbImage, detections: &[Detection]) -> Result<Vec<Prediction>> {
+    fn predict_in_regions(&self, image: ImageRef, regions: &[Region]) -> Result<Vec<Prediction>> {
+        let prediction = |(region, answer): (&Region, _)| {
+            let bounds = region.face_box().unwrap_or(FaceBox::of_image(image));
+            Prediction { bounds, score: None, landmarks: None, answer, track: None }
+        };
+        Ok(regions.iter().zip(self.answers(image, regions)?).map(prediction).collect())
+    }
+
+    pub(super) fn predict_at(&self, image: ImageRef, detections: &[Detection]) -> Result<Vec<Prediction>> {
         let regions = Vec::from_iter(detections.iter().map(|face| Region::Face(face.bounds, BoxKind::Detector)));
         let face = |(&Detection { bounds, score, landmarks }, answer)| Prediction {
             bounds,

@@ -11,7 +11,7 @@
 //! # anyhow::Ok(())
 //! ```
 //!
-//! [`Estimator::predict`] serves a model of any task. For video, give the frames to a [`Tracker`]. With boxes from elsewhere, call [`Estimator::poses`].
+//! [`Estimator::predict`] serves a model of any task. For video, give the frames to a [`Tracker`]. With boxes from elsewhere, call [`Estimator::predict_in`].
 
 mod calibration;
 mod dataset_boxes;
@@ -29,7 +29,7 @@ pub mod video;
 pub use calibration::{Adapter, Calibrated, Calibration, calibrate};
 pub use dataset_boxes::detect_boxes;
 pub use detector::{Detection, Detector};
-pub use engine_faces::{BoxKind, FaceBox, Pose, Region, RgbImage, draw, load_image};
+pub use engine_faces::{BoxKind, FaceBox, ImageRef, Pose, Region, RgbImage, draw, load_image};
 pub use engine_nn::Device;
 pub use engine_nn::infer::Precision;
 pub use engine_task::{Answer, Label, Task};

@@ -21,6 +21,7 @@ pub enum Form {
 pub struct Output {
     printer: Printer,
     task: Task,
+    has_video: bool,
     is_closed: bool,
     faceless: [usize; 2],
 }
@@ -51,8 +52,8 @@ struct JsonLine<'a> {
     faces: Vec<JsonFace<'a>>,
 }
 
-/// Its keys follow the task.
-struct JsonFace<'a>(&'a Task, &'a Prediction);
+/// A face as `predict --json` has it. Its keys follow the task.
+pub struct JsonFace<'a>(pub &'a Task, pub &'a Prediction);
 
 impl Serialize for JsonFace<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -107,29 +108,33 @@ fn details(answer: &Answer) -> impl Iterator<Item = f32> {
 }
 
 impl Output {
-    /// Prints the header.
-    pub fn new(form: Form, estimator: &Estimator) -> Result<Self> {
+    /// Prints the header. It has the columns `frame`, `track` and `time` only if an input may be a video.
+    pub fn new(form: Form, estimator: &Estimator, has_video: bool) -> Result<Self> {
         let task = estimator.task();
         let (labels, uncertainties) = (task.names(), task.uncertainty_names());
         let uncertainties = uncertainties.iter().map(String::as_str).filter(|_| estimator.has_uncertainty());
         let printer = match form {
             Form::Table => {
-                let place = ["frame", "track", "x0", "y0", "x1", "y1", score_name(task)].into_iter();
+                let place = only_if(has_video, ["frame", "track"]).chain(["x0", "y0", "x1", "y1", score_name(task)]);
                 let answer = labels.iter().map(String::as_str).chain(detail_names(task).iter().copied());
                 Printer::Table(place.chain(answer).chain(uncertainties).map(String::from).collect())
             }
             Form::Json => Printer::Json,
             Form::Csv => {
-                let mut extra = [&["frame", "track", score_name(task)], detail_names(task), &["time"]].concat();
+                let mut extra = Vec::from_iter(only_if(has_video, ["frame", "track"]).chain([score_name(task)]));
+                extra.extend(detail_names(task).iter().copied().chain(only_if(has_video, ["time"])));
                 extra.extend(uncertainties);
                 Printer::Csv(Box::new(TableWriter::new(stdout(), &labels, &extra)?))
             }
         };
-        let mut output = Self { printer, task: task.clone(), is_closed: false, faceless: [0; 2] };
+        let mut output = Self { printer, task: task.clone(), has_video, is_closed: false, faceless: [0; 2] };
         output.attempt(|printer, task| match printer {
-            Printer::Table(header) => {
-                Ok(writeln!(stdout(), "{} {:>8}  source", table_cells(task, header, header.clone()), "time")?)
-            }
+            Printer::Table(header) => Ok(writeln!(
+                stdout(),
+                "{}{}  source",
+                table_cells(task, header, header.clone()),
+                time_cell(has_video, "time")
+            )?),
             Printer::Json => Ok(()),
             Printer::Csv(writer) => writer.flush(),
         })?;
@@ -149,10 +154,10 @@ impl Output {
     /// Prints the faces of one image, or of one frame of a video.
     pub fn print(&mut self, input: &Input, moment: Option<Moment>, faces: &[Prediction]) -> Result<()> {
         self.faceless[usize::from(moment.is_some())] += usize::from(faces.is_empty());
-        let (source, frame) = (input.source(), moment.map(|moment| moment.frame));
+        let (source, frame, has_video) = (input.source(), moment.map(|moment| moment.frame), self.has_video);
         let time = moment.map(|moment| (moment.time * 1e6).round() / 1e6);
         self.attempt(|printer, task| match printer {
-            Printer::Table(header) => print_table_rows(task, header, &source, frame, time, faces),
+            Printer::Table(header) => print_table_rows(task, header, has_video, &source, frame, time, faces),
             Printer::Json => {
                 let dropped = moment.filter(|_| !input.is_file()).map(|moment| moment.dropped);
                 let line = JsonLine {
@@ -168,8 +173,9 @@ impl Output {
                 // Absolute, so that the table works as a dataset wherever it is saved.
                 let image = if input.is_file() { std::path::absolute(&input.path)? } else { source.into() };
                 for face in faces {
-                    let mut extra = vec![text(frame), text(face.track), text(face.score)];
-                    extra.extend(details(&face.answer).map(Some).map(text).chain([text(time)]));
+                    let mut extra = Vec::from_iter(only_if(has_video, [text(frame), text(face.track)]));
+                    extra.push(text(face.score));
+                    extra.extend(details(&face.answer).map(Some).map(text).chain(only_if(has_video, [text(time)])));
                     extra.extend(face.answer.uncertainty.iter().map(f32::to_string));
                     let region =
                         face.score.map_or(Region::WholeImage, |_| Region::Face(face.bounds, BoxKind::Detector));
@@ -193,26 +199,26 @@ impl Output {
 fn print_table_rows(
     task: &Task,
     header: &[String],
+    has_video: bool,
     source: &str,
     frame: Option<usize>,
     time: Option<f64>,
     faces: &[Prediction],
 ) -> Result<()> {
     let source = source.replace(char::is_control, "?");
-    let time = text(time.map(|time| format!("{time:.3}")));
+    let time = time_cell(has_video, &text(time.map(|time| format!("{time:.3}"))));
     let mut out = stdout().lock();
     if faces.is_empty() {
-        writeln!(out, "{} {time:>8}  {source} (no face)", table_cells(task, header, [text(frame)]))?;
+        writeln!(out, "{}{time}  {source} (no face)", table_cells(task, header, [text(frame)]))?;
     }
     for face in faces {
-        let cells = [text(frame), text(face.track)]
-            .into_iter()
+        let cells = only_if(has_video, [text(frame), text(face.track)])
             .chain(<[f32; 4]>::from(face.bounds).map(|at| format!("{at:.0}")))
             .chain([text(face.score.map(|score| format!("{score:.2}")))])
             .chain(task.cells(&face.answer.label))
             .chain(details(&face.answer).map(|detail| format!("{detail:.2}")))
             .chain(task.cells(&Label::Numbers(face.answer.uncertainty.iter().map(|&one| Some(one.into())).collect())));
-        writeln!(out, "{} {time:>8}  {source}", table_cells(task, header, cells))?;
+        writeln!(out, "{}{time}  {source}", table_cells(task, header, cells))?;
     }
     Ok(())
 }
@@ -229,6 +235,14 @@ fn table_cells(task: &Task, header: &[String], cells: impl IntoIterator<Item = S
     };
     let cells = cells.into_iter().chain(std::iter::repeat(String::new())).zip(header.iter().cloned().map(width));
     Vec::from_iter(cells.map(|(cell, width)| format!("{:>width$}", cell.replace(char::is_control, "?")))).join(" ")
+}
+
+fn time_cell(has_video: bool, time: &str) -> String {
+    only_if(has_video, [format!(" {time:>8}")]).collect()
+}
+
+fn only_if<T>(is_wanted: bool, cells: impl IntoIterator<Item = T>) -> impl Iterator<Item = T> {
+    cells.into_iter().filter(move |_| is_wanted)
 }
 
 fn text(value: Option<impl ToString>) -> String {

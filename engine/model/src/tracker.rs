@@ -87,7 +87,7 @@ impl<'a> Tracker<'a> {
             found.push(detections);
         }
 
-        let estimate = |(frame, detections): (&RgbImage, &Vec<_>)| self.estimator.predict_at(frame, detections);
+        let estimate = |(frame, detections): (&RgbImage, &Vec<_>)| self.estimator.predict_at(frame.into(), detections);
         let mut faces = frames.par_iter().map(Borrow::borrow).zip(&found).map(estimate).collect::<Result<Vec<_>>>()?;
         for (faces, numbers) in faces.iter_mut().zip(numbers) {
             let previous = std::mem::take(&mut self.previous);

@@ -92,13 +92,14 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
             || inputs.iter().any(|input| !input.as_ref().is_ok_and(|input| input.kind == InputKind::Photo)),
         "--smooth is for videos, and all the inputs are photos"
     );
+    let has_video = inputs.iter().flatten().any(|input| input.kind != InputKind::Photo);
     let form = match (args.csv, global.json) {
         (true, _) => Form::Csv,
         (_, true) => Form::Json,
         _ => Form::Table,
     };
     let mut job = Job {
-        output: Output::new(form, &estimator)?,
+        output: Output::new(form, &estimator, has_video)?,
         predictor: Predictor { estimator, detector, smoothing: args.smooth.unwrap_or(0.0) },
         drawings,
         live: args.live,
@@ -134,12 +135,8 @@ fn detector(args: &Args, estimator: &Estimator, global: &Global) -> Result<Optio
         );
         return Ok(None);
     }
-    let detector = match &args.detector {
-        _ if args.cropped => return Ok(None),
-        Some(weights) => Detector::load(weights)?,
-        None => Detector::fetch(global.cache_dir.as_deref())?,
-    };
-    Ok(Some(detector.with_min_face(args.min_face)))
+    let detector = (!args.cropped).then(|| Detector::open(args.detector.as_deref(), global.cache_dir.as_deref()));
+    Ok(detector.transpose()?.map(|detector| detector.with_min_face(args.min_face)))
 }
 
 fn batch_size() -> usize {

@@ -103,6 +103,16 @@ impl Input {
         Ok(Patch::new(image, region, &frame, &frame, self.size).sample(&Window::upright(&frame), self.size))
     }
 
+    /// The factor that adds the margin.
+    pub fn growth(&self) -> f32 {
+        1.0 + 2.0 * self.margin
+    }
+
+    /// The share of the clamped box that the thesis' crop shows.
+    pub fn zoom(&self) -> Option<f32> {
+        (self.crop == Crop::Thesis).then_some(THESIS_ZOOM)
+    }
+
     /// The rectangle of the image that the plain crop shows.
     pub(super) fn frame<'a>(&self, image: impl Into<ImageRef<'a>>, region: &Region) -> Result<FaceBox> {
         let whole = FaceBox::of_image(image);
@@ -118,7 +128,7 @@ impl Input {
             whole.width(),
             whole.height()
         );
-        let grown = 1.0 + 2.0 * self.margin;
+        let grown = self.growth();
         Ok(match (region, self.crop) {
             (Region::WholeImage, _) | (_, Crop::Square) => {
                 let side = face.longer_side() * if *region == Region::WholeImage { 1.0 } else { grown };

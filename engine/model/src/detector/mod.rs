@@ -73,6 +73,11 @@ impl Detector {
         Self::load(weights::locate(cache_dir)?)
     }
 
+    /// [`Self::load`] if there are `weights`, and else [`Self::fetch`].
+    pub fn open(weights: Option<&Path>, cache_dir: Option<&Path>) -> Result<Self> {
+        weights.map_or_else(|| Self::fetch(cache_dir), Self::load)
+    }
+
     /// Sets the side of the smallest face that is looked for. Twice the side takes about a quarter of the time.
     pub fn with_min_face(self, pixels: Option<u32>) -> Self {
         Self { min_face: pixels, ..self }

@@ -3,7 +3,9 @@
 use anyhow::{Result, ensure};
 use prost::Message;
 
+use super::crop::Cropping;
 use super::proto::{self, Attribute, ValueInfo};
+use super::writer::Writer;
 use crate::fold::Affine;
 use crate::network::{Activation, Network, Node, Op, Shape, Value, Window};
 use crate::weights::{Model, Tensor};
@@ -13,14 +15,12 @@ const OPSET: i64 = 17;
 const IR_VERSION: i64 = 8;
 
 /// What the graph does to its input before the model sees it.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Scaling {
+    #[default]
     None,
     /// `(value - mean) / deviation` on each of three channels.
-    Fixed {
-        mean: [f32; 3],
-        deviation: [f32; 3],
-    },
+    Fixed { mean: [f32; 3], deviation: [f32; 3] },
     /// By each sample's own mean and deviation, the latter at least one over the root of the number of values.
     PerSample,
 }
@@ -40,48 +40,70 @@ pub enum Decoding {
     Softmax,
 }
 
-/// The bytes of an ONNX file that maps `names[0]` to the model's first output, `names[1]`.
-///
-/// Both are `[batch, channels, height, width]`, but an output of one position is `[batch, channels]`.
-pub fn export(
-    model: &Model,
-    scaling: Scaling,
-    decoding: &Decoding,
-    names: [&str; 2],
-    metadata: &[(&str, String)],
-) -> Result<Vec<u8>> {
+/// What a graph has around its model.
+#[derive(Clone, Debug, Default)]
+pub struct Form<'a> {
+    /// The name of the input, which is `[batch, channels, height, width]` unless the graph crops.
+    pub input: &'a str,
+    pub cropping: Option<Cropping>,
+    pub scaling: Scaling,
+    /// For each of the model's first outputs. One of one position is `[batch, channels]`, and any other is channels-first.
+    pub outputs: Vec<(&'a str, Decoding)>,
+    pub metadata: Vec<(&'a str, String)>,
+}
+
+impl<'a> Form<'a> {
+    /// The model's first output, and nothing more.
+    pub fn plain(input: &'a str, output: &'a str) -> Self {
+        Self { input, outputs: vec![(output, Decoding::None)], ..Self::default() }
+    }
+}
+
+/// The bytes of an ONNX file.
+pub fn export(model: &Model, form: &Form) -> Result<Vec<u8>> {
     model.validate()?;
     let model = model.folded()?;
     let (network, mut writer) = (&model.network, Writer::default());
-    let mut values = vec![writer.scale(names[0], network.input, scaling)];
+    form.input.clone_into(&mut writer.scope);
+    let (samples, faults) = match &form.cropping {
+        Some(cropping) => {
+            let [crops, faults] = cropping.write(&mut writer, form.input, network.input.width);
+            (crops, Some(faults))
+        }
+        None => {
+            writer.graph.input.push(ValueInfo::batch(form.input, &channels_first(network.input)));
+            (form.input.to_owned(), None)
+        }
+    };
+    let mut values = vec![writer.scale(&samples, network.input, form.scaling)];
     for node in &network.nodes {
         writer.scope.clone_from(&node.name);
         let inputs: Vec<_> = node.inputs.iter().map(|&Value(input)| values[input].as_str()).collect();
         let output = writer.layer(network, node, &inputs, &model.node_values(node)?);
         values.push(output);
     }
-
-    let (input, mut output) = (channels_first(network.input), channels_first(network.shape(network.outputs[0])));
-    let decoded = writer.decode(&values[network.outputs[0].0], decoding);
-    if let Decoding::Angles(count) = *decoding {
-        output[0] = count;
+    for (&output, (name, decoding)) in network.outputs.iter().zip(&form.outputs) {
+        let mut dims = channels_first(network.shape(output));
+        let mut decoded = writer.decode(&values[output.0], decoding);
+        if let Decoding::Angles(count) = *decoding {
+            dims[0] = count;
+        }
+        if let Some(faults) = &faults {
+            decoded = writer.plain("Add", &[&decoded, faults]);
+        }
+        let (last, dims) = if dims[1..] == [1, 1] { ("Flatten", &dims[..1]) } else { ("Identity", &dims[..]) };
+        writer.push(last, &[&decoded], Vec::new(), &[name]);
+        writer.graph.output.push(ValueInfo::batch(name, dims));
     }
-    let (last, output) = if output[1..] == [1, 1] { ("Flatten", &output[..1]) } else { ("Identity", &output[..]) };
-    writer.push(last, &[&decoded], Vec::new(), names[1]);
-    let graph = proto::Graph {
-        name: names[1].to_owned(),
-        input: vec![ValueInfo::batch(names[0], &input)],
-        output: vec![ValueInfo::batch(names[1], output)],
-        ..writer.graph
-    };
+
     let entry = |(key, value): &(&str, String)| proto::Entry { key: (*key).to_owned(), value: value.clone() };
     let file = proto::Model {
         ir_version: IR_VERSION,
         producer_name: "engine".to_owned(),
         producer_version: env!("CARGO_PKG_VERSION").to_owned(),
-        graph: Some(graph),
+        graph: Some(proto::Graph { name: form.outputs[0].0.to_owned(), ..writer.graph }),
         opset_import: vec![proto::OperatorSet { domain: String::new(), version: OPSET }],
-        metadata_props: metadata.iter().map(entry).collect(),
+        metadata_props: form.metadata.iter().map(entry).collect(),
     };
     ensure!(i32::try_from(file.encoded_len()).is_ok(), "the model is larger than the 2 GiB that an ONNX file holds");
     Ok(file.encode_to_vec())
@@ -97,17 +119,8 @@ fn window_attributes(window: Window, more: Option<Attribute>) -> Vec<Attribute> 
     common.into_iter().chain(more).collect()
 }
 
-/// Each method adds to the graph and gives the name of the new tensor.
-#[derive(Default)]
-struct Writer {
-    graph: proto::Graph,
-    /// The layer being written, after which its tensors are named.
-    scope: String,
-}
-
 impl Writer {
     fn scale(&mut self, x: &str, shape: Shape, scaling: Scaling) -> String {
-        x.clone_into(&mut self.scope);
         match scaling {
             Scaling::None => x.to_owned(),
             Scaling::Fixed { mean, deviation } => {
@@ -181,10 +194,10 @@ impl Writer {
             Op::Activation(activation) => self.activation(x, activation),
             Op::LayerNorm { epsilon } => {
                 let (weight, bias) = (self.floats(&[channels], own[0]), self.floats(&[channels], own[1]));
-                let last = self.transpose(x, [0, 2, 3, 1]);
+                let last = self.transpose(x, &[0, 2, 3, 1]);
                 let done =
                     self.op("LayerNormalization", &[&last, &weight, &bias], vec![Attribute::float("epsilon", epsilon)]);
-                self.transpose(&done, [0, 3, 1, 2])
+                self.transpose(&done, &[0, 3, 1, 2])
             }
             Op::Attention { heads } => self.attention(x, heads, node.shape),
             Op::Tokens => {
@@ -195,7 +208,7 @@ impl Writer {
                 let embeddings =
                     Tensor { dims: vec![1, tokens, 1, channels], data: own[0].to_vec() }.to_outputs_first();
                 let embeddings = self.floats(&embeddings.dims[..], &embeddings.data);
-                let embeddings = self.transpose(&embeddings, [1, 0, 2, 3]);
+                let embeddings = self.transpose(&embeddings, &[1, 0, 2, 3]);
                 self.plain("Add", &[&padded, &embeddings])
             }
             Op::Patches { .. } => {
@@ -232,71 +245,12 @@ impl Writer {
         let width = output.channels / heads;
         let split = self.reshape(x, &[3 * heads, width, output.positions()]);
         let [queries, keys, values] = [0, 1, 2].map(|part| self.slice(&split, 1, part * heads..(part + 1) * heads));
-        let queries = self.transpose(&queries, [0, 1, 3, 2]);
+        let queries = self.transpose(&queries, &[0, 1, 3, 2]);
         let scores = self.plain("MatMul", &[&queries, &keys]);
         let scores = self.with_scalar("Div", &scores, (width as f32).sqrt());
         let shares = self.plain("Softmax", &[&scores]);
-        let shares = self.transpose(&shares, [0, 1, 3, 2]);
+        let shares = self.transpose(&shares, &[0, 1, 3, 2]);
         let mixed = self.plain("MatMul", &[&values, &shares]);
         self.reshape(&mixed, &channels_first(output))
-    }
-
-    /// `dims` leaves out the batch.
-    fn reshape(&mut self, x: &str, dims: &[usize]) -> String {
-        // A size of zero keeps the input's.
-        let shape = self.ints(&[&[0], dims].concat());
-        self.plain("Reshape", &[x, &shape])
-    }
-
-    fn slice(&mut self, x: &str, axis: usize, range: std::ops::Range<usize>) -> String {
-        let [start, end, axis] = [range.start, range.end, axis].map(|value| self.ints(&[value]));
-        self.plain("Slice", &[x, &start, &end, &axis])
-    }
-
-    fn transpose(&mut self, x: &str, order: [usize; 4]) -> String {
-        self.op("Transpose", &[x], vec![Attribute::ints("perm", &order)])
-    }
-
-    fn with_scalar(&mut self, operator: &str, x: &str, value: f32) -> String {
-        let constant = self.floats(&[], &[value]);
-        self.plain(operator, &[x, &constant])
-    }
-
-    fn with_channels(&mut self, operator: &str, x: &str, values: &[f32]) -> String {
-        let constant = self.floats(&[values.len(), 1, 1], values);
-        self.plain(operator, &[x, &constant])
-    }
-
-    fn plain(&mut self, operator: &str, inputs: &[&str]) -> String {
-        self.op(operator, inputs, Vec::new())
-    }
-
-    fn op(&mut self, operator: &str, inputs: &[&str], attributes: Vec<Attribute>) -> String {
-        let output = format!("{}/{operator}_{}", self.scope, self.graph.node.len());
-        self.push(operator, inputs, attributes, &output);
-        output
-    }
-
-    fn push(&mut self, operator: &str, inputs: &[&str], attribute: Vec<Attribute>, output: &str) {
-        let (input, output) = (inputs.iter().map(|&name| name.to_owned()).collect(), vec![output.to_owned()]);
-        let op_type = operator.to_owned();
-        self.graph.node.push(proto::Node { input, output, op_type, attribute, domain: String::new() });
-    }
-
-    fn floats(&mut self, dims: &[usize], values: &[f32]) -> String {
-        self.constant(dims, proto::FLOAT, values.iter().flat_map(|value| value.to_le_bytes()).collect())
-    }
-
-    fn ints(&mut self, values: &[usize]) -> String {
-        let bytes = values.iter().flat_map(|&value| (value as i64).to_le_bytes());
-        self.constant(&[values.len()], proto::INT64, bytes.collect())
-    }
-
-    fn constant(&mut self, dims: &[usize], data_type: i32, bytes: Vec<u8>) -> String {
-        let name = format!("{}/constant_{}", self.scope, self.graph.initializer.len());
-        let (dims, raw_data) = (dims.iter().map(|&dim| dim as i64).collect(), bytes.into());
-        let tensor = proto::Tensor { dims, data_type, name: name.clone(), raw_data, ..Default::default() };
-        self.graph.initializer.push(tensor);
-        name
     }
 }

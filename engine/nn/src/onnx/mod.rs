@@ -1,6 +1,7 @@
 //! ONNX import and export. ONNX maps are channels-first, and ours channels-last.
 
 mod constant;
+mod crop;
 mod export;
 mod folding;
 mod gelu;
@@ -8,6 +9,9 @@ mod import;
 mod operators;
 mod proto;
 mod reshaping;
+mod term;
+mod writer;
 
-pub use export::{Decoding, Scaling, export};
+pub use crop::{BOXES, Cropping};
+pub use export::{Decoding, Form, Scaling, export};
 pub use import::{Import, Tensors};

@@ -1,9 +1,10 @@
-//! The part of ONNX's `onnx.proto` that is used here. Subgraphs are left out, so no message can nest itself.
+//! The part of ONNX's `onnx.proto` that is used here. Subgraphs stay bytes, so no message can nest itself.
 
 use prost::Message;
 use prost::bytes::Bytes;
 
 pub const FLOAT: i32 = 1;
+pub const UINT8: i32 = 2;
 pub const INT32: i32 = 6;
 pub const INT64: i32 = 7;
 pub const BOOL: i32 = 9;
@@ -106,6 +107,8 @@ pub struct Attribute {
     pub s: Option<Vec<u8>>,
     #[prost(message, optional, boxed, tag = "5")]
     pub t: Option<Box<Tensor>>,
+    #[prost(bytes = "vec", optional, tag = "6")]
+    pub g: Option<Vec<u8>>,
     #[prost(float, repeated, packed = "false", tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
@@ -121,6 +124,10 @@ impl Attribute {
 
     pub fn int(name: &str, value: usize) -> Self {
         Self { name: name.to_owned(), i: Some(value as i64), r#type: 2, ..Self::default() }
+    }
+
+    pub fn graph(name: &str, graph: &Graph) -> Self {
+        Self { name: name.to_owned(), g: Some(graph.encode_to_vec()), r#type: 5, ..Self::default() }
     }
 
     pub fn ints(name: &str, values: &[usize]) -> Self {
@@ -160,12 +167,17 @@ pub struct ValueInfo {
 }
 
 impl ValueInfo {
+    /// The `free` axes come first, and have a name in place of a size.
+    pub fn new(name: &str, elem_type: i32, free: &[&str], fixed: &[usize]) -> Self {
+        let free = free.iter().map(|&axis| Dimension { dim_value: None, dim_param: Some(axis.to_owned()) });
+        let fixed = fixed.iter().map(|&dim| Dimension { dim_value: Some(dim as i64), dim_param: None });
+        let shape = Some(TensorShape { dim: free.chain(fixed).collect() });
+        Self { name: name.to_owned(), r#type: Some(Type { tensor_type: Some(TensorType { elem_type, shape }) }) }
+    }
+
     /// A batch of any size, of floats with `dims` each.
     pub fn batch(name: &str, dims: &[usize]) -> Self {
-        let free = Dimension { dim_value: None, dim_param: Some("batch".to_owned()) };
-        let fixed = dims.iter().map(|&dim| Dimension { dim_value: Some(dim as i64), dim_param: None });
-        let shape = Some(TensorShape { dim: [free].into_iter().chain(fixed).collect() });
-        Self { name: name.to_owned(), r#type: Some(Type { tensor_type: Some(TensorType { elem_type: FLOAT, shape }) }) }
+        Self::new(name, FLOAT, &["batch"], dims)
     }
 
     /// The size of each axis, unless it is free.

@@ -5,7 +5,7 @@ use engine_nn::checkpoint;
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::Shape;
-use engine_nn::onnx::{Decoding, Import, Scaling, export};
+use engine_nn::onnx::{Form, Import, Scaling, export};
 use engine_nn::weights::{Model, Tensor, Weights};
 
 use crate::kernels::{random_network, random_samples};
@@ -16,7 +16,7 @@ fn run(model: &Model, samples: &[f32]) -> Vec<Vec<f32>> {
 }
 
 pub fn write_onnx(model: &Model, scaling: Scaling, file: &Path) {
-    std::fs::write(file, export(model, scaling, &Decoding::None, ["in", "out"], &[]).unwrap()).unwrap();
+    std::fs::write(file, export(model, &Form { scaling, ..Form::plain("in", "out") }).unwrap()).unwrap();
 }
 
 #[test]
