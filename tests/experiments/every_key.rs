@@ -90,7 +90,7 @@ const SEARCH: &str = "
     optimizer.prune=false optimizer.kind='bayes' rerank.leaders=0 optimizer.budget=30 train.epochs=4
     constraints.max_mflops=0.7 optimizer.genomes=['1111110000000','1111112222223']
     constraints.max_mb=0.5 optimizer.genomes=['1111110000000','1111112222223']
-    constraints.max_total_mflops=38 optimizer.genomes=['1111110000000','1111112222223']
+    constraints.max_total_mflops=33 optimizer.genomes=['1111110000000','1111112222223']
     constraints.max_total_mb=3.3 optimizer.genomes=['1111110000000','1111112222223']
     fitness.w=0.5
     fitness.target_mflops=1
@@ -201,7 +201,7 @@ const DATASET: &str = "
     columns.y1='large' extends='labels.toml'";
 
 /// The keys that have a test of their own, below or in `tests/onnx.rs`, and those that these tests are built on.
-const OTHERS: &str = "precision\nbackbone.channels\ndata.overlap\ntask.kind\ntask.columns\nextends\nsweep.case";
+const OTHERS: &str = "data.unlabelled\nteacher.model\nprecision\nbackbone.channels\ndata.overlap\ntask.kind\ntask.columns\nextends\nsweep.case";
 
 /// The words of each line.
 fn lines(list: &str) -> Vec<Vec<&str>> {

@@ -21,4 +21,5 @@ mod slow;
 mod slurm;
 mod sweeps;
 mod tasks;
+mod teacher;
 mod unread;

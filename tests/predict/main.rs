@@ -77,7 +77,14 @@ fn project() -> Project {
         backbone: "linear".into(),
         layer: "dense".into(),
         genome: "linear".into(),
-        trained_on: vec![TrainingData { dataset: "heads".into(), images: 1, rendered: true, has_roll: true }],
+        trained_on: vec![TrainingData {
+            dataset: "heads".into(),
+            images: 1,
+            rendered: true,
+            has_roll: true,
+            ..Default::default()
+        }],
+        teacher_learnt_from: Vec::new(),
         calibration: None,
         adapted_to: Vec::new(),
     };

@@ -79,6 +79,7 @@ impl Folder {
         let repeat = self.manifest.runs.iter().filter(|run| run.cell == cell).count();
         let name = format!("{cell} {repeat}");
         self.manifest.runs.push(RunRecord {
+            teacher: None,
             task: Default::default(),
             name: name.clone(),
             cell,

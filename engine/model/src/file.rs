@@ -1,6 +1,6 @@
 //! The model file: one safetensors file that holds a backbone, a head, the crop, and what they were trained on.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -11,8 +11,9 @@ use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
 use engine_nn::weights::{self, Weights};
 use engine_nn::{Device, checkpoint};
+use engine_runtime::key::Key;
 use engine_runtime::{outputs, units};
-use engine_task::{Answer, Task, UNCERTAINTY};
+use engine_task::{Answer, Pose, Task, UNCERTAINTY, angle_between};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
@@ -24,6 +25,7 @@ use crate::Calibration;
 const FORMAT: u32 = 2;
 /// The one entry of the file's metadata. It holds JSON.
 const METADATA_KEY: &str = "engine";
+const IMAGES_SAMPLED: usize = 128;
 const MAX_FILE_BYTES: u64 = 2 << 30;
 pub const ANGLES: &str = "yaw, pitch, roll in degrees. Positive yaw turns the nose to the image's left, positive pitch is \
                       up, positive roll is clockwise. With y down, R = Rx(-pitch) Ry(yaw) Rz(roll).";
@@ -59,15 +61,40 @@ pub struct Info {
     /// What `engine adapt` has calibrated it to.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adapted_to: Vec<TrainingData>,
+    /// What the teacher that labelled some of its data had learnt from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub teacher_learnt_from: Vec<TrainingData>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct TrainingData {
     pub dataset: String,
     pub images: usize,
     /// Whether the images are the engine's own rendered heads.
     pub rendered: bool,
     pub has_roll: bool,
+    #[serde(default)]
+    pub labelled_by_teacher: bool,
+    /// A part of the hash of some of the images, so that a test set can be recognised among them.
+    #[serde(default)]
+    pub sample_of_images: Vec<u64>,
+}
+
+impl TrainingData {
+    /// From the hash of each image. Those with the lowest hashes are as good as drawn at random.
+    pub fn sample(images: impl Iterator<Item = Key>) -> Vec<u64> {
+        BTreeSet::from_iter(images).into_iter().take(IMAGES_SAMPLED).map(short_hash).collect()
+    }
+
+    /// False also for an image that it has, but that is not in the sample.
+    pub fn has_image(&self, image: Key) -> bool {
+        self.sample_of_images.contains(&short_hash(image))
+    }
+}
+
+/// The last 48 bits, which every reader of JSON keeps exact.
+fn short_hash(image: Key) -> u64 {
+    image.as_bytes()[26..].iter().fold(0, |hash, &byte| hash << 8 | u64::from(byte))
 }
 
 impl Info {
@@ -115,7 +142,7 @@ impl Model {
         encode(&description, &[("backbone.", &backbone.weights), ("head.", &head.weights)])
     }
 
-    fn from_bytes(bytes: &[u8]) -> Result<Self> {
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let (Versioned { format, content: Description { mut info, networks: [backbone, head], .. } }, mut tensors) =
             decode(bytes)?;
         if format == 1 {
@@ -163,6 +190,22 @@ impl Networks {
     /// The head's outputs for any number of crops, which lie back to back as [`Input::crop`] writes them.
     pub fn outputs(&self, crops: &[f32]) -> Result<Outputs> {
         Outputs::of_head(&self.head, &self.backbone.run(crops)?[0])
+    }
+
+    /// The poses of the crops, each averaged with what its mirror image gives.
+    pub fn outputs_with_mirror(&self, input: &Input, mut crops: Vec<f32>) -> Result<Outputs> {
+        let mut outputs = self.outputs(&crops)?;
+        crops.chunks_mut(input.values()).for_each(|crop| input.mirror(crop));
+        let mirrored = self.outputs(&crops)?;
+        let others =
+            mirrored.answers.as_chunks().0.iter().flat_map(|&angles| Pose::from_array(angles).mirrored().to_array());
+        outputs.answers.iter_mut().zip(others).for_each(|(angle, other)| *angle += angle_between(other, *angle) / 2.0);
+        outputs
+            .uncertainties
+            .iter_mut()
+            .zip(&mirrored.uncertainties)
+            .for_each(|(own, other)| *own = own.midpoint(*other));
+        Ok(outputs)
     }
 }
 

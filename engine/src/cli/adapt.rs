@@ -78,6 +78,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         images: samples.len(),
         rendered: data.is_rendered(),
         has_roll: samples.iter().any(|sample| sample.pose().is_some_and(|pose| pose.roll.is_some())),
+        labelled_by_teacher: false,
+        sample_of_images: TrainingData::sample(data.images.iter().copied()),
     });
     model.save(&args.out)?;
 

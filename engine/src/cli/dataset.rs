@@ -109,6 +109,7 @@ fn labels_to_read(args: &Args, file: &DatasetFile) -> Settings {
     match &args.class {
         Some(column) => Settings { kind: TaskKind::Classification, columns: vec![column.clone()] },
         None if !args.number.is_empty() => Settings { kind: TaskKind::Regression, columns: args.number.clone() },
+        None if *format == Format::Images => Settings::UNLABELLED,
         None if is_of_poses => Settings::default(),
         // Reading the table as a pose then says what is wrong with it.
         None => Proposal::for_table(&file.root()).unwrap_or_default().task,

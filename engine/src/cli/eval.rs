@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use engine_model::file::{Model, Outputs};
 use engine_nn::infer::Precision;
 use engine_runtime::progress::Progress;
-use engine_task::{Pose, Task, UNCERTAINTY, angle_between};
+use engine_task::{Task, UNCERTAINTY};
 use rayon::prelude::*;
 use serde_json::{Map, Value, json};
 
@@ -66,13 +66,8 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let (input, samples) = (model.info.input, &data.dataset.samples);
     let progress = Progress::new("images", samples.len() as u64);
     let batches = samples.par_chunks(IMAGES_PER_BATCH).map(|batch| {
-        let mut crops = data.crops(batch, &input)?;
-        let mut outputs = networks.outputs(&crops)?;
-        if args.mirror {
-            crops.chunks_mut(input.values()).for_each(|crop| input.mirror(crop));
-            let mirrored = networks.outputs(&crops)?;
-            average_with_mirrored(&mut outputs, &mirrored);
-        }
+        let crops = data.crops(batch, &input)?;
+        let outputs = if args.mirror { networks.outputs_with_mirror(&input, crops) } else { networks.outputs(&crops) }?;
         progress.advance(batch.len() as u64);
         Ok(outputs)
     });
@@ -95,13 +90,6 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         &breakdowns,
         global,
     )
-}
-
-fn average_with_mirrored(outputs: &mut Outputs, mirrored: &Outputs) {
-    let others =
-        mirrored.answers.as_chunks().0.iter().flat_map(|&angles| Pose::from_array(angles).mirrored().to_array());
-    outputs.answers.iter_mut().zip(others).for_each(|(angle, other)| *angle += angle_between(other, *angle) / 2.0);
-    outputs.uncertainties.iter_mut().zip(&mirrored.uncertainties).for_each(|(own, other)| *own = own.midpoint(*other));
 }
 
 /// A column, and the errors for each of its values or ranges.

@@ -40,9 +40,9 @@ pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
     // A cache of its own, so that all is computed again and yet an interrupted check resumes.
     let workspace = global.store()?.scratch_folder(&format!("reproduce-{}", original.manifest.key.short()));
     let store = if cached { global.store() } else { Store::open(Some(&workspace)) }?;
-    let folders = DataFolders { data_dir: global.data_dir.as_deref(), known: original.manifest.data_folders.clone() };
+    let folders = DataFolders { data_dir: global.data_dir.clone(), known: original.manifest.data_folders.clone() };
     let folder = options.out.clone().unwrap_or_else(|| workspace.join("results"));
-    let session = Session::open(experiment, &folders, store, &folder, &options, global)?;
+    let mut session = Session::open(experiment, &folders, store, &folder, &options, global)?;
     let differences = differences(&original.manifest, &session.plan);
     differences.iter().for_each(|difference| tracing::warn!("{difference}"));
 

@@ -33,7 +33,7 @@ pub struct Args {
 
 pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
     let folder = options.folder_for(&file);
-    let session = Session::of_file(&file, &options, global)?;
+    let mut session = Session::of_file(&file, &options, global)?;
     let finished = session.plan.run(&session.backend)?;
     let printed = if global.json { print_json(finished, &folder) } else { print_summary(finished, &folder) };
     ensure_complete(&finished.results.manifest).and(printed)

@@ -81,7 +81,7 @@ impl Session {
 
     /// The experiment in `file`, with the user's cache and data.
     pub fn of_file(file: &Path, options: &Options, global: &Global) -> Result<Self> {
-        let folders = DataFolders { data_dir: global.data_dir.as_deref(), ..DataFolders::default() };
+        let folders = DataFolders { data_dir: global.data_dir.clone(), ..DataFolders::default() };
         let experiment = Experiment::load(file, &options.sets)?;
         Self::open(experiment, &folders, global.store()?, &options.folder_for(file), options, global)
     }

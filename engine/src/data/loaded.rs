@@ -9,13 +9,14 @@ use engine_faces::{Dataset, DatasetSpec, ImageSource, Input, NO_FACE, Sample, So
 use engine_model::{Detector, detect_boxes};
 use engine_runtime::key::Key;
 use engine_runtime::store::{EntryKind, Store};
-use engine_task::Task;
+use engine_task::{Label, Pose, Task};
 use rayon::prelude::*;
 
 use crate::CODE;
 use crate::spec::DatasetFile;
 
 /// A dataset that has been read.
+#[derive(Clone)]
 pub struct Data {
     pub file: DatasetFile,
     pub source: Arc<Source>,
@@ -26,6 +27,8 @@ pub struct Data {
     pub images: Vec<Key>,
     /// Whether the labels and boxes came from the cache.
     pub cached: bool,
+    /// Whether the labels are a teacher's answers.
+    pub is_taught: bool,
     pub(super) store: Store,
 }
 
@@ -77,6 +80,7 @@ impl Listing {
             content: *content,
             images,
             cached,
+            is_taught: false,
             store: store.clone(),
         })
     }
@@ -85,6 +89,20 @@ impl Listing {
 impl Data {
     pub fn load(file: DatasetFile, store: &Store) -> Result<Self> {
         Listing::new(file, store)?.read(store)
+    }
+
+    /// The same images with a teacher's labels. Poses past the usual limit are left out, as they are of true labels.
+    pub fn taught(&self, labels: impl Iterator<Item = Label>) -> Self {
+        let labelled =
+            self.dataset.samples.iter().zip(labels).map(|(sample, label)| Sample { label, ..sample.clone() });
+        let is_usable = |sample: &Sample| sample.pose().is_none_or(|pose| pose.largest_angle() <= Pose::MAX_ANGLE);
+        let (samples, images) = labelled
+            .zip(&self.images)
+            .filter(|(sample, _)| is_usable(sample))
+            .map(|(sample, image)| (sample, *image))
+            .unzip();
+        let dataset = Dataset { samples, skipped: self.dataset.skipped.clone() };
+        Self { dataset, images, is_taught: true, ..self.clone() }
     }
 
     pub fn name(&self) -> &str {
@@ -139,6 +157,11 @@ impl Part {
 
     pub fn samples(&self) -> impl ExactSizeIterator<Item = &Sample> {
         self.indices.iter().map(|&index| &self.data.dataset.samples[index])
+    }
+
+    /// What the results call its use, which says so if its labels are a teacher's.
+    pub fn role_as(&self, role: &str) -> String {
+        if self.data.is_taught { format!("{role} (teacher's labels)") } else { role.to_owned() }
     }
 
     pub fn has_roll(&self) -> bool {

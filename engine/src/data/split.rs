@@ -48,6 +48,15 @@ impl Split {
         Ok(split)
     }
 
+    pub fn also_training_on(mut self, datasets: &[Arc<Data>]) -> Result<Self> {
+        if !datasets.is_empty() {
+            let parts = Vec::from_iter(datasets.iter().map(Part::whole));
+            ensure_apart(&parts, &self.validation, "validation", self.overlap)?;
+            self.train.extend(parts);
+        }
+        Ok(self)
+    }
+
     fn by_share(pool: &[Arc<Part>], share: f64, seed: u64, overlap: Overlap) -> Result<Self> {
         let mut groups = groups_of(pool.iter().flat_map(|part| part.samples()))?;
         if let Some(joined) = join_groups(pool, &mut groups, overlap)? {
@@ -66,6 +75,12 @@ impl Split {
     /// On both sides, with or without a label.
     pub fn images(&self) -> usize {
         self.parts().map(|part| part.indices.len()).sum()
+    }
+
+    /// The training parts without those that a teacher added beside true labels.
+    pub fn divided(&self) -> impl Iterator<Item = &Arc<Part>> {
+        let has_true_labels = self.train.iter().any(|part| !part.data.is_taught);
+        self.train.iter().filter(move |part| part.data.is_taught != has_true_labels)
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Arc<Part>> + Clone {

@@ -56,13 +56,28 @@ pub struct RunRecord {
     /// What its models predict. All runs have the same kind and columns.
     #[serde(default)]
     pub task: Task,
-    /// The names of the training datasets.
+    /// The names of the datasets that were split into training and validation data.
     pub train_data: Vec<String>,
     /// Images that the search trained on, and that it validated on.
     pub train_images: usize,
     pub validation_images: usize,
+    /// Present if a teacher labelled some of the images.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub teacher: Option<TeacherRecord>,
     /// Why the run has no results, if it has none.
     pub failure: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct TeacherRecord {
+    /// Of its experiment or model file.
+    pub name: String,
+    /// The names of the datasets that it labelled, and of those that it had learnt from.
+    pub labelled: Vec<String>,
+    pub learnt_from: Vec<String>,
+    pub images: usize,
+    /// Whether its labels also judged the candidates, as there were no true ones.
+    pub judges: bool,
 }
 
 impl Manifest {

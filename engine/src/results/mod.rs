@@ -14,7 +14,7 @@ use anyhow::Result;
 pub use choice::{ValidationSet, best_run, lowest_error};
 pub use engine_runtime::facts::text_of;
 pub use folder::{check_destination, publish, publish_report};
-pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, RunRecord};
+pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, RunRecord, TeacherRecord};
 pub use rows::*;
 pub use score::{confident_column, label_cells, part_cells, test_rows};
 pub use table::{Cell, Extra, Row, column_name, read_table, write_table};

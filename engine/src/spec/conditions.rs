@@ -34,6 +34,9 @@ pub fn of_experiment(spec: &Spec, tree: &Node, data: Option<&DataSummary>) -> Un
     if let Some((causes, state)) = spec.why_not_projected().filter(|_| spec.backbone.projection > Some(0)) {
         unread.add(&["backbone.projection"], causes, state);
     }
+    if spec.data.unlabelled.is_empty() {
+        unread.add(&["teacher"], &["data.unlabelled"], "is empty");
+    }
     of_task(spec.task.kind, &mut unread);
     of_trainings(spec, tree, &mut unread);
     let pretraining =
@@ -88,6 +91,7 @@ fn of_few_shot(settings: &few_shot::Settings, unread: &mut Unread) {
     let state = "takes its validation and test persons from `data.train`";
     unread.add(&["data.validation", "data.test"], &["few_shot"], state);
     unread.add(&["augment.total_views"], &["few_shot"], "gives each person's images all their views");
+    unread.add(&["data.unlabelled", "teacher"], &["few_shot"], "adapts to true labels");
     unread.add(&["backbone.tune_from", "train.trunk_rate"], &["few_shot"], "keeps the backbone frozen");
 
     if settings.method.iter().all(|method| method.order().is_none()) {

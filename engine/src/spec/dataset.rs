@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use engine_faces::{DatasetSpec, Source};
+use engine_faces::{DatasetSpec, Format, Source, has_ending};
 
 use super::tree::{Content, Node};
 use super::unread::{UnreadKey, resolve_without_unread};
@@ -24,12 +24,12 @@ pub struct DatasetFile {
     pub toml: String,
 }
 
-/// Reads a dataset file, or stands in for one if `path` is a CSV table. `sets` are the `KEY=VALUE` of `--set`.
+/// Reads a dataset file, or stands in for one if `path` is a CSV table or a folder of images. `sets` are the `KEY=VALUE` of `--set`.
 ///
 /// The data is looked for under `data_dir`, and else beside the file.
 pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Result<DatasetFile> {
-    let is_table = path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("csv"));
-    let mut tree = if is_table { table_as_dataset(path, sets) } else { document::load(path, sets) }?;
+    let format = if path.is_dir() { Some(Format::Images) } else { has_ending(path, &["csv"]).then_some(Format::Csv) };
+    let mut tree = format.map_or_else(|| document::load(path, sets), |format| stand_in(format, path, sets))?;
     let ((), unread) =
         resolve_without_unread(&mut tree, |tree| Ok(((), conditions::of_dataset(&typed::deserialize(tree)?))))?;
     unread.iter().try_for_each(UnreadKey::ensure_superseded)?;
@@ -38,7 +38,8 @@ pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Re
     if let Some(node) = tree.get_mut(&["root"])
         && let Some(root) = document::written_path(node)
     {
-        let folders: Vec<&Path> = data_dir.filter(|_| !is_table).into_iter().chain([node.origin.folder()]).collect();
+        let folders: Vec<&Path> =
+            data_dir.filter(|_| format.is_none()).into_iter().chain([node.origin.folder()]).collect();
         folder = folders.iter().find(|folder| folder.join(&root).exists()).unwrap_or(&folders[0]).into();
         node.content = Content::Scalar(root.to_string_lossy().into());
     }
@@ -55,10 +56,10 @@ pub fn load_dataset(path: &Path, data_dir: Option<&Path>, sets: &[String]) -> Re
     })
 }
 
-fn table_as_dataset(table: &Path, sets: &[String]) -> Result<Node> {
-    let root = toml::Value::from(table.file_name().unwrap_or_default().to_string_lossy().as_ref());
-    let folder = table.parent().unwrap_or(Path::new("")).to_owned();
-    let mut tree = Node::parse(table.display().to_string(), format!("format = \"csv\"\nroot = {root}"), folder, 1)?;
+fn stand_in(format: Format, data: &Path, sets: &[String]) -> Result<Node> {
+    let root = toml::Value::from(data.file_name().unwrap_or_default().to_string_lossy().as_ref());
+    let folder = data.parent().unwrap_or(Path::new("")).to_owned();
+    let mut tree = Node::parse(data.display().to_string(), format!("format = \"{format}\"\nroot = {root}"), folder, 1)?;
     document::apply_sets(&mut tree, sets)?;
     Ok(tree)
 }

@@ -12,8 +12,10 @@ use crate::backbone::{self, RANDOM_WEIGHTS};
 const MAX_EXTENDS: usize = 16;
 
 /// The keys whose values are paths. `*` is any name.
-const PATH_KEYS: [&str; 8] = [
+const PATH_KEYS: [&str; 10] = [
     "data.train",
+    "data.unlabelled",
+    "teacher.model",
     "data.validation",
     "data.test",
     "backbone.weights",

@@ -14,6 +14,7 @@ use super::unread::{UnreadKey, resolve_without_unread};
 use super::{document, report};
 
 /// An experiment file, with its sweep and repeats spelled out.
+#[derive(Clone)]
 pub struct Experiment {
     /// The file's name, without its ending.
     pub name: String,
@@ -26,6 +27,7 @@ pub struct Experiment {
 }
 
 /// One cell of a sweep, in one repeat.
+#[derive(Clone)]
 pub struct RunSpec {
     pub spec: Spec,
     pub name: String,

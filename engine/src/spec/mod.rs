@@ -26,6 +26,6 @@ pub use resolve::{DataSpec, FinalSpec, HeadInput, Spec};
 pub use settings::{Rerank, Validation};
 pub use typed::nearest;
 
-fn stem(path: &Path) -> String {
+pub fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }

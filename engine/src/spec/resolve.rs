@@ -20,7 +20,7 @@ use engine_task::TaskKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, Validation};
+use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, Teacher, Validation};
 use super::tree::Node;
 use super::typed::checked;
 use super::{document, few_shot, report, scale, sweep, typed};
@@ -40,6 +40,7 @@ pub struct Spec {
     pub precision: Precision,
     pub task: engine_task::Settings,
     pub data: DataSpec,
+    pub teacher: Teacher,
     pub input: Input,
     pub augment: Augment,
     /// Of `[augment]`. It acts only by lowering the views, so it is no fact of the features.
@@ -67,6 +68,7 @@ pub struct Spec {
 #[derive(Debug, Clone, Serialize)]
 pub struct DataSpec {
     pub train: Vec<PathBuf>,
+    pub unlabelled: Vec<PathBuf>,
     pub validation: Validation,
     pub test: Vec<PathBuf>,
     pub limit: Option<usize>,
@@ -320,6 +322,7 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
         precision: settings.precision.unwrap_or(model.default_precision()),
         task,
         data,
+        teacher: settings.teacher,
         input: checked(tree, "input", settings.input, |input| {
             input.resolve(default_size, input.normalize.map_or_else(|| backbone.default_normalize(), Ok)?)
         })?,
@@ -395,8 +398,13 @@ fn final_training(
 
 fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<DataSpec> {
     let DataSettings { validation, limit, .. } = settings;
-    let train = settings.train.to_vec();
-    require(tree, "data.train", !train.is_empty(), "must name a dataset")?;
+    let (train, unlabelled) = (settings.train.to_vec(), settings.unlabelled.to_vec());
+    ensure!(
+        train.len() + unlabelled.len() > 0,
+        tree.at("data.train").or(tree.at("data")).unwrap_or(tree).origin.error("`data.train` must name a dataset")
+    );
+    let problem = "needs a teacher to label it\nhint: set `teacher.model` to an experiment or a model file";
+    require(tree, "data.unlabelled", unlabelled.is_empty() || tree.at("teacher.model").is_some(), problem)?;
     require(tree, "data.limit", *limit != Some(0), "must be 1 or more")?;
     if let Validation::Share(share) = validation {
         let problem = format!("is {share}, but a share must be above 0 and below 1");
@@ -405,6 +413,7 @@ fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<DataSpec> {
     let seed = settings.seed.unwrap_or(seed);
     Ok(DataSpec {
         train,
+        unlabelled,
         validation: validation.clone(),
         test: settings.test.to_vec(),
         limit: *limit,

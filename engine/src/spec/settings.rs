@@ -31,6 +31,8 @@ pub struct ExperimentSettings {
     pub task: engine_task::Settings,
     pub data: DataSettings,
     #[serde(default)]
+    pub teacher: Teacher,
+    #[serde(default)]
     pub input: InputSettings,
     #[serde(default)]
     pub augment: AugmentSettings,
@@ -65,15 +67,21 @@ fn one() -> usize {
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DataSettings {
-    /// The dataset or datasets to train on.
+    /// The dataset or datasets to train on. It may be left out only if there is `unlabelled` data.
+    #[serde(default)]
     pub train: Paths,
+    /// Datasets or folders of images that the `[teacher]` labels, and that are then trained on too. They are validated
+    /// on only if there are no true labels.
+    #[serde(default)]
+    pub unlabelled: Paths,
     /// The share of the training data that is held out, in whole groups (photos or persons), or a dataset of its own.
     #[serde(default)]
     pub validation: Validation,
     /// The datasets that the final models are tested on. No choice of a model depends on them.
     #[serde(default)]
     pub test: Paths,
-    /// Takes a seeded subset of this many images of the training data, before the split. Test sets stay whole.
+    /// Takes a seeded subset of this many images of the training data, before the split. Test sets stay whole,
+    /// and so does `unlabelled` beside `train`.
     pub limit: Option<usize>,
     /// Decides the split and the subset. Default: the experiment's `seed`.
     pub seed: Option<u64>,
@@ -81,6 +89,14 @@ pub struct DataSettings {
     /// support and query images may share.
     #[serde(default)]
     pub overlap: engine_faces::Overlap,
+}
+
+/// A model that labels `data.unlabelled`, so that a smaller one can learn from it. It must not have seen a test set.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Teacher {
+    /// An experiment file, whose winner is then trained first, or a model file.
+    pub model: Option<PathBuf>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
 use engine_faces::{Sample, Source, StoredPatch};
-use engine_model::file::decode_head;
+use engine_model::file::{Info, Networks, decode_head};
 use engine_nn::features::Shard;
 use engine_nn::infer::Runner;
 use engine_nn::train::Trunk;
@@ -34,6 +34,8 @@ pub struct Context {
     pub(super) sources: Memo<Key, Arc<Source>>,
     /// By backbone, layers and device.
     pub(super) runners: Memo<Key, Arc<Runner>>,
+    /// By model and device.
+    pub(super) teachers: Memo<Key, Arc<(Networks, Info)>>,
     pub(super) trunks: Memo<Key, Arc<Trunk>>,
     /// Each stays mapped once it has been checked, so that pruning the cache cannot take it away.
     pub(super) shards: Mutex<HashMap<Key, Arc<Shard>>>,
@@ -56,8 +58,8 @@ impl job::Context for Context {
 
 impl Context {
     pub fn new(store: Store, devices: Vec<Device>) -> Arc<Self> {
-        let (sources, runners, trunks, shards, patches) = Default::default();
-        Arc::new(Self { store, devices, sources, runners, trunks, shards, patches })
+        let (sources, runners, teachers, trunks, shards, patches) = Default::default();
+        Arc::new(Self { store, devices, sources, runners, teachers, trunks, shards, patches })
     }
 
     pub(super) fn device_number(&self, worker: &Worker) -> usize {

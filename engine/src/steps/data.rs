@@ -38,11 +38,19 @@ impl Step<Context> for ReadDataset {
 
 pub struct SplitData {
     pub datasets: Vec<Arc<Data>>,
+    /// Those that a teacher has labelled.
+    pub taught: Vec<Arc<Data>>,
     pub held_out: HeldOut,
     pub limit: Option<usize>,
     pub seed: u64,
     pub overlap: Overlap,
     pub inputs: Vec<NodeIndex>,
+}
+
+impl SplitData {
+    pub fn subject(&self) -> String {
+        Vec::from_iter(self.datasets.iter().chain(&self.taught).map(|data| data.name())).join(" + ")
+    }
 }
 
 impl Step<Context> for SplitData {
@@ -63,7 +71,10 @@ impl Step<Context> for SplitData {
     }
 
     fn run(&self, _: &Scope, _: &mut Tables) -> Result<Arc<Split>> {
-        Ok(Arc::new(Split::new(&self.datasets, &self.held_out, self.limit, self.seed, self.overlap)?))
+        // A teacher's labels judge the candidates only where there are no true ones.
+        let (split, added) =
+            if self.datasets.is_empty() { (&self.taught, &[][..]) } else { (&self.datasets, &self.taught[..]) };
+        Ok(Arc::new(Split::new(split, &self.held_out, self.limit, self.seed, self.overlap)?.also_training_on(added)?))
     }
 }
 

@@ -19,6 +19,7 @@ use super::context::Context;
 use super::features::ShardJob;
 use super::patches::PatchJob;
 use super::projection::ProjectionJob;
+use super::teach::TeachJob;
 use super::test::PredictionJob;
 use super::train::TrainingJob;
 
@@ -50,6 +51,7 @@ impl Host for Context {
             PatchJob::KIND => read::<PatchJob>(job, self),
             ProjectionJob::KIND => read::<ProjectionJob>(job, self),
             TrainingJob::KIND => read::<TrainingJob>(job, self),
+            TeachJob::KIND => read::<TeachJob>(job, self),
             PredictionJob::KIND => read::<PredictionJob>(job, self),
             AdaptationJob::KIND => read::<AdaptationJob>(job, self),
             _ => bail!("there is no job of the kind `{kind}`"),

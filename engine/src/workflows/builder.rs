@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
-use engine_faces::{Augment, Region};
-use engine_model::file::{Info, TrainingData, stored_weights};
+use engine_faces::{Augment, Boxes};
+use engine_model::file::{Info, stored_weights};
 use engine_nn::network::Network;
-use engine_runtime::collections::{distinct, group};
+use engine_runtime::collections::distinct;
 use engine_runtime::graph::{Graph, Handle, NodeIndex, Step};
 use engine_runtime::job::Profile;
 use engine_runtime::key::Key;
 use engine_runtime::memo::Memo;
 use engine_task::Task;
 
-use super::study::{PlannedRun, Study};
+use super::study::{Lesson, PlannedRun, Study, Teacher};
 use crate::backbone::{BackboneModel, BackboneSpec, Frozen};
-use crate::data::{Data, HeldOut, Listing, Part, Split, Views};
+use crate::data::{Data, HeldOut, Listing, Part, Split, Views, are_whole_images, training_data};
 use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
 use crate::steps::{
@@ -26,34 +26,50 @@ use crate::steps::{
 };
 
 /// Where datasets are looked for, before the folder of their own file.
-#[derive(Default)]
-pub struct DataFolders<'a> {
-    pub data_dir: Option<&'a Path>,
+#[derive(Clone, Default)]
+pub struct DataFolders {
+    pub data_dir: Option<PathBuf>,
     /// By the dataset's name, for when `data_dir` does not have it.
     pub known: BTreeMap<String, PathBuf>,
 }
 
 pub struct Builder<'a> {
-    folders: &'a DataFolders<'a>,
-    profile: &'a Profile,
-    task: engine_task::Settings,
+    folders: &'a DataFolders,
+    pub profile: &'a Profile,
+    pub task: engine_task::Settings,
     pub graph: Graph<Context>,
     /// The steps that the run being added has asked for.
-    used: Vec<NodeIndex>,
+    pub used: Vec<NodeIndex>,
     inputs: BTreeMap<String, Key>,
     /// The backbone's weights in each model that is sure to differ from the others.
     pub models: HashMap<Key, u64>,
     datasets: BTreeMap<PathBuf, Arc<Data>>,
+    /// By the path that names them.
+    pub teachers: BTreeMap<PathBuf, Arc<Teacher>>,
+    /// The teachers' experiments that are being added, one inside another.
+    pub teachers_in_progress: Vec<PathBuf>,
+    /// Each after those that its teacher needs.
+    pub lessons: Vec<Lesson>,
     memos: Memos,
+}
+
+/// What is read of a dataset.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    Labelled,
+    /// Its faces, or for a teacher that takes them, its whole images.
+    Unlabelled {
+        whole_images: bool,
+    },
 }
 
 /// A sweep asks for the same few of each of these hundreds of times.
 #[derive(Default)]
 struct Memos {
-    listings: HashMap<PathBuf, Arc<Listing>>,
+    listings: HashMap<(PathBuf, Role), Arc<Listing>>,
     views: Memo<Key, Arc<Views>>,
     tasks: Memo<Key, Task>,
-    wholes: Memo<PathBuf, Arc<Part>>,
+    wholes: Memo<String, Arc<Part>>,
     backbones: Memo<Key, Arc<TappedBackbone>>,
     projections: Memo<Key, Arc<ProjectionJob>>,
     fitnesses: Memo<Key, Arc<Fitness>>,
@@ -68,13 +84,26 @@ pub struct TappedBackbone {
 
 impl<'a> Builder<'a> {
     pub fn new(
-        folders: &'a DataFolders<'a>,
+        folders: &'a DataFolders,
         profile: &'a Profile,
         task: engine_task::Settings,
         context: Arc<Context>,
     ) -> Self {
-        let (used, inputs, models, datasets, memos) = Default::default();
-        Self { folders, profile, task, graph: Graph::new(context), used, inputs, models, datasets, memos }
+        let (used, inputs, models, datasets, teachers, teachers_in_progress, lessons, memos) = Default::default();
+        Self {
+            folders,
+            profile,
+            task,
+            graph: Graph::new(context),
+            used,
+            inputs,
+            models,
+            datasets,
+            teachers,
+            teachers_in_progress,
+            lessons,
+            memos,
+        }
     }
 
     pub fn add<S: Step<Context>>(&mut self, subject: &str, step: S) -> Handle<S::Output> {
@@ -99,32 +128,39 @@ impl<'a> Builder<'a> {
     }
 
     pub fn dataset(&mut self, path: &Path) -> Result<(NodeIndex, Arc<Data>)> {
-        let listing = match self.memos.listings.get(path) {
+        self.dataset_as(path, Role::Labelled)
+    }
+
+    pub fn dataset_as(&mut self, path: &Path, role: Role) -> Result<(NodeIndex, Arc<Data>)> {
+        let listing = match self.memos.listings.get(&(path.to_owned(), role)) {
             Some(listing) => listing.clone(),
-            None => self.list(path)?,
+            None => self.list(path, role)?,
         };
-        self.memos.listings.insert(path.to_owned(), listing.clone());
+        self.memos.listings.insert((path.to_owned(), role), listing.clone());
         self.inputs.insert(format!("dataset {}", listing.file.name), listing.content);
         let (node, data) = self.add_and_run(&listing.file.name, ReadDataset(listing.clone()))?;
         self.datasets.insert(path.to_owned(), data.clone());
         Ok((node, data))
     }
 
-    fn list(&self, path: &Path) -> Result<Arc<Listing>> {
+    fn list(&self, path: &Path, role: Role) -> Result<Arc<Listing>> {
         let place = path.canonicalize().ok();
-        if let Some(same) = self.memos.listings.values().find(|listing| listing.file.path.canonicalize().ok() == place)
-        {
+        let mut listings = self.memos.listings.iter();
+        if let Some((_, same)) = listings.find(|((other, own), _)| *own == role && other.canonicalize().ok() == place) {
             return Ok(same.clone());
         }
-        let mut file = load_dataset(path, self.folders.data_dir, &[])?;
-        file.task = self.task.clone();
+        let mut file = load_dataset(path, self.folders.data_dir.as_deref(), &[])?;
+        file.task = if role == Role::Labelled { self.task.clone() } else { engine_task::Settings::UNLABELLED };
+        if role == (Role::Unlabelled { whole_images: true }) {
+            file.spec.boxes.get_or_insert(Boxes::Image);
+        }
         if let Some(folder) = self.folders.known.get(&file.name).filter(|_| !file.root().exists()) {
             file.folder = folder.clone();
         }
         // Tables tell datasets apart by name.
         let stem = file.name.clone();
         for number in 2.. {
-            if self.datasets.values().all(|data| data.name() != file.name) {
+            if self.memos.listings.values().all(|listing| listing.file.name != file.name) {
                 break;
             }
             file.name = format!("{stem}-{number}");
@@ -132,7 +168,8 @@ impl<'a> Builder<'a> {
         Ok(Arc::new(Listing::new(file, &self.graph.context.store)?))
     }
 
-    pub fn split(&mut self, settings: &spec::DataSpec) -> Result<(NodeIndex, Arc<Split>)> {
+    /// The step that splits the true labels.
+    pub fn split_step(&mut self, settings: &spec::DataSpec) -> Result<SplitData> {
         let train = settings.train.iter().map(|path| self.dataset(path));
         let (mut inputs, datasets): (Vec<_>, Vec<_>) = train.collect::<Result<_>>()?;
         let held_out = match &settings.validation {
@@ -143,15 +180,18 @@ impl<'a> Builder<'a> {
                 HeldOut::Dataset(data)
             }
         };
-        let names = Vec::from_iter(datasets.iter().map(|data| data.name())).join(" + ");
         let spec::DataSpec { limit, seed, overlap, .. } = *settings;
-        self.add_and_run(&names, SplitData { datasets, held_out, limit, seed, overlap, inputs })
+        Ok(SplitData { datasets, taught: Vec::new(), held_out, limit, seed, overlap, inputs })
+    }
+
+    pub fn whole(&self, data: &Arc<Data>) -> Result<Arc<Part>> {
+        self.memos.wholes.get(data.name().to_owned(), || Ok(Part::whole(data)))
     }
 
     /// A whole dataset, which is refused if it shares images with what `split` trains and validates on.
     pub fn test_set(&mut self, path: &Path, split: &(NodeIndex, Arc<Split>)) -> Result<(NodeIndex, Arc<Part>)> {
         let (node, data) = self.dataset(path)?;
-        let part = self.memos.wholes.get(path.to_owned(), || Ok(Part::whole(&data)))?;
+        let part = self.whole(&data)?;
         let (trained, judged, inputs) = (split.1.parts().cloned().collect(), vec![part.clone()], vec![split.0, node]);
         let check = CheckLeaks { trained, judged, role: "test", overlap: split.1.overlap, inputs };
         Ok((self.add_and_run(data.name(), check)?.0, part))
@@ -188,7 +228,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Different inputs of one name are numbered in the order of their first use.
-    fn record_input(&mut self, name: &str, hash: Key) {
+    pub fn record_input(&mut self, name: &str, hash: Key) {
         let same_name = || self.inputs.range(name.to_owned()..).take_while(|(other, _)| other.starts_with(name));
         if same_name().all(|(_, known)| *known != hash) {
             let number = same_name().count() + 1;
@@ -272,10 +312,10 @@ impl<'a> Builder<'a> {
         backbone: &Frozen,
         trained_on: &[Arc<Part>],
     ) -> Handle<Option<ModelParts>> {
+        let teacher = spec.teacher.model.as_ref().map(|path| &self.teachers[path]);
         let info = Info {
             task: task.clone(),
-            whole_images: !matches!(task, Task::Pose { .. })
-                && trained_on.iter().flat_map(|part| part.samples()).all(|sample| sample.region == Region::WholeImage),
+            whole_images: are_whole_images(task, trained_on),
             input: spec.input,
             precision: backbone.precision,
             backbone: spec.backbone.model.to_string(),
@@ -284,26 +324,17 @@ impl<'a> Builder<'a> {
             trained_on: training_data(trained_on),
             calibration: None,
             adapted_to: Vec::new(),
+            teacher_learnt_from: teacher.map(|teacher| teacher.learnt_from.clone()).unwrap_or_default(),
         };
         self.add(subject, JoinModel { head, backbone: backbone.clone(), info })
     }
 
     pub fn finish(self, experiment: Experiment, runs: Vec<PlannedRun>, folder: &Path) -> (Graph<Context>, Study) {
-        let Self { graph, profile, datasets, inputs, models, .. } = self;
+        let Self { graph, profile, datasets, teachers, inputs, models, .. } = self;
+        let teachers = teachers.into_iter().filter_map(|(path, one)| Some((path, one.experiment.clone()?))).collect();
         // The best model is written twice.
         let model_bytes = models.values().chain(models.values().min()).sum::<u64>() * size_of::<f32>() as u64;
         let (profile, folder) = (profile.clone(), folder.to_owned());
-        (graph, Study { experiment, profile, runs, datasets, inputs, folder, model_bytes })
+        (graph, Study { experiment, profile, runs, datasets, teachers, inputs, folder, model_bytes })
     }
-}
-
-/// What a model says that it was trained on.
-fn training_data(parts: &[Arc<Part>]) -> Vec<TrainingData> {
-    let of_dataset = |(name, parts): (&str, Vec<&Arc<Part>>)| TrainingData {
-        dataset: name.to_owned(),
-        images: parts.iter().map(|part| part.labelled()).sum(),
-        rendered: parts[0].data.is_rendered(),
-        has_roll: parts.iter().any(|part| part.has_roll()),
-    };
-    group(parts, |&part| part.data.name()).into_iter().map(of_dataset).collect()
 }

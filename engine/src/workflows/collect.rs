@@ -57,9 +57,10 @@ impl<'a> Collected<'a> {
                 swept: run.swept.clone(),
                 settings: run.settings.clone(),
                 task: planned.task.clone(),
-                train_data: distinct(planned.split.train.iter().map(|part| part.data.name().to_owned())),
+                train_data: distinct(planned.split.divided().map(|part| part.data.name().to_owned())),
                 train_images: images_in(&planned.split.train),
                 validation_images: images_in(&planned.split.validation),
+                teacher: planned.teacher.clone(),
                 failure,
             });
         }
@@ -119,8 +120,9 @@ fn labels(run: &PlannedRun, listed: &mut HashSet<(String, &'static str)>) -> Tab
     let mut tables = Tables::default();
     for (role, parts) in [("train", &run.split.train), ("validation", &run.split.validation), ("test", &run.tests)] {
         for part in parts.iter().filter(|part| listed.insert((part.data.name().to_owned(), role))) {
+            let role = part.role_as(role);
             for sample in part.samples().filter(|sample| !sample.label.is_missing()) {
-                let (dataset, role) = (part.data.name().to_owned(), role.to_owned());
+                let (dataset, role) = (part.data.name().to_owned(), role.clone());
                 if let Some(pose) = sample.pose() {
                     let (yaw, pitch, roll) = (pose.yaw.into(), pose.pitch.into(), pose.roll.map(f64::from));
                     tables.angles.push(AngleRow { dataset, role, yaw, pitch, roll, ..AngleRow::default() });

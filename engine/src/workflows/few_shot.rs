@@ -73,7 +73,7 @@ impl Builder<'_> {
         let models = vec![self.model((spec, &task), name, head, &backbone.frozen, &trained_on)];
         let split = Arc::new(Split { train: vec![training], validation: Vec::new(), overlap });
         let (nodes, tests) = (self.take_used(), vec![test]);
-        Ok(PlannedRun { nodes, split, task, tests, outputs: Vec::new(), models, validation: None })
+        Ok(PlannedRun { nodes, split, teacher: None, task, tests, outputs: Vec::new(), models, validation: None })
     }
 
     fn start(&mut self, run: &RunSpec, settings: &Settings) -> Result<LatentLayers> {

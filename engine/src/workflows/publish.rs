@@ -92,8 +92,8 @@ impl Step<Context> for Publish {
 }
 
 impl Publish {
-    pub fn new(study: &Arc<Study>, after: Vec<NodeIndex>) -> Result<Self> {
-        Ok(Self { study: study.clone(), after, input_files: inputs::gather(study)?, start: Instant::now() })
+    pub fn new(study: &Arc<Study>, after: Vec<NodeIndex>, start: Instant) -> Result<Self> {
+        Ok(Self { study: study.clone(), after, input_files: inputs::gather(study)?, start })
     }
 
     fn manifest(&self, collected: &Collected, stages: Vec<StepRecord>) -> Result<Manifest> {

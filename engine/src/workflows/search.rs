@@ -22,11 +22,16 @@ enum Phase {
 impl Builder<'_> {
     pub(super) fn search_run(&mut self, run: &RunSpec) -> Result<PlannedRun> {
         let (spec, name) = (&run.spec, &run.name);
-        let split = self.split(&spec.data)?;
+        let split = self.split(spec)?;
         let top = spec.final_training.top.min(spec.optimizer.max_trainings());
         // Test data is needed only where there is a final model to test.
         let tests = spec.data.test.iter().filter(|_| top > 0).map(|path| self.test_set(path, &split));
         let tests = tests.collect::<Result<Vec<_>>>()?;
+        let teacher = self.teacher_of(spec)?;
+        for (teacher, test) in teacher.iter().flat_map(|teacher| tests.iter().map(move |test| (teacher, test))) {
+            self.ensure_unseen(teacher, spec, test)?;
+        }
+        let teacher = teacher.map(|teacher| teacher.record(&split.1));
 
         let task = self.task(split.1.parts())?;
         tests.iter().try_for_each(|(_, part)| part.encoded_labels(&task).map(drop))?;
@@ -72,7 +77,7 @@ impl Builder<'_> {
             }
         }
         let tests = tests.into_iter().map(|(_, part)| part).collect();
-        Ok(PlannedRun { nodes: self.take_used(), split: split.1, task, tests, outputs, models, validation })
+        Ok(PlannedRun { nodes: self.take_used(), split: split.1, teacher, task, tests, outputs, models, validation })
     }
 
     fn trainer(

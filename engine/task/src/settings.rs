@@ -38,6 +38,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Reads a dataset's faces and none of its labels.
+    pub const UNLABELLED: Self = Self { kind: TaskKind::Regression, columns: Vec::new() };
+
+    pub fn is_unlabelled(&self) -> bool {
+        *self == Self::UNLABELLED
+    }
+
     /// Checks the columns, and spells them as a table's header is read: in lower case.
     pub fn resolve(self) -> Result<Self> {
         let columns: Vec<_> = self.columns.iter().map(|name| name.trim().to_lowercase()).collect();

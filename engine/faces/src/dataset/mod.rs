@@ -2,6 +2,7 @@
 
 mod biwi;
 mod folder;
+mod images;
 mod matlab;
 mod pointing04;
 mod source;

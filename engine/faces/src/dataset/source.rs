@@ -12,13 +12,15 @@ use super::spec::canonical;
 use super::split::keep_part;
 use super::table::Table;
 use super::{
-    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, find, matlab, pointing04, synthetic,
+    Boxes, DataFile, Dataset, DatasetSpec, Format, ImageSource, Sample, biwi, find, images, matlab, pointing04,
+    synthetic,
 };
 use crate::{Label, Pose, Region, load_image};
 
 enum Reader {
     Folder(&'static FolderLayout),
     Table(Box<Table>),
+    Images,
     Synthetic,
 }
 
@@ -41,11 +43,13 @@ impl Source {
             Format::Biwi => Reader::Folder(&biwi::LAYOUT),
             Format::Pointing04 => Reader::Folder(&pointing04::LAYOUT),
             Format::Csv => Reader::Table(Box::new(Table::open(&spec, root, &task)?)),
+            Format::Images => Reader::Images,
             Format::Synthetic => Reader::Synthetic,
         };
         let files = match &reader {
             Reader::Folder(layout) => layout.list(root)?,
             Reader::Table(table) => table.files(),
+            Reader::Images => images::list(root)?,
             Reader::Synthetic => Vec::new(),
         };
         Ok(Self { spec, task, root: root.to_owned(), reader, files })
@@ -87,6 +91,8 @@ impl Source {
         let mut dataset = match &self.reader {
             Reader::Folder(layout) => layout.read(spec, &self.files)?,
             Reader::Table(table) => table.read(spec, &self.files)?,
+            Reader::Images if self.task.is_unlabelled() => images::read(&self.files, Region::Undetected(None)),
+            Reader::Images => images::read(&self.files, Region::WholeImage),
             Reader::Synthetic => synthetic::read(spec)?,
         };
         select(spec, &mut dataset.samples)?;

@@ -27,6 +27,8 @@ pub enum Format {
     /// A table of images and their labels.
     #[default]
     Csv,
+    /// A folder of images without labels, for `data.unlabelled`. The column `folder` holds each one's subfolder.
+    Images,
     /// Rendered heads, which need no files.
     Synthetic,
 }
@@ -210,6 +212,10 @@ impl DatasetSpec {
         if let Some((key, _)) = of_poses.iter().find(|(_, is_set)| *is_set && task != TaskKind::Pose) {
             bail!("`{key}` has no effect, because `task.kind` is {task}\nhint: use a dataset file without it");
         }
+        ensure!(
+            self.format != Format::Images || task != TaskKind::Pose,
+            "a folder of images has no poses\nhint: name it in `data.unlabelled`, and have a `[teacher]` label it"
+        );
         ensure!(self.signs().iter().all(|sign| sign.abs() == 1.0), "each of `signs` must be 1 or -1");
         let is_range = |[from, to]: [f64; 2]| 0.0 <= from && from < to && to <= 1.0;
         ensure!(self.part.is_none_or(is_range), "`part` must be two rising shares from 0 to 1, such as [0, 0.8]");

@@ -144,7 +144,13 @@ fn best_model(study: &Study, cell: &Cell, run: &Run) -> String {
 fn method(study: &Study, run: &Run) -> String {
     let text = |key| run.setting(key).as_str().unwrap_or("?");
     let count = |images: usize| Digits::Decimals(0).of(images as f64);
-    let (info, datasets) = (run.info, run.info.train_data.join(" and "));
+    let (info, datasets) = (
+        run.info,
+        distinct(
+            run.info.train_data.iter().chain(run.info.teacher.iter().flat_map(|teacher| &teacher.labelled)).cloned(),
+        )
+        .join(" and "),
+    );
     let (train, validation) = (count(info.train_images), count(info.validation_images));
     let data = if info.validation_set().split.is_empty() {
         format!(
@@ -155,15 +161,27 @@ fn method(study: &Study, run: &Run) -> String {
         let all = count(info.train_images + info.validation_images);
         format!("Of {all} images of {datasets}, they trained on {train} and were validated on {validation}")
     };
-    let layer = run.setting("backbone.layer").as_str().map_or("several layers".to_owned(), str::to_owned);
+    let input = match (text("backbone.model"), run.setting("backbone.layer").as_str()) {
+        ("none", _) => "as whole networks that start from pixels".to_owned(),
+        (model, layer) => format!("on the features of {} of {model}", layer.unwrap_or("several layers")),
+    };
+    let taught = info.teacher.as_ref().map_or(String::new(), |teacher| {
+        format!(
+            " The labels of {} images of {} are the answers of the teacher {}, which had learnt from {}; {}.",
+            count(teacher.images),
+            teacher.labelled.join(" and "),
+            teacher.name,
+            teacher.learnt_from.join(" and "),
+            if teacher.judges { "the validation errors are measured against them" } else { "they judged no candidate" }
+        )
+    });
     let last = if run.tests.is_empty() { "" } else { "; the winner then trained again on both, and was tested" };
     let manifests = study.sources.iter().map(|source| &source.results.manifest);
     let builds = distinct(manifests.map(|manifest| format!("{} on {}", manifest.engine_version, manifest.numerics)));
     format!(
-        "For the figures above, the optimiser {} proposed the candidates, on the features of {layer} of {}. {data}{last}. Repeats differ \
+        "For the figures above, the optimiser {} proposed the candidates, {input}. {data}{last}.{taught} Repeats differ \
          in their training and optimiser seeds, and share the data. Computed by engine {}.",
         text("optimizer.kind"),
-        text("backbone.model"),
         builds.join(" and "),
     )
 }

@@ -199,7 +199,10 @@ impl Table {
         let corners = self.positions.corners.iter().flatten().map(|&column| self.number(row, column));
         let corners: Vec<f32> = corners.filter_map(Result::transpose).collect::<Result<_>>()?;
         let bounds = match corners[..] {
-            [] if self.positions.kind == TaskKind::Pose || self.positions.corners.is_some() => {
+            [] if self.positions.kind == TaskKind::Pose
+                || self.positions.labels.is_empty()
+                || self.positions.corners.is_some() =>
+            {
                 return Ok(Region::Undetected(None));
             }
             [] => return Ok(Region::WholeImage),
