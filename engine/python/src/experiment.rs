@@ -45,7 +45,7 @@ impl Request {
     /// Gives the result folder.
     fn run(&self, python: Python) -> PyResult<PathBuf> {
         unlocked(python, || {
-            let session = self.session()?;
+            let mut session = self.session()?;
             ensure_complete(&session.plan.run(&session.backend)?.results.manifest)?;
             Ok(self.options.folder_for(&self.file))
         })
