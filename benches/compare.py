@@ -11,6 +11,7 @@ from typing import Any
 
 from extraction import features
 from harness import AVX2_ALONE, Engine, output_of, peer, print_header, print_ratio, random_genomes
+from pixels import pixels, settings_of
 
 SMALL_HEADS = ["1111001121002", "3000111212102", "2003102200002", "1111110111101"]
 
@@ -60,8 +61,9 @@ def tuning(engine: Engine, _options: argparse.Namespace) -> None:
 def jobs(engine: Engine, options: argparse.Namespace) -> None:
     search = {"optimizer.budget": 25, "optimizer.seed": options.seed, "data.limit": 1500}
     single = {"optimizer.kind": "list", "optimizer.genomes": SMALL_HEADS[:1], "train.epochs": 20}
+    whole = settings_of(["layout=stages"], 12)
     print_header("Samples a second", "`--jobs 2`", "`--jobs 1`", "Ratio")
-    for work, settings in [("A GA search", search), ("One training", single)]:
+    for work, settings in [("A GA search", search), ("One head", single), ("One whole network", whole)]:
         timed = [engine.time_training(settings, "--jobs", count) for count in "21"]
         two, one = (samples / seconds for seconds, samples in timed)
         print(f"| {work} | {two:,.0f} | {one:,.0f} | {two / one:.2f}x |", flush=True)
@@ -77,7 +79,7 @@ def few_shot(_engine: Engine, options: argparse.Namespace) -> None:
 
 
 PARTS: dict[str, Callable[[Engine, argparse.Namespace], None]] = {
-    part.__name__: part for part in (training, shapes, tuning, jobs, features, few_shot)
+    part.__name__: part for part in (training, shapes, pixels, tuning, jobs, features, few_shot)
 }
 
 

@@ -65,7 +65,8 @@ class Engine:
         out = self.folder / f"results-{self.runs}"
         command = [str(self.binary), "run", str(self.folder / "experiments" / "ga.toml"), "--json", *options]
         command += ["--device", self.device, "--cache-dir", str(self.folder / cache), "--out", str(out)]
-        for key, value in ({"backbone.weights": "random"} | settings).items():
+        untrained = {} if settings.get("backbone.model") == "none" else {"backbone.weights": "random"}
+        for key, value in (untrained | settings).items():
             command += ["--set", f"{key}={json.dumps(value)}"]
         start = time.perf_counter()
         summary = json.loads(output_of(command))
@@ -73,8 +74,9 @@ class Engine:
 
     def time_training(self, settings: dict[str, Any], *options: str) -> tuple[float, int]:
         """The seconds of a whole run on cached features, and the samples that it trained on."""
-        settings = {"backbone.model": "facenet", "augment.views": 1, "final.top": 0} | settings
-        settings |= {"data.validation": VALIDATION_SHARE, "rerank.leaders": 0}
+        if settings.get("backbone.model") != "none":
+            settings = {"backbone.model": "facenet", "augment.views": 1} | settings
+        settings = {"data.validation": VALIDATION_SHARE, "rerank.leaders": 0, "final.top": 0} | settings
         features_only = {key: value for key, value in settings.items() if not key.startswith("optimizer.")}
         self.run(features_only | {"optimizer.budget": 1, "train.epochs": 1})
         shutil.rmtree(self.folder / "cache" / "v1" / "trials")
