@@ -1,6 +1,7 @@
 //! Times training steps alone, on random features in memory: the quick loop for work on the kernels.
 //!
-//! `train_speed DEVICE HEIGHT,WIDTH,CHANNELS BATCH STEPS TRAININGS_AT_ONCE GENOME...` prints one line of JSON.
+//! `train_speed DEVICE HEIGHT,WIDTH,CHANNELS BATCH STEPS TRAININGS_AT_ONCE GENOME...` prints one line of JSON. It trains
+//! in bfloat16 where the processor has that, as a run does. `ENGINE_SIMD=avx512` gives f32 there.
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
@@ -11,8 +12,9 @@ use anyhow::{Context, Result, bail};
 use engine_nn::Device;
 use engine_nn::features::{Examples, Shard};
 use engine_nn::head::Space;
+use engine_nn::infer::Precision;
 use engine_nn::network::Shape;
-use engine_nn::train::{Settings, Start, train};
+use engine_nn::train::{Settings, Start, Training, train};
 use engine_task::random;
 use rand::RngExt;
 
@@ -37,13 +39,14 @@ fn main() -> Result<()> {
     examples.rows = examples.rows.iter().copied().cycle().take(steps * batch_size).collect();
     let settings = Settings { epochs: 1, batch_size, ..Settings::default() };
 
+    let training = Training { precision: Precision::Bf16, ..(&examples).into() };
     let (waiting, milliseconds) = (Mutex::new(genomes.iter()), Mutex::new(BTreeMap::new()));
     let next = || waiting.lock().ok()?.next();
     let work = || -> Result<()> {
         while let Some(genome) = next() {
             let head = Space::default().parse(genome)?.network(shape, 3);
             let start = Instant::now();
-            train(&device, Start::Fresh(&head), &settings, &examples, None, |_| ControlFlow::Continue(()))?;
+            train(&device, Start::Fresh(&head), &settings, training, None, |_| ControlFlow::Continue(()))?;
             let per_step = (start.elapsed().as_secs_f64() * 1e6 / steps as f64).round() / 1e3;
             milliseconds.lock().ok().context("another training failed")?.insert(genome, per_step);
         }

@@ -70,6 +70,8 @@ impl Augment {
     ) -> SampleViews<'a> {
         let StoredPatch { frame, axes: [columns, rows], grid, start } = *stored;
         let (pixels, rest) = bytes[start..].as_chunks().0.split_at(columns.padded() * rows.padded());
+        // Reading each cache line in order is far faster than waiting for them one by one in a turned view.
+        std::hint::black_box(pixels.iter().step_by(16).fold(0, |any: u8, pixel: &[u8; 4]| any | pixel[0]));
         let mesh = grid.map(|grid| DepthMesh { grid, depths: bytemuck::cast_slice(&rest[..grid.side.pow(2)]).into() });
         SampleViews { augment: self, input, sample, frame, patch: Patch { columns, rows, pixels: pixels.into() }, mesh }
     }

@@ -6,6 +6,7 @@ mod cpu;
 #[allow(unsafe_code)]
 mod cuda;
 mod fuse;
+mod grey;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -14,11 +15,13 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use self::grey::Grey;
 use crate::Device;
 use crate::network::{Network, Shape};
 use crate::weights::Model;
 
-const IDENTITY_GROUP: usize = 32;
+/// The samples in a group of a network that at most makes pixels grey.
+const PIXEL_GROUP: usize = 32;
 
 /// The arithmetic of a backbone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -58,7 +61,7 @@ struct Identity;
 
 impl Backend for Identity {
     fn group_size(&self, _: &Network) -> usize {
-        IDENTITY_GROUP
+        PIXEL_GROUP
     }
 
     fn run(&self, network: &Network, samples: &[f32], _: usize) -> Result<Vec<Vec<f32>>> {
@@ -79,8 +82,9 @@ impl Runner {
     pub fn new(model: &Model, device: &Device, precision: Precision) -> Result<Self> {
         model.network.validate()?;
         let model = model.folded()?;
-        let backend = match device {
+        let backend: Box<dyn Backend> = match device {
             _ if model.network.nodes.is_empty() => Box::new(Identity),
+            Device::Cpu(_) if let Some(grey) = Grey::of(&model)? => Box::new(grey),
             Device::Cpu(isa) => cpu::compile(&model, *isa, precision.on(device))?,
             Device::Cuda(gpu) if precision.on(device) == Precision::Bf16 => Box::new(cuda::Pass::new(&model, gpu)?),
             Device::Candle | Device::Cuda(_) => Box::new(candle::Pass::new(&model, device.candle())?),

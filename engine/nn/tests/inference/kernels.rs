@@ -1,5 +1,6 @@
 use engine_nn::Device;
-use engine_nn::backbone::{Backbone, random_weights};
+use engine_nn::backbone::{Backbone, PixelLayer, random_weights};
+use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Activation, Builder, Conv, Network, Op, Padding, Shape, Value, Window};
 use engine_nn::weights::Model;
@@ -122,6 +123,13 @@ fn tuned_kernels_match_candle_on_random_networks() {
 fn tuned_kernels_match_candle_on_deep_networks() {
     assert_matches_candle("a transformer", &random_weights(transformer(), 0), 2);
     assert_matches_candle("FaceNet", &random_weights(Backbone::FaceNet.network(75, &["B1"]).unwrap(), 0), 2);
+}
+
+#[test]
+fn tuned_kernels_match_candle_from_pixels() {
+    assert_matches_candle("grey", &PixelLayer::model(&["grey"], 9).unwrap(), 3);
+    let genome = Space::default().parse("layout=stages,blocks=3232,kernels=3533,widths=16/24/40/80").unwrap();
+    assert_matches_candle("stages", &random_weights(genome.network(Shape::new(45, 45, 1), 3), 0), 2);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::{Network, Shape};
 use engine_nn::simd::Isa;
-use engine_nn::train::{Loss, Schedule, Settings, Start, Trained, ensemble, train};
+use engine_nn::train::{Loss, Schedule, Settings, Start, Trained, Training, ensemble, train};
 use engine_nn::weights::{Model, Weights};
 use engine_nn::{Device, Gpu};
 use engine_task::random;
@@ -145,6 +145,26 @@ fn results_do_not_depend_on_the_thread_count() {
         });
         assert!(one.epochs == four.epochs && one.model == four.model, "{genome}");
     }
+}
+
+#[test]
+fn a_whole_network_learns_as_well_in_bfloat16_and_alike_on_any_number_of_threads() {
+    let shape = Shape::new(24, 24, 3);
+    let (training, validation) = (examples(shape, 1000, 11), examples(shape, 100, 12));
+    let (network, device) =
+        (head("layout=stages,blocks=0324,widths=9/16/24/8,depths=1110", shape), Isa::available()[0]);
+    let settings = Settings { epochs: 4, batch_size: 50, learning_rate: 0.01, ..Settings::default() };
+    let fit = |precision, threads| {
+        let training = Training { precision, ..(&training).into() };
+        let (start, go_on) = (Start::Fresh(&network), |_: &_| ControlFlow::Continue(()));
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        pool.install(|| train(&Device::Cpu(device), start, &settings, training, Some(&validation), go_on)).unwrap()
+    };
+    let [exact, rounded, shared] = [(Precision::F32, 1), (Precision::Bf16, 1), (Precision::Bf16, 4)]
+        .map(|(precision, threads)| fit(precision, threads));
+    assert!(rounded.model == shared.model && (rounded.model != exact.model) == device.has_bf16());
+    let [exact, rounded] = [exact, rounded].map(|trained| trained.epochs[3].validation.as_ref().unwrap().error);
+    assert!(exact < 4.0 && rounded < exact + 0.5, "always zero scores 20, f32 {exact} and bfloat16 {rounded}");
 }
 
 #[test]

@@ -56,9 +56,9 @@ impl<'a> Operand<'a> {
 }
 
 /// Output rows or columns whose windows meet the input with the same taps.
-struct Band {
+pub struct Band {
     outputs: Range<usize>,
-    taps: Range<usize>,
+    pub taps: Range<usize>,
 }
 
 impl Direct {
@@ -172,7 +172,7 @@ impl Direct {
     }
 }
 
-fn bands(window: Window, input: Shape, axis: usize) -> Vec<Band> {
+pub fn bands(window: Window, input: Shape, axis: usize) -> Vec<Band> {
     let mut bands = Vec::<Band>::new();
     for output in 0..window.output_sides(input)[axis] {
         let taps = window.live_taps(input, axis, output);
@@ -185,7 +185,7 @@ fn bands(window: Window, input: Shape, axis: usize) -> Vec<Band> {
 }
 
 /// Calls `compute` on a share of the pixels of `region` in all samples, a chunk at a time.
-fn for_each_chunk<L: Lanes>(
+pub fn for_each_chunk<L: Lanes>(
     window: Window,
     input: &Operand,
     output: &Map<L>,

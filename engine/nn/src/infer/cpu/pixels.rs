@@ -27,10 +27,19 @@ macro_rules! fill {
 /// Fills `map` from dense values, and its padding with zeros.
 pub fn import<L: Lanes>(lanes: L, values: &[f32], map: Map<L>) {
     let channels = map.shape.channels;
+    assert!(values.len() == map.pixels() * channels);
     // One thread and in order: where pixels are closer than a vector, each store spills into the next ones.
     vectorized!(lanes, || {
+        let mut copied = 0;
+        if map.pitch == channels {
+            for at in (0..values.len() / L::WIDTH).map(|vector| vector * L::WIDTH) {
+                // SAFETY: without padding, the map is as dense as the values.
+                unsafe { lanes.store(map.address(0, at), lanes.read(values, at)) };
+            }
+            copied = values.len() / L::WIDTH * L::WIDTH / channels;
+        }
         let lane_numbers = Vector::<L>::from_fn(lanes.simd(), |lane| lane as f32);
-        for pixel in 0..map.pixels() {
+        for pixel in copied..map.pixels() {
             for channel in map.vectors() {
                 let rest = &values[pixel * channels + channel..];
                 let vector = if rest.len() >= L::WIDTH {
