@@ -34,6 +34,21 @@ fn the_cache_shrinks_and_the_model_keeps_its_layers() {
 }
 
 #[test]
+fn a_projection_that_drops_nothing_starts_from_the_same_head() {
+    let project = Project::tiny();
+    let untrained = format!("{ONE_GENOME} --set train.learning_rate=1e-9 --set precision=f32");
+    let [whole, projected] =
+        [0, 128].map(|width| project.run(&format!("{untrained} --set backbone.projection={width}")).tables);
+    let [whole, projected] =
+        [whole, projected].map(|tables| [tables.trials[0].val_error.unwrap(), tables.tests[0].error]);
+    assert_ne!(whole, projected);
+    assert!(
+        whole.iter().zip(projected).all(|(whole, projected)| (projected / whole - 1.0).abs() < 0.01),
+        "{whole:?} {projected:?}"
+    );
+}
+
+#[test]
 fn the_projection_depends_on_the_training_images_alone() {
     let project = Project::tiny();
     for (name, first_person) in [("held", 200), ("other-held", 300), ("other-train", 400)] {

@@ -45,6 +45,9 @@ impl<'a> Moments<'a> {
     ///
     /// Each of its channels is a random mixture of those directions. All are then about equally large, so they can share
     /// a scale when they are rounded, and dropping one does not drop a main direction.
+    ///
+    /// Adam moves each weight about as far in a step, so a head would learn more slowly from fewer channels. They are
+    /// made larger by as much.
     pub fn projection(&self, width: usize) -> Result<Model> {
         let channels = self.shape.channels;
         ensure!((1..=channels).contains(&width), "{channels} channels cannot be projected onto {width}");
@@ -56,7 +59,8 @@ impl<'a> Moments<'a> {
             // A little of the old basis keeps the directions apart where the maps have fewer than `width`.
             basis = (product(&moments, &basis, self.device)? + &basis * f32::EPSILON).qr().q();
         }
-        Ok(pointwise(self.shape, &product(&basis, &mixture, self.device)?.transpose()))
+        let gain = (channels as f32 / width as f32).sqrt();
+        Ok(pointwise(self.shape, &(product(&basis, &mixture, self.device)?.transpose() * gain)))
     }
 }
 
@@ -65,8 +69,8 @@ pub fn can_fold(head: &Network) -> bool {
     head.nodes.first().is_some_and(|first| first.op == pointwise_op()) && head.uses()[0] == 1
 }
 
-/// The head on whole maps that answers as `head` does on their projections. Its layers stay the same.
-pub fn fold(projection: &Model, mut head: Model, device: &Device) -> Result<Model> {
+/// The head that answers as `head` does on what `projection` puts out. Its layers stay the same.
+pub(crate) fn fold(projection: &Model, mut head: Model, device: &Device) -> Result<Model> {
     ensure!(can_fold(&head.network), "the head does not start with a 1 x 1 convolution");
     let name = head.network.parameters(&head.network.nodes[0]).remove(0).name;
     let folded = product(&first_kernel(&head)?, &first_kernel(projection)?, device)?;
@@ -77,17 +81,21 @@ pub fn fold(projection: &Model, mut head: Model, device: &Device) -> Result<Mode
 
 /// From projected maps to whole ones, which lack only what the projection has dropped. A folded head reads none of that.
 pub fn inverse(projection: &Model) -> Result<Model> {
-    Ok(pointwise(projection.network.nodes[0].shape, &first_kernel(projection)?.transpose()))
+    let kernel = first_kernel(projection)?.transpose() * share_kept(projection) as f32;
+    Ok(pointwise(projection.network.nodes[0].shape, &kernel))
 }
 
 /// The share of projected channels to drop, for the noise that dropping `share` of the whole maps' channels adds.
 ///
 /// That noise spreads evenly over all directions, and only the part in the projection's would reach the head.
-pub fn equivalent_dropout(share: f64, projection: &Model) -> f64 {
-    let network = &projection.network;
-    let kept = network.nodes[0].shape.channels as f64 / network.input.channels as f64;
-    let variance = kept * share / (1.0 - share);
+pub(crate) fn equivalent_dropout(share: f64, projection: &Model) -> f64 {
+    let variance = share_kept(projection) * share / (1.0 - share);
     variance / (1.0 + variance)
+}
+
+/// Of the channels.
+fn share_kept(projection: &Model) -> f64 {
+    projection.network.nodes[0].shape.channels as f64 / projection.network.input.channels as f64
 }
 
 /// A row for each output channel of the model's first layer, and a column for each input channel.

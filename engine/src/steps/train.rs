@@ -10,7 +10,7 @@ use engine_nn::head::Genome;
 use engine_nn::infer::Precision;
 use engine_nn::network::{Network, Shape};
 use engine_nn::train::{Start, Trunk};
-use engine_nn::{few_shot, projection, train};
+use engine_nn::{few_shot, train};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{NodeIndex, Workload};
 use engine_runtime::job::{Done, Job, Units, Worker};
@@ -212,11 +212,14 @@ impl Job for TrainingJob {
             pruned = self.is_cut(epoch);
             if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
-        let (device, head) = (context.device(worker), self.head());
-        let start = match (&self.design, &trunk) {
-            (Design::FewShot { pretrained: Some(key), .. }, _) => Start::Trained(context.head(*key)?),
-            (_, Some(trunk)) => Start::FineTune(trunk, &head),
-            (_, None) => Start::Fresh(&head),
+        let projection = self.sets.features().projection.map(|key| context.head(key)).transpose()?;
+        let input = projection.as_ref().map_or(self.head_input(), |projection| projection.network.input);
+        let (device, head) = (context.device(worker), self.design.network(input, &self.sets.task));
+        let start = match (&self.design, &trunk, &projection) {
+            (Design::FewShot { pretrained: Some(key), .. }, ..) => Start::Trained(context.head(*key)?),
+            (_, Some(trunk), _) => Start::FineTune(trunk, &head),
+            (_, None, Some(projection)) => Start::Projected(projection, &head),
+            (_, None, None) => Start::Fresh(&head),
         };
         let (FeatureSet { layer, shape, .. }, labels) = (self.sets.features(), (&self.sets.task, self.settings.seed));
         let maker =
@@ -227,18 +230,8 @@ impl Job for TrainingJob {
             fresh_views: make.as_ref().map(|make| make as _),
             precision: self.sets.precision,
         };
-        let fitted = self.sets.features().projection.map(|key| context.head(key)).transpose()?;
-        let trained = context.compute(|| {
-            let mut settings = self.settings.clone();
-            if let Some(fitted) = &fitted {
-                settings.dropout = projection::equivalent_dropout(settings.dropout, fitted);
-            }
-            let mut trained = train::train(device, start, &settings, training, validation.as_ref(), after_epoch)?;
-            if let Some(fitted) = &fitted {
-                trained.model = projection::fold(fitted, trained.model, device)?;
-            }
-            Ok(trained)
-        })?;
+        let train = || train::train(device, start, &self.settings, training, validation.as_ref(), after_epoch);
+        let trained = context.compute(train)?;
 
         let (key, stored) = (self.key(), Stored::of(&trained.model.network));
         if self.is_final() && !trained.diverged {
@@ -275,10 +268,7 @@ impl TrainingJob {
         samples
     }
 
-    fn head(&self) -> Network {
-        self.design.network(self.head_input(), &self.sets.task)
-    }
-
+    /// Of the maps as the head trains on them.
     fn head_input(&self) -> Shape {
         self.sets.tuning.as_ref().map_or(self.sets.features().shape, |tuning| tuning.shape)
     }
@@ -288,7 +278,7 @@ impl TrainingJob {
         type Sizes = Memo<(Design, Shape, usize), (u64, usize)>;
         static SIZES: LazyLock<Sizes> = LazyLock::new(Memo::default);
         let size = || {
-            let head = self.head().without_dead_taps();
+            let head = self.design.network(self.head_input(), &self.sets.task).without_dead_taps();
             Ok((head.executed_flops(), head.params()))
         };
         SIZES.get((self.design.clone(), self.head_input(), self.sets.task.outputs()), size).unwrap_or_default()

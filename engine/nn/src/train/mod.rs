@@ -31,11 +31,11 @@ pub use trainee::Trunk;
 use self::adam::{BETA1, Update};
 use self::batches::{Batches, Step};
 use self::trainee::Trainee;
-use crate::Device;
 use crate::features::{Example, Examples};
 use crate::infer::Precision;
 use crate::network::{Network, Node, Op, Shape, Value};
 use crate::weights::{Model, Weights};
+use crate::{Device, projection};
 
 /// The share of a batch's statistics that goes into batch norm's running ones.
 const NORM_MOMENTUM: f32 = 0.1;
@@ -84,6 +84,9 @@ pub enum Start<'a> {
     /// A trunk's own, and fresh ones for the head on it. The examples are the features below the trunk, and the trained
     /// model is the trunk followed by the head.
     FineTune(&'a Trunk, &'a Network),
+    /// Fresh ones for this head on whole maps, where the examples have gone through the [`projection`]. It trains as
+    /// nearly as it can as it would on whole maps, and the trained model takes those.
+    Projected(&'a Model, &'a Network),
     /// Those of a head that has been trained. Adam and the schedule start afresh.
     Trained(Model),
 }
@@ -138,12 +141,19 @@ pub fn train<'a>(
 ) -> Result<Trained> {
     let source = source.into();
     let training = source.examples;
+    let projected_by = if let Start::Projected(fitted, _) = start { Some(fitted) } else { None };
+    let dropout =
+        projected_by.map_or(settings.dropout, |fitted| projection::equivalent_dropout(settings.dropout, fitted));
     let (trunk, head) = match start {
+        Start::Projected(fitted, head) => {
+            (None, projection::fold(&projection::inverse(fitted)?, fresh(head, settings), device)?)
+        }
         Start::Fresh(head) => (None, fresh(head, settings)),
         Start::FineTune(trunk, head) => (Some(trunk), fresh(head, settings)),
         Start::Trained(head) => (None, head),
     };
-    let trainee = Trainee::new(trunk, head, settings, &training.task, source.precision)?;
+    let trainee =
+        Trainee::new(trunk, head, &Settings { dropout, ..settings.clone() }, &training.task, source.precision)?;
     settings.check()?;
     [training].into_iter().chain(validation).try_for_each(|examples| examples.check(trainee.model.network.input))?;
     ensure!(training.images() >= 2, "training needs at least 2 images, but has {}", training.images());
@@ -180,6 +190,9 @@ pub fn train<'a>(
         diverged = score(&mut *learner, &Examples { rows: rows.copied().collect(), views: 1, ..training.clone() })?.0;
     }
     model.weights = learner.weights()?;
+    if let Some(fitted) = projected_by {
+        model = projection::fold(fitted, model, device)?;
+    }
     diverged |= model.weights.values().any(|tensor| tensor.data.iter().any(|value| !value.is_finite()));
     Ok(Trained { model, epochs, diverged })
 }
