@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +10,11 @@ use image::codecs::gif::GifDecoder;
 use image::codecs::png::PngDecoder;
 use image::codecs::webp::WebPDecoder;
 use image::metadata::Orientation;
-use image::{AnimationDecoder, DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use image::{AnimationDecoder, DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::colorspace::ColorSpace;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 /// The largest image that is read. The largest camera sensors have 200 megapixels.
 pub const MAX_PIXELS: u64 = 250_000_000;
@@ -43,6 +47,38 @@ pub fn load_image(path: impl AsRef<Path>) -> Result<RgbImage> {
     decode().with_context(|| format!("cannot read the image {}", path.display()))
 }
 
+/// The [`luminance`] of what [`load_image`] gives. Most JPEG files hold it apart, so their colours are not decoded.
+pub(crate) fn load_luminance(path: &Path) -> Result<GrayImage> {
+    match stored_luminance(path) {
+        Some(image) => Ok(image),
+        None => Ok(luminance(&load_image(path)?)),
+    }
+}
+
+/// As JPEG defines it.
+pub(crate) fn luminance(image: &RgbImage) -> GrayImage {
+    let mut greys = GrayImage::new(image.width(), image.height());
+    for (grey, &[red, green, blue]) in greys.iter_mut().zip(image.as_raw().as_chunks().0) {
+        *grey = ((77 * u16::from(red) + 150 * u16::from(green) + 29 * u16::from(blue) + 128) >> 8) as u8;
+    }
+    greys
+}
+
+/// `None` unless it is a sound JPEG file in YCbCr, within the limit of size.
+fn stored_luminance(path: &Path) -> Option<GrayImage> {
+    let mut file = BufReader::new(File::open(path).ok()?);
+    image::guess_format(file.fill_buf().ok()?).ok().filter(|format| *format == ImageFormat::Jpeg)?;
+    let bytes = whole_jpeg(&mut file).ok()?;
+    let orientation = orientation(&mut decoder(Cursor::new(&bytes)).ok()?).ok()?;
+    let options = DecoderOptions::default().set_strict_mode(false).jpeg_set_out_colorspace(ColorSpace::Luma);
+    let mut jpeg = JpegDecoder::new_with_options(ZCursor::new(&bytes), options);
+    jpeg.decode_headers().ok()?;
+    let (width, height) = jpeg.dimensions().filter(|_| jpeg.input_colorspace() == Some(ColorSpace::YCbCr))?;
+    let mut image = DynamicImage::from(GrayImage::from_raw(width as u32, height as u32, jpeg.decode().ok()?)?);
+    image.apply_orientation(orientation);
+    Some(image.into_luma8())
+}
+
 /// The width and height of the upright image, from the file's header.
 pub(crate) fn image_size(path: &Path) -> Result<[u32; 2]> {
     let mut decoder = decoder(BufReader::new(File::open(path)?))?;
@@ -55,7 +91,7 @@ pub(crate) fn image_size(path: &Path) -> Result<[u32; 2]> {
 /// As [`load_image`], from any bytes.
 pub fn decode_image(mut file: impl BufRead + Seek) -> Result<RgbImage> {
     if ImageReader::new(&mut file).with_guessed_format()?.format() == Some(ImageFormat::Jpeg) {
-        ensure!(jpeg_is_complete(&mut file)?, "the JPEG file is cut short");
+        whole_jpeg(&mut file)?;
         file.rewind()?;
     }
     let mut decoder = decoder(file)?;
@@ -159,8 +195,8 @@ fn at_full_range(image: DynamicImage) -> DynamicImage {
     image.into()
 }
 
-/// Whether an end marker follows the picture's data. The decoder would fill in what is missing with grey.
-fn jpeg_is_complete(file: &mut impl Read) -> Result<bool> {
+/// Fails unless an end marker follows the picture's data. The decoder would fill in what is missing with grey.
+fn whole_jpeg(file: &mut impl Read) -> Result<Vec<u8>> {
     const START_OF_SCAN: u8 = 0xDA;
     const END_OF_IMAGE: [u8; 2] = [0xFF, 0xD9];
     let mut bytes = Vec::new();
@@ -172,7 +208,8 @@ fn jpeg_is_complete(file: &mut impl Read) -> Result<bool> {
     {
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
     }
-    Ok(rest.windows(2).rev().any(|pair| pair == END_OF_IMAGE))
+    ensure!(rest.windows(2).rev().any(|pair| pair == END_OF_IMAGE), "the JPEG file is cut short");
+    Ok(bytes)
 }
 
 fn without_alpha(image: DynamicImage) -> RgbImage {

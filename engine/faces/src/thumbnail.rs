@@ -1,7 +1,12 @@
 //! Small grey versions of images, by which re-saved, resized and mirrored copies are recognised.
 
-use image::RgbImage;
+use std::path::Path;
+
+use anyhow::Result;
+use image::{GrayImage, RgbImage};
 use rayon::prelude::*;
+
+use crate::photo::{load_luminance, luminance};
 
 const SIDE: usize = 32;
 /// The side of the blocks whose means are indexed.
@@ -27,18 +32,28 @@ impl Thumbnail {
     pub const BYTES: usize = 8 + SIDE * SIDE;
 
     pub fn of(image: &RgbImage) -> Self {
+        Self::of_luminance(&luminance(image))
+    }
+
+    /// For a JPEG file, this takes far less time than decoding its image.
+    pub fn of_file(path: &Path) -> Result<Self> {
+        Ok(Self::of_luminance(&load_luminance(path)?))
+    }
+
+    fn of_luminance(image: &GrayImage) -> Self {
         let (width, height) = (image.width() as usize, image.height() as usize);
         let mut lines = vec![0.0; SIDE * width];
         for (line, cell) in lines.chunks_exact_mut(width).zip(0..) {
             for (row, share) in shares(cell, height) {
-                for (sum, &[red, green, blue]) in line.iter_mut().zip(image.as_raw()[row * width * 3..].as_chunks().0) {
-                    *sum += share * (0.299 * f32::from(red) + 0.587 * f32::from(green) + 0.114 * f32::from(blue));
-                }
+                line.iter_mut()
+                    .zip(&image.as_raw()[row * width..])
+                    .for_each(|(sum, &grey)| *sum += share * f32::from(grey));
             }
         }
-        let grey = |line: &[f32], cell| shares(cell, width).map(|(column, share)| share * line[column]).sum::<f32>();
+        let columns = Vec::from_iter((0..SIDE).map(|cell| Vec::from_iter(shares(cell, width))));
+        let grey = |line: &[f32], cell: &[(usize, f32)]| cell.iter().map(|&(at, share)| share * line[at]).sum::<f32>();
         let greys =
-            lines.chunks_exact(width).flat_map(|line| (0..SIDE).map(move |cell| grey(line, cell).round() as u8));
+            lines.chunks_exact(width).flat_map(|line| columns.iter().map(move |cell| (grey(line, cell) + 0.5) as u8));
         Self::new(image.dimensions().into(), greys.collect())
     }
 

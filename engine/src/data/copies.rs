@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Result;
-use engine_faces::{Thumbnail, find_copies};
+use engine_faces::{Sample, Source, Thumbnail, find_copies};
 use engine_runtime::key::Key;
 use engine_runtime::progress::Progress;
 use engine_runtime::store::EntryKind;
@@ -82,7 +82,7 @@ pub fn thumbnails(data: &Data, indices: &[usize]) -> Result<Vec<Thumbnail>> {
             bytes
         } else {
             progress.advance(0);
-            let of = |&index: &usize| Ok(Thumbnail::of(&data.source.load(&data.dataset.samples[index])?).to_bytes());
+            let of = |&index: &usize| Ok(thumbnail(&data.source, &data.dataset.samples[index])?.to_bytes());
             let bytes = indices.par_iter().map(of).collect::<Result<Vec<_>>>()?.concat();
             data.store.write(EntryKind::Memos, key, &bytes)?;
             progress.advance(indices.len() as u64);
@@ -91,4 +91,11 @@ pub fn thumbnails(data: &Data, indices: &[usize]) -> Result<Vec<Thumbnail>> {
         thumbnails.extend(bytes.as_chunks().0.iter().map(Thumbnail::from_bytes));
     }
     Ok(thumbnails)
+}
+
+fn thumbnail(source: &Source, sample: &Sample) -> Result<Thumbnail> {
+    match source.image_path(sample) {
+        Some(path) => Thumbnail::of_file(&path),
+        None => Ok(Thumbnail::of(&source.load(sample)?)),
+    }
 }

@@ -1,6 +1,8 @@
+use std::fs::{self, File};
 use std::path::PathBuf;
 
 use engine_faces::{Portrait, Pose, RgbImage, Thumbnail, find_copies, is_image_name, load_image, render_head};
+use image::ImageEncoder;
 use image::codecs::jpeg::JpegEncoder;
 use image::imageops::{self, FilterType};
 use rayon::prelude::*;
@@ -37,6 +39,30 @@ fn each_image_is_paired_with_its_copy_alone() {
 }
 
 #[test]
+fn a_file_has_the_thumbnail_of_its_upright_image() {
+    // EXIF data whose one entry is the orientation 6, a quarter turn.
+    let turned = b"II*\0\x08\0\0\0\x01\0\x12\x01\x03\0\x01\0\0\0\x06\0\0\0\0\0\0\0";
+    let folder = tempfile::tempdir().unwrap();
+    let image = imageops::crop_imm(&Portrait { seed: 0, person: 0, index: 0 }.render(), 0, 0, 101, 83).to_image();
+    let paths = ["plain.jpg", "grey.jpg", "plain.png", "turned.jpg"].map(|name| folder.path().join(name));
+    image.save(&paths[0]).unwrap();
+    imageops::grayscale(&image).save(&paths[1]).unwrap();
+    image.save(&paths[2]).unwrap();
+    let mut encoder = JpegEncoder::new(File::create(&paths[3]).unwrap());
+    encoder.set_exif_metadata(turned.to_vec()).unwrap();
+    image.write_with_encoder(encoder).unwrap();
+    assert_eq!(load_image(&paths[3]).unwrap().dimensions(), (83, 101));
+    for path in &paths {
+        let (direct, decoded) = (Thumbnail::of_file(path).unwrap(), Thumbnail::of(&load_image(path).unwrap()));
+        assert!(direct.distance(&decoded) < 0.01 && direct.has_tones_of(&decoded), "{}", path.display());
+    }
+
+    let whole = fs::read(&paths[0]).unwrap();
+    fs::write(&paths[0], &whole[..whole.len() - 100]).unwrap();
+    assert!(format!("{:#}", Thumbnail::of_file(&paths[0]).err().unwrap()).contains("cut short"));
+}
+
+#[test]
 fn other_persons_and_poses_before_one_wall_and_blank_images_are_no_copies() {
     let persons = (0..20).map(|person| render_head(person, Pose::new(10.0, 0.0, 0.0), 64));
     let poses = (0..6).map(|step| render_head(30, Pose::new(10.0 * step as f32, 0.0, 0.0), 64));
@@ -52,7 +78,7 @@ fn the_published_datasets_raise_no_false_alarm() {
     let files = folders.iter().flat_map(|folder| walkdir::WalkDir::new(data.join(folder)).sort_by_file_name());
     let files = files.map(|entry| entry.unwrap().into_path());
     let files = Vec::from_iter(files.filter(|path| is_image_name(path) && !path.iter().any(|part| part == "Front")));
-    let thumbnails: Vec<_> = files.par_iter().map(|path| Thumbnail::of(&load_image(path).unwrap())).collect();
+    let thumbnails: Vec<_> = files.par_iter().map(|path| Thumbnail::of_file(path).unwrap()).collect();
     // The start of a name says which photo or person it shows.
     let origin = |index: usize| {
         let name = files[index].file_name().unwrap().to_str().unwrap();
