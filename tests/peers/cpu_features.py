@@ -66,7 +66,8 @@ def export(net: torch.nn.Module, images: np.ndarray, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     floats = folder / "f32.onnx"
     example = torch.from_numpy(images[:1])
-    torch.onnx.export(net, example, floats, input_names=["x"], dynamic_axes={"x": [0]}, dynamo=False)
+    names = {"input_names": ["x"], "output_names": ["y"], "dynamic_axes": {"x": {0: "batch"}, "y": {0: "batch"}}}
+    torch.onnx.export(net, example, floats, dynamo=False, **names)
     quantization.quantize_static(
         floats,
         folder / "int8.onnx",
