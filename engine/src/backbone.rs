@@ -133,7 +133,8 @@ pub struct Settings {
     /// every training. `final.tune_from` does this in the final training alone.
     pub tune_from: Option<String>,
     /// Caches the features in this many channels of one byte each, or whole if it is 0. The projection is fitted on
-    /// training images and folded into the model. Default: 128 for FaceNet's B layers from 140,000 views on, and else 0.
+    /// training images and folded into the model. Default: 192 for pose on FaceNet's B layers from 140,000
+    /// views on, and else 0.
     pub projection: Option<usize>,
 }
 

@@ -2,6 +2,7 @@
 
 use engine_nn::network::Shape;
 use engine_nn::projection::can_fold;
+use engine_task::TaskKind;
 
 use super::resolve::Spec;
 use crate::backbone::BackboneModel;
@@ -11,7 +12,7 @@ pub(super) const TOTAL_VIEWS: usize = 500_000;
 /// From this many views on, whole features of FaceNet's B layers take 16 GB.
 const VIEWS_TO_PROJECT: usize = 140_000;
 /// The default of `backbone.projection`, where it is not 0.
-const PROJECTED_CHANNELS: usize = 128;
+const PROJECTED_CHANNELS: usize = 192;
 /// The kind of a head's first layer does not depend on its input.
 const ANY_MAP: Shape = Shape { height: 8, width: 8, channels: 16 };
 
@@ -30,7 +31,9 @@ impl Spec {
     /// Whether it is like the experiments in which the default was found to keep the error.
     fn suits_default_projection(&self) -> bool {
         let is_measured = |layer: &str| self.backbone.model == BackboneModel::FaceNet && layer.starts_with('B');
-        self.head_inputs().iter().all(|input| is_measured(&input.layer)) && self.why_not_projected().is_none()
+        self.task.kind == TaskKind::Pose
+            && self.head_inputs().iter().all(|input| is_measured(&input.layer))
+            && self.why_not_projected().is_none()
     }
 
     /// The keys that rule a projection out, and their state.

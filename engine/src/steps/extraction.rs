@@ -17,7 +17,7 @@ use crate::backbone::Frozen;
 
 /// The fewest that go to the backbone at once. A GPU asks for more.
 pub(super) const MAPS_PER_BATCH: usize = 32;
-/// Reading an image and warping a view of it take about as long as this many operations of a backbone in f32.
+/// Reading an image and warping a view of it take about as long as this many operations of a backbone.
 const FLOPS_OF_A_VIEW: u64 = 50_000_000;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ impl Extraction {
     pub(super) fn seconds(&self, passes: u64, flops: u64) -> f64 {
         let flops_per_second = match self.backbone.precision {
             Precision::F32 => 2e11,
-            Precision::Bf16 | Precision::Int8 => 4.5e11,
+            Precision::Bf16 | Precision::Int8 => 5e11,
         };
         passes as f64 * (flops + FLOPS_OF_A_VIEW) as f64 / flops_per_second
     }

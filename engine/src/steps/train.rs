@@ -28,7 +28,8 @@ use super::patches::FreshViews;
 use crate::backbone::Frozen;
 use crate::results::{EpochRow, Tables, TimingRow};
 
-const GUESSED_FLOPS_PER_SECOND: f64 = 8e10;
+/// Of a recent core. Older ones are slower, and the first run corrects the guess.
+const GUESSED_FLOPS_PER_SECOND: f64 = 2.2e11;
 /// An optimiser's step costs about this many floating-point operations' time for each weight.
 const UPDATE_COST: f64 = 60.0;
 /// About what a trial's learning curve takes on disk, with the file system's rounding.
