@@ -56,14 +56,17 @@ def features(engine: Engine, options: argparse.Namespace) -> None:
             continue
         arguments = [model, str(data / "300W_LP"), str(engine.folder / model)]
         peers = peer("cpu_features.py", *arguments, *([] if on_hub else ["--weights", str(weights)]))
-        best = max(row["images_per_second"] for row in peers if row["error"] <= TOLERATED_ERROR)
-        print_header(f"{model} to {layer}, {size} px", "Views a second", "Error", "Against the fastest that keeps it")
+        print_header(f"{model} to {layer}, {size} px", "Error", "Bare pass, images a second", "From files")
         for row in peers:
-            print(f"| {row['peer']}, the bare pass | {row['images_per_second']:,.0f} | {row['error']:.1%} | |")
+            print(f"| {row['peer']} | {row['error']:.1%} | {row['bare']:,.0f} | {row['from_files']:,.0f} |")
+        accurate = [row for row in peers if row["error"] <= TOLERATED_ERROR]
+        bare, from_files = (max(row[kind] for row in accurate) for kind in ("bare", "from_files"))
         settings = {"backbone.model": model, "backbone.layer": layer, "backbone.weights": str(weights)}
         settings |= {"input.size": size}
         own_error = error(engine, data, settings)
+        print_header(f"The engine, error {own_error:.1%}", "Views a second", "To the bare pass", "To that from files")
         for views in (8, 1):
             rate = views_per_second(engine, data, settings | {"augment.views": views, "data.limit": passes // views})
-            work = f"The engine, from JPEG files to the cache, views = {views}"
-            print(f"| {work} | {rate:,.0f} | {own_error:.1%} | {rate / best:.2f}x |", flush=True)
+            # A peer's time from files has a whole decoding for each view.
+            like_for_like = f"{rate / from_files:.2f}x" if views == 1 else ""
+            print(f"| views = {views} | {rate:,.0f} | {rate / bare:.2f}x | {like_for_like} |", flush=True)

@@ -3,8 +3,9 @@
 
     cpu_features.py MODEL IMAGES FOLDER [--weights FILE]
 
-Prints a line of JSON for each peer, with its images a second and the error of its features: their distance from
-PyTorch's f32 features, as a share of those features' root mean square. Only the forward pass is timed, on all cores.
+Prints a line of JSON for each peer, with its images a second on all cores and the error of its features: their distance
+from PyTorch's f32 features, as a share of those features' root mean square. It times the forward pass alone, and also
+the way from JPEG files to a file of 16-bit features, with Pillow and one plain crop of each image.
 IMAGES is a folder of 300W-LP. Some of its faces calibrate the int8 models, and others measure the error.
 FOLDER keeps the exported models for the next call. FaceNet needs --weights, and the ResNets' come from the hub.
 Where ONEDNN_MAX_CPU_ISA=AVX2 holds the others to AVX2, ONNX Runtime is left out unless the processor has no more.
@@ -12,8 +13,12 @@ Needs: requirements.txt here and in benches, and facenet-pytorch
 """
 
 import argparse
+import functools
+import itertools
 import json
 import os
+import random
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -35,20 +40,17 @@ FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 IS_HELD_TO_AVX2 = os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2"
 CALIBRATED, CHECKED = 64, 16
 SECONDS = 0.7
+IMAGENET = 255 * np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 Forward = Callable[[np.ndarray], np.ndarray]
 
 
-def faces(folder: Path, model: str, side: int) -> np.ndarray:
-    """The middles of images from all over the folder, scaled as the backbone expects."""
-    files = sorted(folder.rglob("*.jpg"))
-    files = files[:: len(files) // (CALIBRATED + CHECKED)][: CALIBRATED + CHECKED]
+def faces(files: list[Path], model: str, side: int) -> np.ndarray:
+    """The middles of the images, scaled as the backbone expects."""
     crops = [Image.open(file).resize((side, side), Image.BILINEAR, box=(85, 110, 365, 390)) for file in files]
-    x = np.stack(crops) / 255
+    x = np.stack(crops).transpose(0, 3, 1, 2).astype(np.float32, order="C")
     if model == "facenet":
-        x = (x - x.mean((1, 2, 3), keepdims=True)) / x.std((1, 2, 3), keepdims=True)
-    else:
-        x = (x - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    return np.ascontiguousarray(np.random.default_rng(0).permutation(x).transpose(0, 3, 1, 2), np.float32)
+        return (x - x.mean((1, 2, 3), keepdims=True)) / x.std((1, 2, 3), keepdims=True)
+    return (x - IMAGENET[0]) / IMAGENET[1]
 
 
 class Calibration(quantization.CalibrationDataReader):
@@ -119,16 +121,31 @@ def peers(net: torch.nn.Module, folder: Path, shape: tuple) -> Iterator[tuple[st
         yield "PyTorch bf16", CHECKED, in_torch(net, torch.bfloat16)
 
 
-def images_per_second(forwards: list[Forward], x: np.ndarray) -> float:
+def images_per_second(forwards: list[Forward], work: Callable[[Forward], int]) -> float:
+    """Each thread repeats `work`, which gives the number of images that it took."""
+
     def rate(forward: Forward) -> float:
-        forward(x)
+        work(forward)
         start, images = time.perf_counter(), 0
         while (seconds := time.perf_counter() - start) < SECONDS:
-            images += len(forward(x))
+            images += work(forward)
         return images / seconds
 
     with ThreadPoolExecutor(len(forwards)) as threads:
         return sum(threads.map(rate, forwards))
+
+
+def rates(forwards: list[Forward], files: list[Path], load: Callable[[list[Path]], np.ndarray], batch: int) -> dict:
+    x, starts = load(files[:batch]), itertools.cycle(range(0, len(files) - batch, batch))
+    with tempfile.TemporaryFile() as cache:
+
+        def from_files(forward: Forward) -> int:
+            start = next(starts)
+            cache.write(torch.from_numpy(forward(load(files[start : start + batch]))).half().numpy().tobytes())
+            return batch
+
+        bare = images_per_second(forwards, lambda forward: len(forward(x)))
+        return {"bare": bare, "from_files": images_per_second(forwards, from_files)}
 
 
 def main() -> None:
@@ -141,20 +158,22 @@ def main() -> None:
     if args.model == "facenet" and args.weights is None:
         cli.error("facenet needs --weights")
     net, side = backbone(args.model, trained=True, weights=args.weights)
-    calibrated, checked = np.split(faces(args.images, args.model, side), [CALIBRATED])
+    files = sorted(args.images.rglob("*.jpg"))
+    random.Random(0).shuffle(files)
+    load = functools.partial(faces, model=args.model, side=side)
+    calibrated, checked = np.split(load(files[: CALIBRATED + CHECKED]), [CALIBRATED])
     if not (args.folder / "int8.xml").exists():
         export(net, calibrated, args.folder)
     exact = in_torch(net, torch.float32)[0](checked)
 
-    rates: dict[str, float] = {}
-    errors: dict[str, float] = {}
+    rows: dict[str, dict] = {}
     for name, batch, forwards in peers(net, args.folder, checked.shape[1:]):
-        rates[name] = max(rates.get(name, 0), images_per_second(forwards, checked[:batch]))
-        if name not in errors:
+        if name not in rows:
             features = np.concatenate([forwards[0](x) for x in np.split(checked, CHECKED // batch)])
-            errors[name] = float(np.linalg.norm(features - exact) / np.linalg.norm(exact))
-    for name, rate in rates.items():
-        print(json.dumps({"peer": name, "images_per_second": rate, "error": errors[name]}))
+            rows[name] = {"peer": name, "error": float(np.linalg.norm(features - exact) / np.linalg.norm(exact))}
+        for kind, rate in rates(forwards, files, load, batch).items():
+            rows[name][kind] = max(rows[name].get(kind, 0), rate)
+    print(*map(json.dumps, rows.values()), sep="\n")
 
 
 if __name__ == "__main__":
