@@ -69,6 +69,20 @@ fn export_describes_its_file_and_spares_the_model() {
     assert_eq!(whole["input"]["shape"].to_string(), "[null,3,32,32]");
     assert_eq!(whole["bytes"], std::fs::metadata(project.path("whole.onnx")).unwrap().len());
     assert_mentions(&project.ok("export out/best.safetensors --onnx head.onnx --head-only"), &["[batch, 128, 4, 4]"]);
+    let cropping = project.json("export out/best.safetensors --onnx cropping.onnx --boxes=landmarks");
+    assert_eq!(format!("{} {}", cropping["input"]["shape"], cropping["boxes"]["shape"]), "[null,null,3] [null,4]");
+    assert_mentions(
+        &project.fails("export out/best.safetensors --onnx x.onnx --boxes=tight"),
+        &["landmarks, detector"],
+    );
+    for part in ["", "--head-only"] {
+        let bytes = |option| {
+            project.json(&format!("export out/best.safetensors --onnx x.onnx {part} {option}"))["bytes"]
+                .as_u64()
+                .unwrap()
+        };
+        assert!(bytes("--int8") < bytes("") / 2);
+    }
     assert_mentions(&project.fails("export out/best.safetensors --onnx out/../out/best.safetensors"), &["overwrite"]);
     assert_mentions(&project.fails("export weights.safetensors --onnx x.onnx"), &["not a model"]);
 }

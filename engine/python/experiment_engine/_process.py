@@ -73,7 +73,7 @@ def serve() -> None:
     threading.Thread(target=end_with_caller, daemon=True).start()
     try:
         result = getattr(_native.Request(**arguments), method)()
-    except Exception as error:
+    except Exception as error:  # noqa: BLE001 (the caller raises it)
         result = error
     pickle.dump(result, sys.stdout.buffer)
 

@@ -48,7 +48,8 @@ def test_a_loaded_model_does_not_keep_its_folder_from_being_written(project):
 
 
 def test_errors_are_ordinary_exceptions_with_the_commands_messages(project):
-    printed = subprocess.run([ENGINE, "plan", "tiny.toml", "--set", "train.epohcs=1"], capture_output=True, text=True)
+    arguments = [ENGINE, "plan", "tiny.toml", "--set", "train.epohcs=1"]
+    printed = subprocess.run(arguments, capture_output=True, text=True, check=False)
     with pytest.raises(engine.EngineError, match="epochs") as raised:
         engine.run("tiny.toml", set={"train.epohcs": 1})
     assert (printed.returncode, printed.stderr) == (1, f"error: {raised.value}\n")

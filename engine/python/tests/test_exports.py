@@ -84,6 +84,24 @@ def test_a_box_that_the_engine_refuses_gives_nan_and_spares_the_others(results, 
     assert np.isfinite(answers(session, image[:1, :1], [0, 0, 1, 1])).all()
 
 
+@pytest.mark.parametrize("genome", [None, "layout=stages,blocks=0022,widths=16/32/48/80,depths=0112"])
+def test_int8_is_small_and_close(results, photo, genome):
+    model = results.best
+    if genome:
+        Path("whole.toml").write_text(f"""
+            data.train = "heads.toml"
+            backbone.model = "none"
+            train = {{ epochs = 3, batch_size = 8 }}
+            final.epochs = 8
+            optimizer = {{ kind = "list", genomes = ["{genome}"] }}
+        """)
+        model = engine.run("whole.toml").best
+    image, boxes = np.asarray(Image.open(photo)), np.add([50, 40, 140, 150], np.arange(-12, 12, 2)[:, None])
+    exact, size = answers(exported(model, "--boxes"), image, boxes), os.path.getsize("pose.onnx")
+    error = np.abs(answers(exported(model, "--boxes", "--int8"), image, boxes) - exact)
+    assert 0 < error.mean() < 0.05 and os.path.getsize("pose.onnx") < 0.36 * size
+
+
 def test_the_python_example(results, photo):
     exported(results.best, "--boxes")
     arguments = [sys.executable, EXAMPLES / "pose.py", "pose.onnx", photo, "40", "30", "150", "170"]
@@ -115,7 +133,7 @@ for (const [type, x, y] of [["pointerdown", 300, 330], ["pointerup", 60, 40]])
 
 @pytest.mark.skipif("ENGINE_NODE_MODULES" not in os.environ, reason="needs Chromium and ENGINE_NODE_MODULES")
 def test_the_page_in_chromium(results, image, tmp_path):
-    exported(results.best, "--boxes")
+    session = exported(results.best, "--boxes", "--int8")
     for file in ["pose.onnx", EXAMPLES / "index.html"]:
         shutil.copy(file, tmp_path)
     (tmp_path / "node_modules").symlink_to(os.environ["ENGINE_NODE_MODULES"])
@@ -139,5 +157,5 @@ def test_the_page_in_chromium(results, image, tmp_path):
                 browser.terminate()
                 server.shutdown()
     angles = [float(angle) for angle in re.findall(r"(?:yaw|pitch|roll) (\S+)°", shown)]
-    expected = own_answers(results.best, image, [60, 40, 300, 330])[0, :3]
-    np.testing.assert_allclose(angles, expected, atol=0.05, err_msg=shown)
+    expected = answers(session, image, [60, 40, 300, 330])[0, :3]
+    np.testing.assert_allclose(angles, expected, atol=0.03, err_msg=shown)

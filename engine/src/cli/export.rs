@@ -3,21 +3,26 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use engine_faces::{BoxKind, Normalize};
+use engine_faces::{BoxKind, Normalize, Portrait, Region};
 use engine_model::file::{ANGLES, Info, Model};
+use engine_nn::Device;
+use engine_nn::infer::{Precision, Runner};
 use engine_nn::network::Shape;
 use engine_nn::onnx::{self, BOXES, Cropping, Decoding, Form, Scaling};
 use engine_runtime::{outputs, units};
 use engine_task::{Task, UNCERTAINTY};
+use rayon::prelude::*;
 use serde_json::json;
 
 use super::{Global, output};
+
+const INT8_SAMPLES: usize = 64;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   engine export results/ga/best.safetensors --onnx pose.onnx
-  engine export results/ga/best.safetensors --onnx pose.onnx --boxes
+  engine export results/ga/best.safetensors --onnx pose.onnx --boxes --int8
   engine export results/ga/best.safetensors --onnx head.onnx --head-only")]
 pub struct Args {
     /// A model file
@@ -30,6 +35,9 @@ pub struct Args {
     #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "detector")]
     #[arg(conflicts_with = "head_only")]
     boxes: Option<BoxKind>,
+    /// Store the weights as bytes, which makes the file about a quarter of the size
+    #[arg(long)]
+    int8: bool,
     /// Export only the trained layers, which then take the backbone's features in place of an image
     #[arg(long)]
     head_only: bool,
@@ -38,6 +46,7 @@ pub struct Args {
 pub fn run(args: Args, global: &Global) -> Result<()> {
     let model = Model::load(&args.model)?;
     let outputs = Output::all_of(&model);
+    let samples = args.int8.then(|| typical_inputs(&model, args.head_only)).transpose()?;
     let Model { backbone, head, info } = model;
     if info.is_demonstration() {
         tracing::warn!("this model was trained on rendered heads only, so it is a demonstration");
@@ -59,7 +68,14 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let cropping =
         |kind: BoxKind| Cropping { to_landmarks: kind.factors(), growth: info.input.growth(), zoom: info.input.zoom() };
     let decodings = outputs.iter().map(|output| (output.name, output.decoding.clone())).collect();
-    let form = Form { input, cropping: args.boxes.map(cropping), scaling, outputs: decodings, metadata };
+    let form = Form {
+        input,
+        cropping: args.boxes.map(cropping),
+        scaling,
+        outputs: decodings,
+        int8_samples: samples.as_deref(),
+        metadata,
+    };
     let bytes = onnx::export(&model, &form)?;
     outputs::write_file(&args.onnx, &bytes)?;
 
@@ -83,6 +99,20 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         let (count, labels) = (labels.len(), labels.join(", ").replace(char::is_control, "?"));
         output::line(format!("output  {name}: float32 [batch, {count}], {meaning}: {labels:.300}"))
     })
+}
+
+/// Rendered heads are enough to tell which inputs of a layer move together, so rounding needs no dataset.
+fn typical_inputs(model: &Model, head_only: bool) -> Result<Vec<f32>> {
+    let input = &model.info.input;
+    let mut crops = vec![0.0; INT8_SAMPLES * input.values()];
+    crops.par_chunks_mut(input.values()).enumerate().try_for_each(|(person, crop)| {
+        let portrait = Portrait { seed: 0, person: person as u32, index: 0 };
+        input.crop(&portrait.render(), &Region::Face(portrait.label().1, BoxKind::Landmarks), crop)
+    })?;
+    if !head_only {
+        return Ok(crops);
+    }
+    Ok(Runner::new(&model.backbone, &Device::open("cpu")?[0], Precision::F32)?.run(&crops)?.remove(0))
 }
 
 /// What the graph takes.

@@ -75,8 +75,12 @@ fn square(bounds: &FaceBox) -> FaceBox {
 
 /// A part of the image, whose edge pixels repeat where the part reaches past them.
 fn cut(image: &RgbImage, [left, top]: [i64; 2], [width, height]: [u32; 2]) -> RgbImage {
-    let within = |at: i64, length: u32| at.clamp(0, i64::from(length) - 1) as u32;
-    RgbImage::from_fn(width, height, |x, y| {
-        *image.get_pixel(within(left + i64::from(x), image.width()), within(top + i64::from(y), image.height()))
-    })
+    let within = |at: i64, length: u32| at.clamp(0, i64::from(length) - 1) as usize;
+    let (pixels, mut part) = (image.as_raw().as_chunks::<3>().0, RgbImage::new(width, height));
+    let columns = Vec::from_iter((left..).take(width as usize).map(|x| within(x, image.width())));
+    for (y, line) in (top..).zip(part.as_chunks_mut().0.chunks_mut(columns.len().max(1))) {
+        let row = &pixels[within(y, image.height()) * image.width() as usize..];
+        line.iter_mut().zip(&columns).for_each(|(pixel, &x)| *pixel = row[x]);
+    }
+    part
 }

@@ -4,10 +4,11 @@ use anyhow::{Result, ensure};
 use prost::Message;
 
 use super::crop::Cropping;
+use super::int8::{self, Rounded, weight_of};
 use super::proto::{self, Attribute, ValueInfo};
 use super::writer::Writer;
 use crate::fold::Affine;
-use crate::network::{Activation, Network, Node, Op, Shape, Value, Window};
+use crate::network::{Activation, Conv, Node, Op, Shape, Value, Window};
 use crate::weights::{Model, Tensor};
 
 /// The first with `LayerNormalization`. ONNX Runtime has read it since version 1.12.
@@ -49,6 +50,8 @@ pub struct Form<'a> {
     pub scaling: Scaling,
     /// For each of the model's first outputs. One of one position is `[batch, channels]`, and any other is channels-first.
     pub outputs: Vec<(&'a str, Decoding)>,
+    /// With these typical inputs of the model, its weights are stored as bytes.
+    pub int8_samples: Option<&'a [f32]>,
     pub metadata: Vec<(&'a str, String)>,
 }
 
@@ -63,6 +66,7 @@ impl<'a> Form<'a> {
 pub fn export(model: &Model, form: &Form) -> Result<Vec<u8>> {
     model.validate()?;
     let model = model.folded()?;
+    let rounded = form.int8_samples.map(|samples| int8::round(&model, samples)).transpose()?.unwrap_or_default();
     let (network, mut writer) = (&model.network, Writer::default());
     form.input.clone_into(&mut writer.scope);
     let (samples, faults) = match &form.cropping {
@@ -79,7 +83,14 @@ pub fn export(model: &Model, form: &Form) -> Result<Vec<u8>> {
     for node in &network.nodes {
         writer.scope.clone_from(&node.name);
         let inputs: Vec<_> = node.inputs.iter().map(|&Value(input)| values[input].as_str()).collect();
-        let output = writer.layer(network, node, &inputs, &model.node_values(node)?);
+        let own = model.node_values(node)?;
+        let output = match network.as_conv(node) {
+            Some(conv) => {
+                let weight = writer.weight(&weight_of(&model, node)?, rounded.get(&node.name));
+                writer.conv(inputs[0], conv, &weight, own.get(1).copied())
+            }
+            None => writer.layer(node, &inputs, &own),
+        };
         values.push(output);
     }
     for (&output, (name, decoding)) in network.outputs.iter().zip(&form.outputs) {
@@ -165,21 +176,30 @@ impl Writer {
         [3, 2, 1].into_iter().fold(x.to_owned(), along)
     }
 
-    fn layer(&mut self, network: &Network, node: &Node, inputs: &[&str], own: &[&[f32]]) -> String {
+    /// ONNX Runtime works a `Cast` and a `Mul` of constants out when it loads the file, but a `DequantizeLinear` in each call.
+    fn weight(&mut self, weight: &Tensor, rounded: Option<&Rounded>) -> String {
+        let Some(Rounded { values, scales }) = rounded else { return self.floats(&weight.dims, &weight.data) };
+        let bytes = self.constant(&weight.dims, proto::INT8, bytemuck::cast_slice(values).to_vec());
+        let floats = self.op("Cast", &[&bytes], vec![Attribute::int("to", proto::FLOAT as usize)]);
+        let scales = self.floats(&[scales.len(), 1, 1, 1], scales);
+        self.plain("Mul", &[&floats, &scales])
+    }
+
+    fn conv(&mut self, x: &str, conv: Conv, weight: &str, bias: Option<&[f32]>) -> String {
+        let bias = bias.map(|bias| self.floats(&[bias.len()], bias));
+        let inputs = Vec::from_iter([x, weight].into_iter().chain(bias.as_deref()));
+        self.op("Conv", &inputs, window_attributes(conv.window, Some(Attribute::int("group", conv.groups))))
+    }
+
+    fn layer(&mut self, node: &Node, inputs: &[&str], own: &[&[f32]]) -> String {
         let (x, channels) = (inputs[0], node.shape.channels);
-        if let Some(conv) = network.as_conv(node) {
-            let dims = network.parameters(node).swap_remove(0).dims;
-            let weight = Tensor { dims, data: own[0].to_vec() }.to_outputs_first();
-            let mut tensors = vec![x.to_owned(), self.floats(&weight.dims, &weight.data)];
-            tensors.extend(own.get(1).map(|bias| self.floats(&[channels], bias)));
-            let attributes = window_attributes(conv.window, Some(Attribute::int("group", conv.groups)));
-            return self.op("Conv", &tensors.iter().map(String::as_str).collect::<Vec<_>>(), attributes);
-        }
         if let Some(affine) = Affine::of(node, own) {
             return self.affine(x, &affine.factors, &affine.offsets);
         }
         match node.op {
-            Op::Conv(_) | Op::Dense | Op::BatchNorm { .. } | Op::Scale(_) => unreachable!("written above"),
+            Op::Conv(_) | Op::Dense | Op::BatchNorm { .. } | Op::Scale(_) => {
+                unreachable!("written as a convolution or above")
+            }
             Op::PRelu => self.with_channels("PRelu", x, own[0]),
             Op::Relu => self.plain("Relu", inputs),
             Op::MaxPool(window) => self.op("MaxPool", inputs, window_attributes(window, None)),

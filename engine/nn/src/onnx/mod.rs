@@ -6,6 +6,7 @@ mod export;
 mod folding;
 mod gelu;
 mod import;
+mod int8;
 mod operators;
 mod proto;
 mod reshaping;
