@@ -7,8 +7,6 @@ use engine_nn::{Device, weights};
 use engine_task::Task;
 use serde::{Deserialize, Serialize};
 
-/// The error on unseen images is estimated by leaving out this many parts in turn, or each image if there are fewer.
-const MAX_FOLDS: usize = 10;
 /// For models that bring no setting of their own. Validation persons of Pointing'04 chose it.
 const DEFAULT_PENALTY: f64 = 1.0;
 
@@ -55,16 +53,18 @@ pub struct Calibrated {
     pub head: weights::Model,
     /// The mean absolute error on the given images, before.
     pub mae_before: f64,
-    /// The same with each image judged by a calibration that has not seen it. `None` for a single image.
+    /// The same with each image judged by a calibration that has not seen it. `None` without folds.
     pub mae_held_out: Option<f64>,
 }
 
-/// Adapts `head` to the images that have these backbone `features` and true angles.
+/// Adapts `head` to the images that have these backbone `features` and true angles. Each of the `folds` has the
+/// images to adapt to, and those that this adaptation is then judged on.
 pub fn calibrate(
     head: &weights::Model,
     calibration: &Calibration,
     features: &[f32],
     truths: &[[f32; 3]],
+    folds: &[[Vec<usize>; 2]],
     device: &Device,
 ) -> Result<Calibrated> {
     let run = |model: &weights::Model| anyhow::Ok(Runner::new(model, device, Precision::F32)?.run(features)?.remove(0));
@@ -77,7 +77,7 @@ pub fn calibrate(
                 let correction = fit(known);
                 asked.iter().map(|&image| correction.apply(before[image])).collect()
             };
-            (fit(&all).appended_to(head)?, held_out(truths, answer))
+            (fit(&all).appended_to(head)?, held_out(truths, folds, answer))
         }
         Adapter::Descent { layers, descent } => {
             let cut = Cut::new(head, layers)?;
@@ -86,7 +86,7 @@ pub fn calibrate(
             let batch = |images: &[usize]| cut.batch(pick(&rows, images).into_iter());
             let fit = |known: &[usize]| learner.adapt(&batch(known), descent).merged();
             let answer = |known: &[usize], asked: &[usize]| cut.angles(&fit(known).predict(&batch(asked).inputs));
-            (cut.joined(&fit(&all)), held_out(truths, answer))
+            (cut.joined(&fit(&all)), held_out(truths, folds, answer))
         }
     };
     head.validate().context("the adaptation diverged\nhint: check the labels, or pass --penalty to use ridge")?;
@@ -94,15 +94,17 @@ pub fn calibrate(
 }
 
 /// The error of `answer`, which adapts to some images and gives the angles of others.
-fn held_out(truths: &[[f32; 3]], answer: impl Fn(&[usize], &[usize]) -> Vec<[f32; 3]>) -> Option<f64> {
-    let folds = Some(truths.len().min(MAX_FOLDS)).filter(|&folds| folds > 1)?;
+fn held_out(
+    truths: &[[f32; 3]],
+    folds: &[[Vec<usize>; 2]],
+    answer: impl Fn(&[usize], &[usize]) -> Vec<[f32; 3]>,
+) -> Option<f64> {
     let (mut answers, mut expected) = (Vec::new(), Vec::new());
-    for fold in 0..folds {
-        let (asked, known): (Vec<_>, Vec<_>) = (0..truths.len()).partition(|image| image % folds == fold);
-        answers.extend(answer(&known, &asked));
-        expected.extend(pick(truths, &asked));
+    for [known, asked] in folds {
+        answers.extend(answer(known, asked));
+        expected.extend(pick(truths, asked));
     }
-    Some(mae(&answers, &expected))
+    (!folds.is_empty()).then(|| mae(&answers, &expected))
 }
 
 fn pick<T: Copy>(values: &[T], places: &[usize]) -> Vec<T> {

@@ -1,6 +1,7 @@
 //! `engine adapt`
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use engine_faces::{Sample, subset};
@@ -13,7 +14,7 @@ use serde_json::json;
 
 use super::Global;
 use super::output::{self, figure};
-use crate::data::Data;
+use crate::data::{Data, Part, frame_order};
 use crate::few_shot;
 use crate::spec::few_shot::Name;
 use crate::spec::load_dataset;
@@ -59,8 +60,14 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
         "only a pose model can be adapted, and {} does {kind}",
         args.model.display()
     );
-    let data = Data::load(load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?, &global.store()?)?;
-    let samples = support(&data, &args).with_context(|| format!("cannot adapt to {}", args.dataset.display()))?;
+    let file = load_dataset(&args.dataset, global.data_dir.as_deref(), &args.sets)?;
+    let data = Arc::new(Data::load(file, &global.store()?)?);
+    let cannot = || format!("cannot adapt to {}", args.dataset.display());
+    let person = person(&data, &args).with_context(cannot)?;
+    let all = Vec::from_iter(person.samples().cloned());
+    let chosen = support(&all, &args).with_context(cannot)?;
+    let samples = Vec::from_iter(chosen.iter().map(|&place| all[place].clone()));
+    let folds = few_shot::held_out_folds(&chosen, frame_order(&person)?.as_deref());
 
     let (device, crops) = (global.device()?, data.crops(&samples, &model.info.input)?);
     let features = Runner::new(&model.backbone, &device, model.info.precision)?.run(&crops)?.remove(0);
@@ -71,7 +78,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let own = model.info.calibration.take().filter(|_| args.penalty.is_none());
     let calibration = own.unwrap_or_else(|| Calibration::ridge(args.penalty));
     let Calibrated { head, mae_before, mae_held_out } =
-        calibrate(&model.head, &calibration, &features, &truths, &device)?;
+        calibrate(&model.head, &calibration, &features, &truths, &folds, &device)?;
     model.head = head;
     model.info.adapted_to.push(TrainingData {
         dataset: data.name().to_owned(),
@@ -101,15 +108,15 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     output::line(format!("Their MAE was {}°{}", figure(mae_before), after.unwrap_or_default()))
 }
 
-fn support(data: &Data, args: &Args) -> Result<Vec<Sample>> {
+fn person(data: &Arc<Data>, args: &Args) -> Result<Arc<Part>> {
     let all = &data.dataset.samples;
-    let mut samples = match &args.person {
+    Ok(match &args.person {
         Some(wanted) => {
             let groups = few_shot::groups(data)?;
             let names: Vec<_> = groups.iter().map(|(name, _)| *name).collect();
             let exact = few_shot::find(&Name::Text(wanted.clone()), &names);
             let name = exact.or_else(|error| few_shot::find(&Name::Number(wanted.parse().or(Err(error))?), &names))?;
-            all.iter().filter(|sample| sample.group.as_deref() == Some(name)).cloned().collect()
+            Part::new(data, (0..all.len()).filter(|&index| all[index].group.as_deref() == Some(name)).collect())
         }
         None => {
             if let Ok(groups) = few_shot::groups(data)
@@ -118,17 +125,18 @@ fn support(data: &Data, args: &Args) -> Result<Vec<Sample>> {
                 let names = few_shot::listed(&groups.iter().map(|(name, _)| *name).collect::<Vec<_>>());
                 tracing::warn!("the images are of several groups ({names}); --person takes one of them");
             }
-            all.clone()
+            Part::whole(data)
         }
-    };
-    if let Some(shots) = args.shots.map(usize::from) {
-        ensure!(shots <= samples.len(), "--shots is {shots}, but there are only {}", samples.len());
-        samples = subset(&samples, shots, 0).into_iter().map(|place| samples[place].clone()).collect();
-    }
+    })
+}
+
+/// The places of the images to adapt to.
+fn support(samples: &[Sample], args: &Args) -> Result<Vec<usize>> {
+    let shots = args.shots.map_or(samples.len(), usize::from);
+    ensure!(shots <= samples.len(), "--shots is {shots}, but there are only {}", samples.len());
     ensure!(
-        samples.len() <= MAX_SUPPORT,
-        "it has {} images, and the limit is {MAX_SUPPORT}\nhint: take a sample with --shots, or one --person",
-        samples.len()
+        shots <= MAX_SUPPORT,
+        "it has {shots} images, and the limit is {MAX_SUPPORT}\nhint: take a sample with --shots, or one --person"
     );
-    Ok(samples)
+    Ok(subset(samples, shots, 0))
 }

@@ -4,9 +4,11 @@
 //! in folds from the training persons, choose each method's setting and the method. Test persons are only measured.
 
 mod evaluation;
+mod folds;
 mod persons;
 mod tasks;
 
 pub use evaluation::{EmbeddedPerson, Episode, Evaluation, MethodSetting, Starts, candidates, descent};
+pub use folds::held_out_folds;
 pub use persons::{Person, Persons, find, groups, joined, listed};
 pub use tasks::{PersonDraw, Pools};

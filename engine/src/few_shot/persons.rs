@@ -7,14 +7,13 @@ use anyhow::{Context, Result, bail, ensure};
 use engine_faces::{Sample, subset};
 use engine_runtime::units;
 
+use super::folds::gap;
 use super::tasks::Pools;
 use crate::data::{Copies, Data, Overlap, Part, frame_order};
 use crate::spec::few_shot::Name;
 use crate::spec::few_shot::Settings;
 
 const MAX_NAMES_SHOWN: usize = 30;
-/// Frames left out between support and query: a second of video, or a tenth of a short one.
-const MAX_GAP: usize = 30;
 
 /// One group of a dataset.
 pub struct Person {
@@ -112,7 +111,7 @@ fn part_in_time(pools: &mut Pools, part: &Part, shots: usize) -> Result<()> {
     let Some(mut order) = frame_order(part)? else { return Ok(()) };
     let places = pools.places();
     order.retain(|place| places.contains(place));
-    let gap = (order.len() / 10).clamp(1, MAX_GAP);
+    let gap = gap(order.len());
     let cut = ((order.len() - gap) / 2).max(shots);
     let earlier: HashSet<_> = order.iter().take(cut).collect();
     let later: HashSet<_> = order.iter().skip(cut + gap).collect();
