@@ -142,7 +142,7 @@ def backbone_speed(check: Check) -> None:
 def whole_run_speed(check: Check) -> None:
     """ga.toml from an empty cache, against the engine on this machine's cores."""
     settings = {} if check.on_gpu else SMALL
-    ours, theirs = (3600 / engine.run(settings).seconds for engine in (check.engine, check.on_cpu()))
+    ours, theirs = (3600 / engine.run(settings, file="ga.toml").seconds for engine in (check.engine, check.on_cpu()))
     check.compare("ga.toml, runs an hour", ours, {"CPU": theirs}, 2)
 
 

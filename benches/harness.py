@@ -11,6 +11,11 @@ from pathlib import Path
 from typing import Any
 
 PEERS = Path(__file__).resolve().parent.parent / "tests" / "peers"
+BENCHMARK = """
+data = { train = "../datasets/synthetic.toml", test = ["../datasets/synthetic-test.toml"] }
+backbone.model = "resnet18"
+optimizer = { kind = "ga", budget = 60 }
+"""
 VALIDATION_SHARE = 0.3
 # For the engine, OpenVINO and PyTorch. ONNX Runtime has no such setting.
 AVX2_ALONE = {
@@ -58,12 +63,13 @@ class Engine:
 
     def __post_init__(self) -> None:
         output_of([str(self.binary), "init", str(self.folder)])
+        (self.folder / "experiments" / "benchmark.toml").write_text(BENCHMARK)
 
-    def run(self, settings: dict[str, Any], *options: str, cache: str = "cache") -> Run:
-        """experiments/ga.toml on untrained backbone weights, with `settings` laid over it."""
+    def run(self, settings: dict[str, Any], *options: str, cache: str = "cache", file: str = "benchmark.toml") -> Run:
+        """A file of experiments/ on untrained backbone weights, with `settings` laid over it."""
         self.runs += 1
         out = self.folder / f"results-{self.runs}"
-        command = [str(self.binary), "run", str(self.folder / "experiments" / "ga.toml"), "--json", *options]
+        command = [str(self.binary), "run", str(self.folder / "experiments" / file), "--json", *options]
         command += ["--device", self.device, "--cache-dir", str(self.folder / cache), "--out", str(out)]
         untrained = {} if settings.get("backbone.model") == "none" else {"backbone.weights": "random"}
         for key, value in (untrained | settings).items():

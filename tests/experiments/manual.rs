@@ -13,7 +13,7 @@ engine() {
     case $1 in
     plan | run)
         case $2 in *compact.toml) ;; *) set -- "$@" --set optimizer.budget=3 ;; esac
-        "$ENGINE" "$@" --set backbone.weights=random --set input.size=80 --set data.limit=60 \
+        "$ENGINE" "$@" --set backbone.weights=random --set input.size=84 --set data.limit=60 \
             --set augment.views=2 --set train.epochs=1 --set final.epochs=1
         ;;
     *) "$ENGINE" "$@" ;;

@@ -27,7 +27,8 @@ fn released_results_and_models_open_report_and_predict_as_they_did() {
         project.ok("report few-shot");
         assert_mentions(&project.read("few-shot/report.html"), &["ridge"]);
         let again = project.json("eval search/models/model-001.safetensors test.toml");
-        assert!((again["mae"].as_f64().unwrap() - test.error).abs() < 0.1, "{again} and {test:?}");
+        // Rendered heads differ between versions, so the answers are compared below, on saved crops.
+        assert_eq!(again["n"].as_u64(), Some(test.n as u64), "{again} and {test:?}");
 
         for (name, model) in [("search", "search/best"), ("few-shot", "few-shot/best"), ("adapted", "adapted")] {
             let printed = project.ok(&format!("predict {model}.safetensors crops --cropped --f32 --json"));

@@ -39,6 +39,9 @@ fn a_run_gives_its_tables_its_model_and_a_summary() {
     let model = Model::load(&project.path("results/tiny/best.safetensors")).unwrap();
     assert_eq!((&model.info.genome, model.info.trained_on[0].images), (&summary.genome, 24));
     assert!(model.info.is_demonstration());
+    let mut larger = model.info.clone();
+    larger.trained_on[0].images = 14_000;
+    assert!(!larger.is_demonstration());
     assert_mentions(&printed, &[&summary.genome, &format!("{:.2}", test.error), "results/tiny/report.html"]);
 }
 

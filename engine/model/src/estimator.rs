@@ -82,7 +82,7 @@ impl Estimator {
         })
     }
 
-    /// Whether the model was trained on rendered heads alone, and so is far less accurate on real faces.
+    /// Whether the model was trained on a few rendered heads alone, and so may be far off on real faces.
     pub fn is_demonstration(&self) -> bool {
         self.is_demonstration
     }

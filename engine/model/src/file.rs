@@ -98,9 +98,11 @@ fn short_hash(image: Key) -> u64 {
 }
 
 impl Info {
-    /// Whether the model has seen no real face, which makes it a demonstration.
+    /// Whether the model has seen no real face, and too few rendered ones to work on photos.
     pub fn is_demonstration(&self) -> bool {
-        self.trained_on.iter().all(|data| data.rendered)
+        const ENOUGH_RENDERED: usize = 5000;
+        let images: usize = self.trained_on.iter().map(|data| data.images).sum();
+        images < ENOUGH_RENDERED && self.trained_on.iter().all(|data| data.rendered)
     }
 }
 

@@ -52,7 +52,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     file.task = task.settings();
     let data = Arc::new(Data::load(file, &global.store()?)?);
     if model.info.is_demonstration() && !data.is_rendered() {
-        tracing::warn!("this model was trained on rendered heads only, so it is a demonstration");
+        tracing::warn!("this model was trained on a few rendered heads only, so it is a demonstration");
     }
     if model.info.trained_on.iter().any(|trained| trained.dataset == data.name()) {
         tracing::warn!("this model was trained on a dataset named {}, so its error there means little", data.name());

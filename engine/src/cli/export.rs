@@ -49,7 +49,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let samples = args.int8.then(|| typical_inputs(&model, args.head_only)).transpose()?;
     let Model { backbone, head, info } = model;
     if info.is_demonstration() {
-        tracing::warn!("this model was trained on rendered heads only, so it is a demonstration");
+        tracing::warn!("this model was trained on a few rendered heads only, so it is a demonstration");
     }
     ensure!(
         args.boxes.is_none() || !info.whole_images,

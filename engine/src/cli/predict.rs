@@ -79,7 +79,7 @@ pub fn run(args: Args, global: &Global) -> Result<()> {
     let estimator = Estimator::load_on(&args.model, &device, precision)?;
     let detector = detector(&args, &estimator, global)?;
     if estimator.is_demonstration() {
-        tracing::warn!("this model was trained on rendered heads only: on real faces it is a demonstration");
+        tracing::warn!("this model was trained on a few rendered heads only: on real faces it is a demonstration");
     }
     let drawings = args.draw.as_deref().map(Drawings::open).transpose()?;
     let Inputs { found: inputs, skipped, .. } = Inputs::list(&args.inputs, drawings.as_ref());

@@ -35,6 +35,11 @@ impl Mesh {
         Self::new(points.collect(), circle.len())
     }
 
+    pub fn moved(mut self, to: impl Fn(Vec3) -> Vec3) -> Self {
+        self.points.iter_mut().for_each(|point| *point = to(*point));
+        self
+    }
+
     /// Outward, and not of unit length.
     pub fn normals(&self) -> Vec<Vec3> {
         let mut normals = vec![Vec3::zeros(); self.points.len()];

@@ -1,11 +1,16 @@
 //! A small seeded renderer of heads, whose labels are exact.
 //!
 //! Lengths are millimetres in the head's frame: x to the image's right, y down and z away from the camera when the
-//! face is frontal, from a point between the ears at the height of the eyes. The camera is orthographic.
+//! face is frontal, from a point between the ears at the height of the eyes.
 
 mod anatomy;
+mod background;
+mod expression;
+mod light;
 mod mesh;
+mod noise;
 mod paint;
+mod parts;
 mod person;
 mod raster;
 mod scene;
@@ -27,7 +32,8 @@ pub(crate) const FACE_MILLIMETRES: f32 = 150.0;
 const MOUTH_Y: f32 = 66.0;
 const NOSE_TIP_Y: f32 = 34.0;
 
-/// One rendered image. The person decides shape, skin, hair and glasses; the index decides pose, light and background.
+/// One rendered image. The person decides shape, skin, hair and glasses; the index decides pose, expression, light and
+/// background.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Portrait {
     pub seed: u64,
@@ -42,7 +48,8 @@ impl Portrait {
     /// The pose and the landmark box, without rendering.
     pub fn label(&self) -> (Pose, FaceBox) {
         let (scene, looks) = (self.scene(), self.looks());
-        let landmarks = anatomy::outline(&looks).map(|point| scene.head.place(point).xy() * Self::SIDE as f32);
+        let landmarks = anatomy::outline(&looks, &scene.expression);
+        let landmarks = landmarks.map(|point| scene.head.place(point).xy() * Self::SIDE as f32);
         (scene.pose, FaceBox::of_points(landmarks.map(Into::into)))
     }
 
@@ -59,19 +66,21 @@ impl Portrait {
     }
 }
 
-/// A person's head in a given pose, centred on a plain background, for figures and tests.
+/// A person's bare head in a given pose, centred on a plain background, for figures and tests.
 pub fn render_head(person: u32, pose: Pose, side: u32) -> RgbImage {
-    let looks = Portrait { seed: 0, person, index: 0 }.looks();
+    let looks = Person { hat: None, glasses: None, ..Portrait { seed: 0, person, index: 0 }.looks() };
     imageops::thumbnail(&Scene::studio(pose).render(&looks, side * 2), side, side)
 }
 
 /// Rises smoothly from 0 at `from` to 1 at `to`, which may be the smaller.
+#[inline]
 fn ramp(from: f32, to: f32, value: f32) -> f32 {
-    let share = ((value - from) / (to - from)).clamp(0.0, 1.0);
+    let share = ((value - from) * (1.0 / (to - from))).clamp(0.0, 1.0);
     share * share * (3.0 - 2.0 * share)
 }
 
 /// Is 1 at `centre`, and falls smoothly to 0 at `radius` from it.
+#[inline]
 fn bump(centre: f32, radius: f32, value: f32) -> f32 {
     ramp(radius, 0.0, (value - centre).abs())
 }

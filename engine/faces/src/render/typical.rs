@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::expression::Expression;
 use super::mesh::Mesh;
 use super::person::Person;
 use super::{Vec3, anatomy};
@@ -13,7 +14,10 @@ use crate::{FaceBox, Pose};
 /// The middle of a face's landmarks. A turn about it leaves their box nearly in place.
 const FACE_CENTRE: Vec3 = Vec3::new(0.0, 44.0, -60.0);
 
-static HEAD: LazyLock<Mesh> = LazyLock::new(|| anatomy::head(&Person::typical()));
+static HEAD: LazyLock<Mesh> = LazyLock::new(|| {
+    let person = Person::typical();
+    anatomy::head(&person, &Expression::NEUTRAL).moved(|point| person.build.shape(point))
+});
 
 /// Where a head is in its image.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,7 +31,9 @@ impl HeadPlace {
     /// The place that gives a typical head in `pose` this landmark box, as nearly as it can.
     pub(crate) fn filling(face: &FaceBox, pose: Pose) -> Self {
         let (person, rotation) = (Person::typical(), pose.rotation().cast::<f32>());
-        let own = FaceBox::of_points(anatomy::outline(&person).map(|point| (rotation * point).xy().into()));
+        let own = FaceBox::of_points(
+            anatomy::outline(&person, &Expression::NEUTRAL).map(|point| (rotation * point).xy().into()),
+        );
         let pixels_per_millimetre = face.longer_side() / own.longer_side();
         let origin = [0, 1].map(|axis| face.centre()[axis] - own.centre()[axis] * pixels_per_millimetre);
         Self { origin, pixels_per_millimetre }
