@@ -20,9 +20,18 @@ PATCHES = 1024
 LUMA = torch.tensor([0.299, 0.587, 0.114])
 
 
+class ConvInF32(nn.Conv2d):
+    """For a strided depthwise layer, whose backward pass takes PyTorch 10 to 50 times as long in bfloat16."""
+
+    def forward(self, x):
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(x.float()).to(x.dtype)
+
+
 def unit(cin, cout, k=1, stride=1, groups=1, relu=True):
     """Padded on both sides, which spares PyTorch the copy that TensorFlow's SAME would take."""
-    conv = nn.Conv2d(cin, cout, k, stride, (k - stride + 1) // 2, groups=groups, bias=False)
+    kind = ConvInF32 if groups > 1 and stride > 1 else nn.Conv2d
+    conv = kind(cin, cout, k, stride, (k - stride + 1) // 2, groups=groups, bias=False)
     return [conv, nn.BatchNorm2d(cout)] + [nn.ReLU(True)] * relu
 
 
@@ -42,7 +51,8 @@ def block(kind, cin, c, k, stride):
 def network(genes):
     widths, stride = [int(width) for width in genes["widths"].split("/")], int(genes["stem_stride"])
     layers, cin = unit(1, widths[0], max(3, math.ceil(1.5 * stride)), stride), widths[0]
-    for stage, (kind, k, c, depth) in enumerate(zip(genes["blocks"], genes["kernels"], widths, genes["depths"], strict=True)):
+    stages = zip(genes["blocks"], genes["kernels"], widths, genes["depths"], strict=True)
+    for stage, (kind, k, c, depth) in enumerate(stages):
         for stride in [2] * (stage > 0) + [1] * int(depth):
             layers, cin = layers + block(kind, cin, c, int(k), stride), c
     layers += [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(cin, 64), nn.ReLU(True), nn.Linear(64, 3)]
@@ -50,7 +60,7 @@ def network(genes):
 
 
 def views(patches, size):
-    """Grey views of a batch of byte patches: mirrored, scaled, shifted, turned, recoloured, blurred and partly erased."""
+    """Grey views of byte patches: mirrored, scaled, shifted, turned, recoloured, blurred and partly erased."""
     count = len(patches)
 
     def between(low, high, *shape):

@@ -47,9 +47,11 @@ impl<'a> Lowering<'a> {
     fn lower(&mut self, node: &'a Node) -> Result<()> {
         let (input, mut source) = (self.network.input_shape(node), self.maps[node.inputs[0].0]);
         let rate = self.trainee.rates[self.latest().0];
+        // Patches take the input's place, so nothing else may need it.
+        let reads_pixels_alone = source == 0 && self.uses[0] == 1 && input.channels <= PIXEL_CHANNELS;
         self.maps.push(source);
         let kind = match (node.op, self.network.as_conv(node)) {
-            (_, Some(conv)) if conv.groups == 1 && source == 0 && input.channels <= PIXEL_CHANNELS => {
+            (_, Some(conv)) if conv.groups == 1 && reads_pixels_alone => {
                 let patches = Shape { channels: conv.window.taps() * input.channels, ..node.shape };
                 source = self.new_map(patches);
                 self.push(0, rate, LayerKind::Patches(Links::new(conv.window, input)));

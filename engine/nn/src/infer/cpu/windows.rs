@@ -72,7 +72,6 @@ impl<L: Lanes> Windows<'_, L> {
 
     /// Computes `V` vectors of each pixel from `channel` on, and returns how many channels those are.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "plain loops over constants are sure to be unrolled")]
     fn reduce<const R: usize, const V: usize>(&self, pixels: &[Row; R], channel: usize) -> usize {
         let Self { lanes, window, region: [rows, columns], input, ref epilogue, .. } = *self;
         let mut values = [[lanes.splat(0.0); V]; R];

@@ -2,7 +2,6 @@
 //!
 //! The batch's mean and variance are kept where the running ones would have their gradients.
 #![allow(unsafe_code)]
-#![expect(clippy::needless_range_loop, reason = "the index is the channel in a word, and serves several arrays")]
 
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;

@@ -2,7 +2,6 @@
 //!
 //! The sum runs over the samples, so each thread first copies its operands into a layout with samples in the words.
 #![allow(unsafe_code)]
-#![expect(clippy::needless_range_loop, reason = "each index serves both operands of a product, inside closures")]
 
 use std::ops::Range;
 
