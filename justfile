@@ -33,7 +33,7 @@ lint:
 
 # Time the engine beside PyTorch and ONNX Runtime; see docs/performance.md
 bench *arguments:
-    cargo build --release --bin engine --example few_shot_speed
+    cargo build --release --bin engine --example few_shot_speed --example face_speed
     {{python}} -B benches/compare.py {{arguments}}
 
 # Time each command on usual and on large inputs; see docs/performance.md

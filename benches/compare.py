@@ -14,6 +14,8 @@ from harness import AVX2_ALONE, Engine, output_of, peer, print_header, print_rat
 from pixels import pixels, settings_of
 
 SMALL_HEADS = ["1111001121002", "3000111212102", "2003102200002", "1111110111101"]
+# Without these, PyTorch spends a part of each step on getting the memory of its maps from the system again.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 def torch_rates(genomes: list[str], steps: int, *options: str) -> dict[str, float]:
@@ -92,6 +94,7 @@ def main() -> None:
     cli.add_argument("--facenet", type=Path, help="FaceNet's weights, which extraction needs to check int8's error")
     cli.add_argument("--avx2", action="store_true", help="hold the engine and the peers to AVX2")
     options = cli.parse_args()
+    os.environ.update(KEEP_MEMORY)
     if options.avx2:
         os.environ.update(AVX2_ALONE)
     if unknown := set(options.parts) - set(PARTS):

@@ -13,8 +13,6 @@ NETWORKS = {
     "The default stages": "stem_stride=2,blocks=0002,kernels=3333,widths=16/32/48/80,depths=0112",
     "Separable blocks": "stem_stride=2,blocks=3333,kernels=3333,widths=16/64/128/192,depths=1122",
 }
-# Without these, PyTorch spends a part of each step on getting the memory of its maps from the system again.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
 
 
 def torch_rate(genome: str, *flags: str) -> float:
@@ -31,7 +29,6 @@ def settings_of(genomes: list[str], epochs: int) -> dict[str, Any]:
 
 
 def pixels(engine: Engine, _options: argparse.Namespace) -> None:
-    os.environ.update(KEEP_MEMORY)
     genomes = {work: f"layout=stages,{genes},size={SIZE}" for work, genes in NETWORKS.items()}
     forms = {"f32": [], "f32, compiled": ["--compile"]}
     if os.environ.get("ENGINE_SIMD") != "avx2":
