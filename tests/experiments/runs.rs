@@ -205,7 +205,7 @@ fn an_ensemble_is_one_model_on_one_backbone() {
     assert!(together.error != alone.error && (together.head_mb / alone.head_mb - 3.0).abs() < 1e-6);
     assert!((together.total_mb - together.head_mb - (alone.total_mb - alone.head_mb)).abs() < 1e-6);
     assert_saved_model_gives(&project, together);
-    assert_mentions(&project.read("out/report.html"), &["MFLOPs in 3 heads"]);
+    assert_mentions(&project.read("out/report.html"), &[&format!("takes {:.2} MB", together.total_mb)]);
     project.ok("export out/best.safetensors --onnx pose.onnx");
 
     let tuned = project.run("tiny.toml --set final.ensemble=2 --set final.tune_from=layer1");

@@ -30,10 +30,10 @@ fn printed(dir: &TempDir, options: &str) -> Result<String, String> {
 fn a_difference_is_paired_and_its_interval_counts_seeds_and_groups() {
     let table = printed(&sweep(), "--rows fitness.w --columns test_mae,total_mb --compare fitness.w=0.0").unwrap();
     // Half the interval of 1, 2 and 3 is 4.303 / sqrt(3), whether they are seeds or persons.
-    let rows = "| fitness.w | Test MAE (°) | Δ Test MAE (°) | Nominal total (MB) |\n|---|--:|--:|--:|\n\
-                | 0 | **5.00 ± 1.00** | – | 22.0 (21.0–23.0) |\n\
-                | 0.1 | 7.00 ± 2.00 | +2.00 [-0.48, +4.48] | 22.0 (21.0–23.0) |\n\
-                | 0.2 | 7.00 ± 1.00 | +2.00 [-0.48, +4.48] | 22.0 (21.0–23.0) |\n";
+    let rows = "| fitness.w | Test MAE (°) | Δ Test MAE (°) | Total (MB) |\n|---|--:|--:|--:|\n\
+                | 0 | **5.00 ± 1.00** | – | 12.0 (11.0–13.0) |\n\
+                | 0.1 | 7.00 ± 2.00 | +2.00 [-0.48, +4.48] | 12.0 (11.0–13.0) |\n\
+                | 0.2 | 7.00 ± 1.00 | +2.00 [-0.48, +4.48] | 12.0 (11.0–13.0) |\n";
     assert_mentions(&table, &[rows, "the seeds (n = 3) and the test groups (n = 3)", "cannot tell"]);
 }
 

@@ -110,8 +110,8 @@ fn a_row_over_repeats_names_no_single_genome() {
     let dir = reported(&folder);
     let summary = read(&dir, "tables/summary.md");
     assert!(!summary.contains("000000"), "{summary}");
-    assert_has(&summary, "| 3 | 5.00 ± 1.00 | 2.00 (1.00–60.00) |");
-    assert_has(&read(&dir, "tables/runs.md"), "| 3 | 0000000000002 | 6.00 | 6.00 | 60.00 |");
+    assert_has(&summary, "| 3 | 5.00 ± 1.00 | 20.5 (20.2–35.0) |");
+    assert_has(&read(&dir, "tables/runs.md"), "| 3 | 0000000000002 | 6.00 | 6.00 | 35.0 |");
 }
 
 #[test]

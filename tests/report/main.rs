@@ -69,7 +69,7 @@ fn depth_against_width_follows_from_the_genomes() {
         folder.run(&[("optimizer.kind", json!("list"))], trials);
     }
     let table = read(&reported(&folder), "tables/scaling.md");
-    assert_has(&table, "| 2 | 1 | 11 | 2 | **6.00 ± 1.41** | 4.00 | 0 |\n| 2 | 2 | 8 | 2 | 7.00 ± 1.41 |");
+    assert_has(&table, "| 2 | 1 | 11 | 2 | **6.00 ± 1.41** | 4.00 | 250k |\n| 2 | 2 | 8 | 2 | 7.00 ± 1.41 |");
 }
 
 #[test]
@@ -131,7 +131,7 @@ fn published_figures_are_marked_and_ours_have_their_n() {
         .append(&run, &Tables { tests: vec![test], predictions: vec![prediction; 5], angles, ..Tables::default() });
     let dir = reported(&folder);
     let table = read(&dir, "tables/published-aflw2000.md");
-    assert_has(&table, "| published | FSA-Net | 300W-LP | – | 5.1 | – | 4.50 | 6.08 | 4.64 | 5.07 |");
+    assert_has(&table, "| published | FSA-Net | 300W-LP | – | 5.1 | 4.50 | 6.08 | 4.64 | 5.07 |");
     assert_has(&table, "| ours | 1111110111101 | 300w-lp, 1,400 images | 979 |");
     assert!(!dir.path().join("tables/published-biwi.md").exists());
     assert_has(&read(&dir, "tables/datasets.md"), "| AFLW2000 | 3 | test | 20.0 ± 10.0 | 0 |");

@@ -1,6 +1,6 @@
 //! What the report shows for numbers, for classes, and for a pose without roll.
 
-use engine::results::{LabelRow, PredictionRow, Tables, TestRow};
+use engine::results::{LabelRow, PredictionRow, Tables, TestRow, best_run};
 use engine_task::{Column, Task};
 use serde_json::{Value, from_value, json};
 
@@ -82,4 +82,21 @@ fn a_pose_without_roll_shows_none() {
     let dir = reported(&folder(Task::Pose { roll: false }, &[(json!({ "yaw": 2.0, "pitch": 4.0 }), images)]));
     assert_has(&read(&dir, "tables/error-by-yaw.md"), "| 179 | 1 | 2.00 | 4.00 | 3.00 |");
     assert!(!read(&dir, "report.html").contains("Roll"));
+}
+
+#[test]
+fn runs_with_different_spreads_are_ranked_by_the_same_ones() {
+    let task = |spread| Task::Regression {
+        columns: ["a", "b"].map(|name| Column { name: name.into(), centre: 0.0, spread }).to_vec(),
+    };
+    let mut folder =
+        folder(task(1.0), &[(json!({ "a": 2.0, "b": 2.0 }), vec![]), (json!({ "a": 3.0, "b": 5.0 }), vec![])]);
+    folder.manifest.runs[1].task = task(10.0);
+    // The second is worse in both columns, and better by its own spreads.
+    for (row, (error, relative)) in folder.tables.summary.iter_mut().zip([(2.0, 2.0), (3.0, 0.3)]) {
+        (row.val_error, row.extra) = (relative, from_value(json!({ "val_a": error, "val_b": error })).unwrap());
+    }
+    assert_eq!(best_run(&folder.manifest.runs, &folder.tables).unwrap().0.name, folder.manifest.runs[0].name);
+    let table = read(&reported(&folder), "tables/summary.md");
+    assert_mentions(&table, &["| **2.00** | **2.00** |", "| 3.00 | 4.00 |", "relative to those of the first run"]);
 }

@@ -1,14 +1,15 @@
 //! What a named column holds: its heading, which way is better, and how it is summed up over repeats.
 
 use engine_runtime::collections::distinct;
-use engine_task::Task;
 use engine_task::statistics::{Estimate, mean, median};
+use engine_task::{Task, UNCERTAINTY};
 use serde_json::Value;
 
 use super::chart::Span;
-use super::record::{CANDIDATE, Record, TEST_SET, VALIDATION_SET};
+use super::record::{CANDIDATE, NOMINAL_MB, Record, TEST_SET, VALIDATION_SET};
 use super::scoring::ACCURACY;
 use super::table::{Digits, Entry};
+use crate::results::confident_column;
 use crate::spec::report::Rows;
 
 /// Counts the records of a row.
@@ -28,11 +29,12 @@ pub(super) enum ColumnKind {
 }
 
 /// The name, the heading, the unit and the kind of the columns that no task decides.
-const KNOWN: [(&str, &str, &str, ColumnKind); 19] = [
+const KNOWN: [(&str, &str, &str, ColumnKind); 20] = [
     ("fitness", "Fitness", "", ColumnKind::Fitness),
-    ("mflops", "Head MFLOPs", "", ColumnKind::Size),
+    ("mflops", "Nominal head MFLOPs", "", ColumnKind::Size),
+    (NOMINAL_MB, "Nominal head", "MB", ColumnKind::Size),
     ("head_mb", "Head", "MB", ColumnKind::Size),
-    ("params", "Head parameters", "", ColumnKind::Size),
+    ("params", "Nominal head parameters", "", ColumnKind::Size),
     ("head_weights", "Head weights", "", ColumnKind::Size),
     ("total_mflops", "Total MFLOPs", "", ColumnKind::Size),
     ("total_mb", "Total", "MB", ColumnKind::Size),
@@ -82,13 +84,14 @@ impl Column {
                 (_, Some(label), _) => (format!("{label} of a constant"), unit, ColumnKind::Other),
                 (.., Some(&(_, label, unit, kind))) => (label.to_owned(), unit, kind),
                 _ if quantity == "zero_mae" => ("Always zero".to_owned(), unit, ColumnKind::Other),
+                _ if quantity == UNCERTAINTY => ("Mean uncertainty".to_owned(), unit, ColumnKind::Other),
+                _ if quantity == confident_column(task) => {
+                    (format!("{} on the confident 80%", capitalised(task.metric().title)), unit, ColumnKind::Other)
+                }
                 _ => (quantity.to_owned(), "", ColumnKind::Other),
             };
-        let place = match kind {
-            ColumnKind::Size if is_tested => "Shipped ",
-            ColumnKind::Size if unit == "MB" => "Nominal ",
-            _ => place,
-        };
+        // A model has one size, wherever it is tested.
+        let place = if kind == ColumnKind::Size { "" } else { place };
         if !place.is_empty() && label.chars().nth(1).is_some_and(char::is_lowercase) {
             label = label.chars().take(1).flat_map(char::to_lowercase).chain(label.chars().skip(1)).collect();
         }
@@ -126,6 +129,8 @@ impl Column {
     pub fn basis(&self, record: &Record) -> String {
         match self.kind {
             ColumnKind::Fitness => record.run.fitness_basis(),
+            // A trial has no error of each column, by which it could be brought to the spreads of another run.
+            ColumnKind::Metric if record.values.contains_key("trial") => record.run.trials_basis(),
             _ => self.set_column().map(|set| record.text(set)).unwrap_or_default(),
         }
     }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use engine_runtime::collections::distinct;
-use engine_task::{Column, Task, TaskKind};
+use engine_task::{Column, Task, TaskKind, UNCERTAINTY};
 use serde::Deserialize;
 
 use super::breakdown::By;
 use super::column::REPEATS;
-use super::record::{CANDIDATE, VALIDATION_SET, values_of};
+use super::record::{CANDIDATE, NOMINAL_MB, VALIDATION_SET, values_of};
 use super::study::{EXPERIMENT, shown};
-use crate::results::{self, GENE_PREFIX, RunRecord, SummaryRow, TestRow, TrialRow};
+use crate::results::{self, GENE_PREFIX, RunRecord, SummaryRow, TestRow, TrialRow, confident_column};
 use crate::spec::report::{Rows, Settings, Table};
 use crate::spec::{self, nearest};
 
@@ -64,7 +64,7 @@ fn unfitted(settings: &engine_task::Settings) -> Task {
 pub(super) fn check_table(table: &Table, runs: &[&RunRecord]) -> Result<()> {
     let is_safe = table.name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     ensure!(is_safe && !table.name.is_empty(), "the name cannot name a file\nhint: use letters, digits, - and _");
-    ensure!(!table.columns.is_empty(), "there are no columns\nhint: list some, such as val_mae and test_total_mb");
+    ensure!(!table.columns.is_empty(), "there are no columns\nhint: list some, such as val_mae and total_mb");
     let swept = || runs.iter().flat_map(|run| &run.swept).map(|(key, _)| key.clone());
     let rows = table.rows.clone().unwrap_or_else(|| swept().chain([EXPERIMENT.to_owned()]).collect());
 
@@ -113,8 +113,8 @@ fn columns_of(from: Rows, runs: &[&RunRecord]) -> Vec<String> {
         Task::Pose { .. } => ["geodesic", "zero_mae"].map(str::to_owned).to_vec(),
         _ => prefixed("constant_", &metrics),
     };
-    let tests =
-        [names(values_of(&TestRow::default(), task)), metrics.clone(), more, vec!["total_mflops".to_owned()]].concat();
+    let of_any_task = vec!["total_mflops".to_owned(), UNCERTAINTY.to_owned(), confident_column(task)];
+    let tests = [names(values_of(&TestRow::default(), task)), metrics.clone(), more, of_any_task].concat();
     let components = runs.iter().filter_map(|run| run.setting("fitness.component").as_object().cloned());
     let own = match from {
         Rows::Summary => {
@@ -124,5 +124,5 @@ fn columns_of(from: Rows, runs: &[&RunRecord]) -> Vec<String> {
         Rows::Tests => [tests, vec![CANDIDATE.to_owned()]].concat(),
         Rows::Trials => [names(values_of(&TrialRow::default(), task)), components.flat_map(names).collect()].concat(),
     };
-    own.into_iter().chain([EXPERIMENT, "repeat", REPEATS, VALIDATION_SET].map(str::to_owned)).collect()
+    own.into_iter().chain([EXPERIMENT, "repeat", REPEATS, VALIDATION_SET, NOMINAL_MB].map(str::to_owned)).collect()
 }

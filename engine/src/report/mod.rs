@@ -28,7 +28,7 @@ pub use scoring::metrics;
 use study::{Source, Study};
 pub use table::{Format, Table};
 
-use crate::results::Results;
+use crate::results::{Results, common_spreads};
 use crate::spec::report;
 
 /// Writes the report of a result folder into it.
@@ -78,7 +78,10 @@ fn read(folders: &[PathBuf]) -> Result<Vec<Source>> {
     // A folder that is named twice must not count as further repeats.
     let folders: Vec<_> =
         group(folders, |folder| folder.canonicalize().ok()).into_iter().map(|(_, same)| same[0]).collect();
-    let results: Vec<Results> = folders.par_iter().map(|folder| Results::read(folder)).collect::<Result<_>>()?;
+    let mut results: Vec<Results> = folders.par_iter().map(|folder| Results::read(folder)).collect::<Result<_>>()?;
+    if let Some(run) = common_spreads(results.iter().flat_map(|results| &results.manifest.runs)).cloned() {
+        results.iter_mut().for_each(|results| results.tables.use_spreads_of(&run));
+    }
     let names: Vec<String> = results.iter().map(|results| results.manifest.experiment.clone()).collect();
     let source = |(folder, results): (&PathBuf, Results)| {
         let experiment = &results.manifest.experiment;

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use engine_runtime::collections::group;
+use engine_task::Task;
 use engine_task::statistics::{Estimate, MIN_DRAWS, mean};
 
 use super::column::{Column, ColumnKind};
@@ -25,7 +26,7 @@ pub(super) struct Difference {
 type Sums<'a> = BTreeMap<&'a str, (f64, f64)>;
 
 /// `ours` less `theirs`, over the repeats that both have.
-pub(super) fn difference(column: &Column, ours: &[&Record], theirs: &[&Record]) -> Option<Difference> {
+pub(super) fn difference(task: &Task, column: &Column, ours: &[&Record], theirs: &[&Record]) -> Option<Difference> {
     let [ours, theirs] = [ours, theirs].map(|records| {
         let measured = records.iter().copied().filter(|record| record.get(&column.name).is_number());
         BTreeMap::from_iter(group(measured, |record| record.run.info.repeat))
@@ -36,7 +37,7 @@ pub(super) fn difference(column: &Column, ours: &[&Record], theirs: &[&Record]) 
     let over_seeds = Estimate::interval(&differences)?;
 
     let by_group = |[ours, theirs]: &[&Vec<&Record>; 2]| {
-        let (ours, theirs) = (sums(column, ours)?, sums(column, theirs)?);
+        let (ours, theirs) = (sums(task, column, ours)?, sums(task, column, theirs)?);
         let differences = ours.values().zip(theirs.values()).map(|(ours, theirs)| (ours.0 - theirs.0, ours.1));
         ours.keys().eq(theirs.keys()).then(|| differences.collect::<Vec<_>>())
     };
@@ -49,14 +50,14 @@ pub(super) fn difference(column: &Column, ours: &[&Record], theirs: &[&Record]) 
 }
 
 /// The mean over the records; `None` if they have no scores of images.
-fn sums<'a>(column: &Column, records: &[&Record<'a>]) -> Option<Sums<'a>> {
+fn sums<'a>(task: &Task, column: &Column, records: &[&Record<'a>]) -> Option<Sums<'a>> {
     let tests = records.iter().flat_map(|record| &record.tests);
     let tests = tests.filter(|test| column.test_set.as_ref().is_none_or(|set| *set == test.set));
     let (mut sums, weight) = (Sums::new(), 1.0 / records.len() as f64);
     for row in
         tests.filter(|_| column.is_tested && column.kind == ColumnKind::Metric).flat_map(|test| &test.predictions)
     {
-        if let Some(score) = scoring::score(&records[0].run.info.task, &[row], &column.quantity) {
+        if let Some(score) = scoring::score(task, &[row], &column.quantity) {
             let (sum, count) = sums.entry(group_of(row)).or_default();
             (*sum, *count) = (*sum + weight * score, *count + weight);
         }

@@ -5,6 +5,7 @@ use polars::prelude::{Column, DataFrame};
 use serde_json::{Map, Value};
 
 use super::study::{EXPERIMENT, Run, Test, shown};
+use crate::architecture::megabytes;
 use crate::results::Row;
 use crate::spec::report::Rows;
 
@@ -12,6 +13,8 @@ pub(super) const VALIDATION_SET: &str = "validation_set";
 pub(super) const TEST_SET: &str = "dataset";
 /// A listed genome, or the rank in a search: what the final models of different repeats have in common.
 pub(super) const CANDIDATE: &str = "candidate";
+/// The thesis' size of a head, which follows from its parameters.
+pub(super) const NOMINAL_MB: &str = "nominal_mb";
 /// The columns of `tests` that are the same on each test set.
 const MODEL_COLUMNS: [&str; 4] = ["head_weights", "head_mb", "total_mb", "total_mflops"];
 
@@ -25,7 +28,9 @@ pub(super) struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn new(run: &'a Run<'a>, row: &impl Row) -> Self {
-        Self::of_values(run, values_of(row, &run.info.task))
+        let record = Self::of_values(run, values_of(row, &run.info.task));
+        let nominal = record.values.get("params").and_then(Value::as_u64).map(megabytes);
+        record.with(NOMINAL_MB, nominal)
     }
 
     pub fn of_values(run: &'a Run<'a>, values: Map<String, Value>) -> Self {
@@ -35,15 +40,19 @@ impl<'a> Record<'a> {
             .with(VALIDATION_SET, run.validation_set.as_str())
     }
 
-    /// A run's row of `summary`, with its winner's columns of `tests` as `test_NAME@SET`.
+    /// A run's row of `summary`, with its winner's columns of `tests` as `test_NAME@SET`. Its sizes are those of the
+    /// tested model, which for an ensemble has more than the candidate had.
     pub fn of_winner(run: &'a Run<'a>) -> Option<Self> {
         let mut record = Self { tests: run.winners_tests().collect(), ..Self::new(run, run.winner?) };
         // That is the error on whichever test set comes first.
         record.values.retain(|name, _| !name.starts_with("test_"));
         for test in run.winners_tests() {
             for (name, value) in Self::of_test(run, test).values.into_iter().filter(|(_, value)| value.is_number()) {
-                let set = if MODEL_COLUMNS.contains(&name.as_str()) { String::new() } else { format!("@{}", test.set) };
-                record.values.insert(format!("test_{name}{set}"), value);
+                if MODEL_COLUMNS.contains(&name.as_str()) {
+                    record.values.extend([(format!("test_{name}"), value.clone()), (name, value)]);
+                } else {
+                    record.values.insert(format!("test_{name}@{}", test.set), value);
+                }
             }
         }
         Some(record)
@@ -56,6 +65,7 @@ impl<'a> Record<'a> {
             rank => format!("rank {rank}"),
         };
         let mut record = Self { tests: vec![test], ..Self::new(run, test.row) };
+        // Results of format 1 have only the nominal count.
         if let Some(trial) = run.trials.iter().find(|trial| trial.genome == test.row.genome) {
             let further_heads = run.setting("final.ensemble").as_f64().unwrap_or(1.0) - 1.0;
             record.values.entry("total_mflops").or_insert((trial.total_mflops + further_heads * trial.mflops).into());

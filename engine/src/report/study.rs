@@ -62,6 +62,8 @@ pub(super) struct FinishedTrial<'a> {
     pub row: &'a TrialRow,
     pub val_error: f64,
     pub fitness: f64,
+    /// As its run's fitness counts them.
+    pub mflops: f64,
 }
 
 impl<'a> Run<'a> {
@@ -74,9 +76,18 @@ impl<'a> Run<'a> {
         self.setting("optimizer.kind") == "list"
     }
 
+    /// Whether its fitness takes the whole model's FLOPs as the cost, and not the head's nominal ones.
+    pub fn counts_whole_model(&self) -> bool {
+        self.setting("fitness.flops") == "total"
+    }
+
     pub fn finished(&self) -> impl Iterator<Item = FinishedTrial<'a>> {
+        let cost =
+            if self.counts_whole_model() { |row: &TrialRow| row.total_mflops } else { |row: &TrialRow| row.mflops };
         let ok = self.trials.iter().filter(|row| row.status == "ok");
-        ok.filter_map(|row| Some(FinishedTrial { row, val_error: row.val_error?, fitness: row.fitness? }))
+        ok.filter_map(move |row| {
+            Some(FinishedTrial { row, val_error: row.val_error?, fitness: row.fitness?, mflops: cost(row) })
+        })
     }
 
     pub fn is_winner(&self, trial: &FinishedTrial) -> bool {
@@ -87,9 +98,14 @@ impl<'a> Run<'a> {
         self.tests.iter().filter(|test| test.row.rank == 1)
     }
 
+    /// Equal for two runs if their trials' errors can be compared.
+    pub fn trials_basis(&self) -> String {
+        format!("{} {:?}", self.validation_set, self.info.spreads())
+    }
+
     /// Equal for two runs if their fitness can be compared.
     pub fn fitness_basis(&self) -> String {
-        format!("{} {}", self.validation_set, self.setting("fitness"))
+        format!("{} {}", self.trials_basis(), self.setting("fitness"))
     }
 }
 

@@ -11,6 +11,7 @@ use super::paired::{self, Difference};
 use super::record::{Record, TEST_SET, VALIDATION_SET, group_by};
 use super::study::{ONE_RUN, Study, count_range, shown};
 use super::table::{Digits, Entry, Table};
+use crate::results::common_spreads;
 use crate::spec::report::{self, Rows};
 
 type Row<'r> = Vec<&'r Record<'r>>;
@@ -37,6 +38,18 @@ pub(super) fn declare(
 pub(super) fn tabulate(study: &Study, declared: &report::Table, records: &[Record]) -> Table {
     let tabulation = Tabulation::new(study, declared, records);
     let mut notes = Vec::from_iter(declared.caption.clone());
+    let is_relative = tabulation.columns.iter().any(|column| column.quantity == study.task.metric().name);
+    if is_relative && common_spreads(study.runs().map(|run| run.info)).is_some() {
+        notes.push(
+            match declared.from {
+                Rows::Trials => {
+                    "The runs' labels differ in their spreads, and each trial's error is relative to its own run's."
+                }
+                _ => "The runs' labels differ in their spreads, so all errors are relative to those of the first run.",
+            }
+            .to_owned(),
+        );
+    }
     notes.extend(tabulation.notes());
     let mut columns: Vec<_> = tabulation.keys.iter().map(|key| tabulation.key_column(key)).collect();
     let keys = columns.iter().filter(|(_, entries)| entries.iter().any(|entry| *entry != Entry::Missing)).count();
@@ -158,7 +171,7 @@ impl<'r> Tabulation<'r> {
                 others().all(|key| reference[0].text(key) == row[0].text(key))
                     && column.is_comparable(row.iter().chain(**reference).copied())
             });
-            paired::difference(column, row, reference?)
+            paired::difference(self.task, column, row, reference?)
         };
         self.rows.iter().map(difference).collect()
     }

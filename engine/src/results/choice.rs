@@ -9,7 +9,7 @@ use engine_task::statistics::mean;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{RunRecord, Tables};
+use super::{Row, RunRecord, Tables};
 
 /// The settings that decide which images are held out of the training data, and which tasks are made of them.
 const SPLIT_KEYS: [&str; 10] = [
@@ -59,12 +59,47 @@ impl RunRecord {
         }
     }
 
+    /// What its relative errors divide the columns' errors by. It is empty if its error is not a relative one.
+    pub fn spreads(&self) -> Vec<f64> {
+        match &self.task {
+            Task::Regression { columns } if columns.len() > 1 => columns.iter().map(|column| column.spread).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The relative error by this run's spreads, of a row of any run that has the columns' errors after `prefix`.
+    pub fn relative_error(&self, row: &impl Row, prefix: &str) -> Option<f64> {
+        let columns = self.task.names().into_iter().zip(self.spreads());
+        mean(columns.filter_map(|(name, spread)| Some(row.number(&format!("{prefix}{name}"))? / spread)))
+    }
+
     /// Such as `30% of 300w-lp`. Sets that differ only in their seed have the same name.
     pub fn validation_name(&self) -> String {
         let datasets = self.validation_set().datasets.join(" + ");
         let Some(share) = self.setting("data.validation").as_f64() else { return datasets };
         let limit = self.setting("data.limit").as_u64().map(|limit| format!("{limit} images of ")).unwrap_or_default();
         format!("{}% of {limit}{datasets}", (1000.0 * share).round() / 10.0)
+    }
+}
+
+/// Runs that train on different labels have different spreads, and their own relative errors cannot be ranked. This
+/// is then the run whose spreads all of them are judged by: the first.
+pub fn common_spreads<'a>(runs: impl IntoIterator<Item = &'a RunRecord>) -> Option<&'a RunRecord> {
+    let mut runs = runs.into_iter();
+    runs.next().filter(|first| runs.any(|run| run.spreads() != first.spreads()))
+}
+
+impl Tables {
+    /// States the winners' and the tests' relative errors by the spreads of `run`.
+    pub fn use_spreads_of(&mut self, run: &RunRecord) {
+        for row in &mut self.summary {
+            row.val_error = run.relative_error(row, "val_").unwrap_or(row.val_error);
+        }
+        for row in &mut self.tests {
+            row.error = run.relative_error(row, "").unwrap_or(row.error);
+            let constant = run.relative_error(row, "constant_");
+            row.extra.extend(constant.map(|error| (format!("constant_{}", run.task.metric().name), error.into())));
+        }
     }
 }
 
@@ -78,7 +113,11 @@ pub fn lowest_error<T, D: PartialEq>(items: impl IntoIterator<Item = (T, D, f64)
 
 /// The run with the lowest validation error, and the name of its model. Runs that have a final model come first.
 pub fn best_run<'a>(runs: &'a [RunRecord], tables: &'a Tables) -> Option<(&'a RunRecord, Option<&'a str>)> {
-    let searched = tables.summary.iter().map(|row| (row.run.as_str(), row.model.as_deref(), row.val_error));
+    let common = common_spreads(runs);
+    let searched = tables.summary.iter().map(|row| {
+        let error = common.and_then(|run| run.relative_error(row, "val_")).unwrap_or(row.val_error);
+        (row.run.as_str(), row.model.as_deref(), error)
+    });
     let deciding = group(tables.few_shot.iter().filter(|row| row.model.is_some()), |row| row.run.as_str());
     let adapted = deciding
         .into_iter()

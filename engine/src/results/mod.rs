@@ -11,7 +11,7 @@ pub mod verdict;
 use std::path::Path;
 
 use anyhow::Result;
-pub use choice::{ValidationSet, best_run, lowest_error};
+pub use choice::{ValidationSet, best_run, common_spreads, lowest_error};
 pub use engine_runtime::facts::text_of;
 pub use folder::{check_destination, publish, publish_report};
 pub use manifest::{EXPERIMENT, FORMAT, MANIFEST, Manifest, RunRecord, TeacherRecord};

@@ -45,7 +45,8 @@ table! {
         params: u64,
         head_mb: f64,
         mflops: f64,
-        total_mb: f64,
+        /// Results of format 1 lack it.
+        total_mb: Option<f64>,
         total_mflops: f64,
         fitness: Option<f64>,
         epochs: usize,

@@ -77,10 +77,10 @@ macro_rules! table {
             fn from_columns(frame: &mut ::polars::prelude::DataFrame, task: &::engine_task::Task) -> ::polars::prelude::PolarsResult<Vec<Self>> {
                 let mut rows = vec![Self::default(); frame.height()];
                 $crate::results::Cell::fill(&frame.drop_in_place("run")?, rows.iter_mut().map(|row| &mut row.run))?;
-                $($crate::results::Cell::fill(
-                    &frame.drop_in_place(&$crate::results::column_name(stringify!($field), task))?,
-                    rows.iter_mut().map(|row| &mut row.$field),
-                )?;)*
+                $(match frame.drop_in_place(&$crate::results::column_name(stringify!($field), task)) {
+                    Err(_) if <$type as $crate::results::Cell>::IS_OPTIONAL => {}
+                    column => $crate::results::Cell::fill(&column?, rows.iter_mut().map(|row| &mut row.$field))?,
+                })*
                 Ok(rows)
             }
         }
@@ -98,6 +98,9 @@ fn task_of(runs: &[RunRecord]) -> Task {
 
 /// A type that a column can have.
 pub trait Cell: Sized + 'static {
+    /// Whether a table may lack the column, as one of an earlier format does.
+    const IS_OPTIONAL: bool = false;
+
     fn column<'a>(name: &str, cells: impl Iterator<Item = &'a Self>) -> Column;
     fn fill<'a>(column: &Column, cells: impl Iterator<Item = &'a mut Self>) -> PolarsResult<()>;
 }
@@ -106,6 +109,8 @@ pub trait Cell: Sized + 'static {
 macro_rules! cell {
     ($type:ty, $chunked:ty, $accessor:ident, $store:expr, $load:expr) => {
         impl Cell for Option<$type> {
+            const IS_OPTIONAL: bool = true;
+
             fn column<'a>(name: &str, cells: impl Iterator<Item = &'a Self>) -> Column {
                 let values: $chunked = cells.map(|cell| cell.as_ref().map($store)).collect();
                 values.with_name(name.into()).into_column()

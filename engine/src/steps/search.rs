@@ -138,7 +138,7 @@ impl Search {
                 params: size.params,
                 head_mb: size.mb,
                 mflops: size.mflops,
-                total_mb: size.total_mb,
+                total_mb: Some(size.total_mb),
                 total_mflops: size.total_mflops,
                 fitness: trial.outcome.fitness(),
                 ..tried.get_mut(&number).map(|tried| std::mem::take(&mut tried.row)).unwrap_or_default()

@@ -3,14 +3,13 @@
 use engine_runtime::collections::{distinct, group};
 use engine_task::statistics::{mean, rank_correlation};
 
-use super::{dodge, validation_error};
+use super::{counted_sizes, dodge, validation_error};
 use crate::fitness;
 use crate::report::chart::{Axis, Chart, Plot, Span, Style};
 use crate::report::page::Section;
 use crate::report::record::Record;
 use crate::report::study::{Cell, FinishedTrial, Run, Study};
 use crate::report::tabulate::{declare, tabulate};
-use crate::results::TrialRow;
 use crate::results::column_name;
 use crate::spec::report::Table;
 
@@ -38,7 +37,8 @@ pub(super) fn section(study: &Study) -> Section {
     let caption = "Each search's finished candidates, ranked again without one factor of the fitness: Spearman's \
                    correlation with the full ranking, in how many repeats another candidate would win, and the winner. \
                    A search without the factor would also try other candidates; sweep its weight to see that.";
-    let columns = [CORRELATION, CHANGED, &validation_error(study).name, "mflops", "head_mb"];
+    let [size, cost] = counted_sizes(study);
+    let columns = [CORRELATION, CHANGED, &validation_error(study).name, cost, size];
     let table = Table { bold: Some(false), ..declare(study, "ablation-components", caption, &[LEFT_OUT], &columns) };
     section.table(tabulate(study, &table, &records));
     section
@@ -56,8 +56,7 @@ fn factors(run: &Run) -> Vec<(String, Factor)> {
         }
     }
     if settings.w != 0.0 {
-        let term = move |row: &TrialRow| settings.cost_factor(settings.counted(row.mflops, row.total_mflops));
-        factors.insert(0, (FLOPS_TERM.to_owned(), Box::new(move |trial| Some(term(trial.row)))));
+        factors.insert(0, (FLOPS_TERM.to_owned(), Box::new(move |trial| Some(settings.cost_factor(trial.mflops)))));
     }
     factors
 }

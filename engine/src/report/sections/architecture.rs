@@ -23,7 +23,7 @@ pub(super) fn section(study: &Study) -> Section {
     // A layer's name starts with its stage's, as in `block3.1.conv`.
     let stages = group(run.layers.iter().copied(), |layer| layer.name.split('.').next().unwrap_or_default());
     let caption = format!(
-        "The best model's head, {}. Stages run from left to right, and their layers from top to bottom. A layer shows its \
+        "The best model's trained layers, {}. Stages run from left to right, and their layers from top to bottom. A layer shows its \
          kernel and its output channels, and a stage the map that it puts out. An add takes in its block's input; a \
          concat joins the two convolutions above it, which run side by side.",
         winner.genome
@@ -34,8 +34,8 @@ pub(super) fn section(study: &Study) -> Section {
         vec![
             ("Stage", Entry::text(*name)),
             ("Output", Entry::Text(output(layers))),
-            ("Parameters", Entry::number(layers.iter().map(|layer| layer.params as f64).sum::<f64>(), 0)),
-            ("MFLOPs", Entry::number(layers.iter().map(|layer| layer.mflops).sum::<f64>(), 2)),
+            ("Nominal parameters", Entry::number(layers.iter().map(|layer| layer.params as f64).sum::<f64>(), 0)),
+            ("Nominal MFLOPs", Entry::number(layers.iter().map(|layer| layer.mflops).sum::<f64>(), 2)),
         ]
     };
     section.table(Table::new("architecture", format!("The stages of {}.", winner.genome), stages.iter().map(row)));

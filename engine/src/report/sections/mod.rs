@@ -13,6 +13,7 @@ mod scaling;
 mod search;
 mod sweeps;
 mod training;
+mod uncertainty;
 
 pub(super) use accuracy::errors_by;
 use anyhow::{Result, bail, ensure};
@@ -22,16 +23,27 @@ use super::breakdown::By;
 use super::column::{Column, REPEATS};
 use super::declared::{check_table, without_set};
 use super::page::Section;
-use super::record::Record;
+use super::record::{NOMINAL_MB, Record};
 use super::scoring;
-use super::study::{Study, shown};
+use super::study::{Run, Study, shown};
 use super::table::Table;
 use super::tabulate::tabulate;
 use crate::spec::report::{self, Rows};
 
+/// The columns that give a model's size: all of it, as it is stored and executed.
+const SIZES: [&str; 2] = ["total_mb", "total_mflops"];
+
+/// The same by the thesis' count: of one head, with the weights that only meet padding.
+const NOMINAL_SIZES: [&str; 2] = [NOMINAL_MB, "mflops"];
+
 /// `broken_down` are the columns that the report gives errors by elsewhere.
 pub(super) fn all(study: &Study, broken_down: &[By]) -> Vec<Section> {
-    let mut sections = vec![overview::section(study), accuracy::section(study, broken_down), published::section(study)];
+    let mut sections = vec![
+        overview::section(study),
+        accuracy::section(study, broken_down),
+        uncertainty::section(study),
+        published::section(study),
+    ];
     sections.extend(few_shot::sections(study.sources));
     sections.extend(sweeps::sections(study));
     sections.extend([
@@ -83,6 +95,11 @@ fn errors_and(study: &Study, more: &[&str]) -> Vec<String> {
     let tested = distinct([scoring::headline(study.task), study.task.metric().name]).into_iter();
     let errors = [validation_error(study).name].into_iter().chain(tested.map(|metric| format!("test_{metric}")));
     errors.chain(more.iter().map(|&name| name.to_owned())).collect()
+}
+
+/// The size and the cost, counted as the fitness counts them.
+fn counted_sizes(study: &Study) -> [&'static str; 2] {
+    if study.runs().any(Run::counts_whole_model) { SIZES } else { NOMINAL_SIZES }
 }
 
 /// Sets one of several series a little off its category, so that error bars do not hide each other.

@@ -1,11 +1,10 @@
 //! What was found, in words, then what failed, and each cell's winner.
 
-use engine_nn::head::Genome;
+use engine_nn::head::{Genome, Layout};
 use engine_runtime::collections::distinct;
-use engine_runtime::units;
 use engine_task::Task;
 
-use super::errors_and;
+use super::{SIZES, errors_and};
 use crate::report::column::{Column, REPEATS, capitalised};
 use crate::report::page::Section;
 use crate::report::record::Record;
@@ -30,15 +29,13 @@ pub(super) fn section(study: &Study) -> Section {
     let winners = Record::all(study.runs(), Rows::Summary);
     let has_one_genome = |cell: &Cell| distinct(cell.runs.iter().filter_map(|run| Some(&run.winner?.genome))).len() < 2;
     let has_repeats = study.cells.iter().any(|cell| cell.runs.len() > 1);
-    let is_tested = study.runs().any(|run| !run.tests.is_empty());
-    let sizes = if is_tested { ["test_head_mb", "test_total_mb"] } else { ["head_mb", "total_mb"] };
-    let mut columns = errors_and(study, &[&["mflops"], &sizes[..]].concat());
+    let mut columns = errors_and(study, &SIZES);
     columns.splice(..0, [REPEATS, "genome"].map(str::to_owned));
     columns.retain(|name| name != "genome" || study.cells.iter().all(has_one_genome));
-    let caption = "The winners. The total size includes the backbone.";
+    let caption = "The winners. Sizes are of the whole model.";
     section.table(tabulate(study, &declare(study, "summary", caption, &[], &columns), &winners));
     if has_repeats {
-        let columns = [vec!["genome".to_owned()], errors_and(study, &["fitness", "mflops", "head_mb"])].concat();
+        let columns = [vec!["genome".to_owned()], errors_and(study, &[&["fitness"], &SIZES[..]].concat())].concat();
         let mut runs = declare(study, "runs", "The winner of each repeat.", &["repeat"], &columns);
         runs.bold = Some(false);
         section.table(tabulate(study, &runs, &winners));
@@ -82,13 +79,11 @@ fn findings(study: &Study, cell: &Cell, section: &mut Section) {
     errors.push(format!("{value} in validation"));
     headlines.push((value, format!("{name} in validation")));
 
-    let (prefix, how) = if run.tests.is_empty() { ("", "nominal") } else { ("test_", "as shipped") };
-    let [size, cost] = ["total_mb", "total_mflops"].map(|name| column(format!("{prefix}{name}")));
+    let [size, cost] = SIZES.map(|name| column(name.to_owned()));
     let median =
         |column: &Column| column.span(&all).map(|span| column.digits(&winners).of(span.centre)).unwrap_or_default();
-    let heads = run.setting("final.ensemble").as_u64().filter(|_| !run.tests.is_empty()).unwrap_or(1) as usize;
-    headlines.push((format!("{} MB", median(&size)), format!("whole model, {how}")));
-    headlines.push((median(&cost), format!("MFLOPs in {} and the backbone", units::count(heads, "head"))));
+    headlines.push((format!("{} MB", median(&size)), "whole model".to_owned()));
+    headlines.push((median(&cost), "MFLOPs for one image".to_owned()));
 
     let [size, cost] = [&size, &cost].map(shown);
     let subject = match (study.label(cell), winners.len()) {
@@ -132,10 +127,15 @@ fn best_model(study: &Study, cell: &Cell, run: &Run) -> String {
         only if only.is_empty() => "With one run, that is also the best model".to_owned(),
         which => format!("The best model is the one winner with the lowest validation error{among}: that of {which}"),
     };
+    let parts = match run.setting("backbone.model") == "none" {
+        true => "A model is one network that starts from pixels. A run trains candidate networks",
+        false => {
+            "A model is a pretrained backbone with a small network on top, called the head. A run trains candidate heads"
+        }
+    };
     let is_saved = run.winner.is_some_and(|winner| winner.model.is_some());
     format!(
-        "A model is a pretrained backbone with a small network on top, called the head. A run trains candidate heads, \
-         and its winner is the one with the lowest fitness, a score that weighs validation error ({}) against cost. {best}{}.",
+        "{parts}, and its winner is the one with the lowest fitness, a score that weighs validation error ({}) against cost. {best}{}.",
         study.task.metric().title,
         if is_saved { ", which is saved as best.safetensors" } else { "" }
     )
@@ -187,11 +187,18 @@ fn method(study: &Study, run: &Run) -> String {
 }
 
 fn genome(text: &str) -> String {
+    let parsed = Genome::parse(text, Genome::BASELINE);
+    if parsed.as_ref().is_ok_and(|genome| genome.layout == Layout::Stages) {
+        return format!(
+            "A genome spells out a network: the block type, kernel size, width and depth of each of its four stages, and \
+             other choices by name. The best model's is {text}."
+        );
+    }
     let mut words = format!(
         "A genome spells out a head. Its first six digits are the types of the six blocks, the next six their kernel \
          sizes, and the last is a multiplier of its FLOPs; other choices are given by name. The best model's is {text}"
     );
-    if let Ok(Genome { blocks, kernels, multiplier, .. }) = Genome::parse(text, Genome::BASELINE) {
+    if let Ok(Genome { blocks, kernels, multiplier, .. }) = parsed {
         let blocks = blocks.iter().zip(kernels).map(|(block, k)| format!("{block:?} {k}×{k}").to_lowercase());
         let blocks = blocks.map(|block| if block.starts_with("none") { "none".to_owned() } else { block });
         words += &format!(": the blocks {}, with the multiplier {multiplier}", blocks.collect::<Vec<_>>().join(", "));

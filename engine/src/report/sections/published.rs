@@ -43,7 +43,8 @@ pub(super) fn section(study: &Study) -> Section {
         let caption = format!(
             "Mean absolute errors on {}, in degrees. Published figures are quoted, not measured here. Their models \
              trained on the whole of 300W-LP's 122,450 images or on landmarks, and each has its own crop and choice of \
-             test images. For Matak 2020 and for ours, MB counts only the head; ours are as shipped, and the median over any repeats. Ours: {}",
+             test images. MB is the whole model's size, and for ours the median over any repeats. Matak 2020 gives only \
+             that of its heads, which also need FaceNet. Ours: {}",
             dataset.to_uppercase(),
             study.repeats_note()
         );
@@ -62,7 +63,6 @@ fn published_row(row: &Published) -> Row {
         ("Trained on", Entry::text(&row.trained_on)),
         ("Test images", Entry::Missing),
         ("MB", Entry::number(row.mb, 1)),
-        ("Total MB", Entry::Missing),
         ("Yaw", error(row.yaw)),
         ("Pitch", error(row.pitch)),
         ("Roll", error(row.roll)),
@@ -85,13 +85,14 @@ fn our_rows(study: &Study, cell: &Cell, dataset: &str) -> Vec<Row> {
         };
         let entry =
             |name, decimals| Column::new(study.task, name, Rows::Tests).entry(&tests, Digits::Decimals(decimals));
+        let size = entry("total_mb", 1).span().map(|span| span.centre);
         vec![
             ("Source", Entry::text("ours")),
             ("Model", Entry::Text(model)),
             ("Trained on", Entry::text(format!("{}, {images} images", info.train_data.join(" + ")))),
             ("Test images", Entry::count(tests[0].tests[0].row.n)),
-            ("MB", median(entry("head_mb", 1))),
-            ("Total MB", median(entry("total_mb", 1))),
+            // The table has no room for a size's range.
+            ("MB", Entry::number(size, if size < Some(10.0) { 2 } else { 1 })),
             ("Yaw", entry("yaw", 2)),
             ("Pitch", entry("pitch", 2)),
             ("Roll", entry("roll", 2)),
@@ -100,9 +101,4 @@ fn our_rows(study: &Study, cell: &Cell, dataset: &str) -> Vec<Row> {
         ]
     };
     group(own, |test| (test.text(CANDIDATE), test.text(TEST_SET))).into_iter().map(row).collect()
-}
-
-/// The table has no room for a size's range.
-fn median(size: Entry) -> Entry {
-    Entry::number(size.span().map(|span| span.centre), 1)
 }

@@ -1,11 +1,12 @@
 //! How the searches went: progress against cost, and error against FLOPs.
 
-use engine_runtime::collections::group;
+use engine_runtime::collections::{distinct, group};
 use engine_search::pareto_front;
 use engine_task::statistics::{mean, quantile};
 
-use super::validation_error;
+use super::{NOMINAL_SIZES, SIZES, counted_sizes, validation_error};
 use crate::report::chart::{Axis, Chart, Colour, Plot, Span, Style};
+use crate::report::column::Column;
 use crate::report::page::Section;
 use crate::report::record::Record;
 use crate::report::study::{Cell, FinishedTrial, Run, Study};
@@ -79,7 +80,7 @@ fn draw_progress(plot: &mut Plot, style: Style, shift: f64, cell: &Cell) {
 }
 
 fn point(trial: &FinishedTrial) -> [f64; 2] {
-    [trial.row.mflops, trial.val_error]
+    [trial.mflops, trial.val_error]
 }
 
 /// The candidates for which no other has both fewer FLOPs and a lower error, each with its run.
@@ -93,7 +94,7 @@ fn trade_off(study: &Study, section: &mut Section) {
     let has_choice = |cell: &Cell| cell.runs.iter().any(|run| run.finished().nth(2).is_some());
     let (cells, left_out) = study.for_figure(has_choice);
     let all = || cells.iter().flat_map(|cell| cell.finished());
-    let (errors, costs) = (|| all().map(|trial| trial.val_error), || all().map(|trial| trial.row.mflops));
+    let (errors, costs) = (|| all().map(|trial| trial.val_error), || all().map(|trial| trial.mflops));
     let [Some(lowest), Some(most), Some(highest)] = [0.0, 0.9, 1.0].map(|share| quantile(errors(), share)) else {
         return;
     };
@@ -101,12 +102,12 @@ fn trade_off(study: &Study, section: &mut Section) {
     let highest = highest.min(lowest + 2.0 * (most - lowest));
     let margin = 0.06 * (highest - lowest).max(0.01);
     let y = Axis::linear(validation_error(study).heading()).starting_at(lowest - margin).ending_at(highest + margin);
-    let x = Axis::log("Head MFLOPs")
-        .starting_at(costs().fold(f64::INFINITY, f64::min) / 1.15)
-        .ending_at(costs().fold(0.0, f64::max) * 1.15);
+    let (least, dearest) = (costs().fold(f64::INFINITY, f64::min) / 1.15, costs().fold(0.0, f64::max) * 1.15);
 
     let plot = |cell: &&Cell| {
-        let mut plot = Plot::new(x.clone(), y.clone()).titled(study.label(cell));
+        let [_, cost] = if cell.runs[0].counts_whole_model() { SIZES } else { NOMINAL_SIZES };
+        let x = Axis::log(Column::new(study.task, cost, Rows::Trials).heading()).starting_at(least).ending_at(dearest);
+        let mut plot = Plot::new(x, y.clone()).titled(study.label(cell));
         draw_trade_off(&mut plot, cell);
         plot
     };
@@ -170,7 +171,8 @@ fn candidates(study: &Study) -> Table {
 }
 
 fn trials_table(study: &Study, name: &str, caption: &str, records: &[Record]) -> Table {
-    let columns = [&validation_error(study).name, "fitness", "mflops", "params", "head_mb"];
+    let (error, [_, cost]) = (validation_error(study), counted_sizes(study));
+    let columns = distinct([&error.name, "fitness", cost, "total_mflops", "total_mb"]);
     let mut table = declare(study, name, caption, &["genome"], &columns);
     table.bold = Some(false);
     tabulate(study, &table, records)

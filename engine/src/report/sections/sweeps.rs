@@ -3,7 +3,7 @@
 use engine_runtime::collections::group;
 use engine_task::Task;
 
-use super::{dodge, errors_and};
+use super::{SIZES, counted_sizes, dodge, errors_and};
 use crate::report::chart::{Axis, Chart, Plot, Style};
 use crate::report::column::Column;
 use crate::report::page::Section;
@@ -20,7 +20,7 @@ struct ThesisStudy {
     title: &'static str,
     caption: &'static str,
     /// What its figure and its table give after the errors.
-    columns: &'static [&'static str],
+    columns: fn(&Study) -> [&'static str; 2],
 }
 
 const LAYER: &str = "backbone.layer";
@@ -30,24 +30,23 @@ const STUDIES: [ThesisStudy; 3] = [
         name: "layers",
         title: "Extraction layers",
         caption: "The winner for each layer of the backbone that the head takes its features from.",
-        columns: &["mflops", "total_mflops"],
+        columns: |_| ["mflops", "total_mflops"],
     },
     ThesisStudy {
         key: "optimizer.kind",
         name: "optimizers",
         title: "Optimisers",
         caption: "The winner of each optimiser.",
-        columns: &["fitness", "mflops"],
+        columns: |study| ["fitness", counted_sizes(study)[1]],
     },
     ThesisStudy {
         key: "fitness.w",
         name: "ablation-w",
         title: "The weight of FLOPs",
         caption: "The winner for each w, the weight of FLOPs in the fitness.",
-        columns: &SIZES,
+        columns: |study| [1, 0].map(|place| counted_sizes(study)[place]),
     },
 ];
-const SIZES: [&str; 2] = ["mflops", "head_mb"];
 
 /// Table 6.3 of Matak 2020: validation MAE and its spread on FaceNet.
 const THESIS_LAYERS: [(&str, &str); 9] = [
@@ -95,7 +94,7 @@ pub(super) fn sections(study: &Study) -> Vec<Section> {
         if let Some(factor) = Factor::new(study, named.key, |cell| shown(named.key, cell.setting(named.key))) {
             covered.iter_mut().enumerate().for_each(|(index, covered)| *covered |= factor.decides(index));
             let mut section = Section::new(named.title);
-            let (chart, note) = figure(study, &factor, named.columns, &winners);
+            let (chart, note) = figure(study, &factor, &(named.columns)(study), &winners);
             section.figure(named.name, format!("{} {note}", named.caption), &chart);
             section.table(table(study, named, &winners));
             sections.push(section);
@@ -163,7 +162,7 @@ fn table(study: &Study, named: &ThesisStudy, winners: &[Record]) -> Table {
         "optimizers" => (&["trials", "samples"][..], " Samples are those that the search trained on, cached or not."),
         _ => (&[][..], ""),
     };
-    let columns = errors_and(study, &[named.columns, more].concat());
+    let columns = errors_and(study, &[&(named.columns)(study), more].concat());
     let mut declared = declare(study, named.name, &format!("{}{remark}", named.caption), &[], &columns);
     declared.rows.get_or_insert_default().insert(0, named.key.to_owned());
     tabulate(study, &declared, winners)
