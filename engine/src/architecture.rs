@@ -1,6 +1,7 @@
 //! The sizes and layers of a head on a backbone.
 
 use engine_model::file::stored_weights;
+use engine_model::uncertainty;
 use engine_nn::head::Genome;
 use engine_nn::network::{Network, Op, Shape};
 
@@ -19,11 +20,12 @@ pub struct Tap {
     pub outputs: usize,
     /// In the final model.
     heads: u64,
+    uncertainties: usize,
 }
 
 impl Tap {
     /// `backbone` ends at the tapped layer.
-    pub fn of(backbone: &Network, outputs: usize, heads: usize) -> Self {
+    pub fn of(backbone: &Network, outputs: usize, heads: usize, uncertainties: usize) -> Self {
         Self {
             shape: backbone.shape(backbone.outputs[0]),
             params: backbone.params() as u64,
@@ -31,6 +33,7 @@ impl Tap {
             flops: backbone.executed_flops(),
             outputs,
             heads: heads as u64,
+            uncertainties,
         }
     }
 
@@ -43,7 +46,10 @@ impl Tap {
     pub fn size(&self, genome: &Genome) -> ModelSize {
         let head = genome.network(self.shape, self.outputs);
         let (params, flops) = (head.params() as u64, head.flops());
-        let (stored, executed) = (self.heads * stored_weights(&head.without_dead_taps()), head.executed_flops());
+        let branch = (self.uncertainties > 0).then(|| uncertainty::branch(&head, self.uncertainties));
+        let (branch_weights, branch_flops) = branch.map_or((0, 0), |own| (stored_weights(&own), own.executed_flops()));
+        let (stored, executed) =
+            (self.heads * stored_weights(&head.without_dead_taps()) + branch_weights, head.executed_flops());
         ModelSize {
             params,
             mb: megabytes(stored),
@@ -51,7 +57,7 @@ impl Tap {
             executed_mflops: mega(executed),
             total_params: self.heads * params + self.params,
             total_mb: megabytes(stored + self.stored),
-            total_mflops: mega(self.heads * executed + self.flops),
+            total_mflops: mega(self.heads * executed + branch_flops + self.flops),
         }
     }
 

@@ -15,7 +15,7 @@ use engine_nn::checkpoint;
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// `tiny.toml`, which takes a fraction of a second.
+/// `tiny.toml`, which takes a fraction of a second. The tests of the uncertainty turn that on.
 pub const TINY: &str = r#"
 [data]
 train = "train.toml"
@@ -47,6 +47,7 @@ population = 4
 
 [final]
 epochs = 2
+uncertainty = false
 "#;
 
 pub struct Project {

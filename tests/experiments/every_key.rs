@@ -104,6 +104,7 @@ const SEARCH: &str = "
     final.top=1
     final.epochs=1 final.top=1
     final.ensemble=2 final.top=1
+    final.uncertainty=true final.top=1
     final.tune_from='layer1' final.top=1
     final.trunk_rate=1 final.top=1 final.tune_from='layer1'";
 

@@ -22,4 +22,5 @@ mod slurm;
 mod sweeps;
 mod tasks;
 mod teacher;
+mod uncertainty;
 mod unread;

@@ -62,10 +62,14 @@ fn hang_up(child: &Child) {
 #[test]
 fn arrays_shrink_to_the_submit_limit_and_nothing_is_cancelled() {
     let project = project_on_stand_in();
-    succeeded(on_stand_in(&project, "export MAX_SUBMIT_JOBS=1", "--set slurm.pack_seconds=0").output().unwrap());
+    succeeded(
+        on_stand_in(&project, "export MAX_SUBMIT_JOBS=1", "--set slurm.pack_seconds=0 --set final.uncertainty=true")
+            .output()
+            .unwrap(),
+    );
     assert!(calls(&project, "sbatch").iter().any(|call| !call.contains("--array=0-0")), "no array was too large");
     assert_eq!(calls(&project, "scancel"), [""; 0]);
-    project.ok("run tiny.toml --out local --cache-dir local-cache");
+    project.ok("run tiny.toml --set final.uncertainty=true --out local --cache-dir local-cache");
     assert_eq!(project.fingerprint("out"), project.fingerprint("local"));
 }
 

@@ -108,8 +108,8 @@ fn classification_learns_any_names_with_ensembles_fine_tuning_and_scripts() {
 fn another_column_or_a_corrected_label_reruns_no_backbone() {
     let project = squares();
     let quick = "--set train.epochs=1 --set final.epochs=1";
-    run_squares(&project, &format!("{quick} {CLASSIFICATION}"));
-    let trainings = BTreeSet::from(["dataset", "trial", "final", "test"]);
+    let trainings = BTreeSet::from(["dataset", "trial", "final", "uncertainty", "test"]);
+    run_squares(&project, &format!("{quick} {REGRESSION}"));
     let area = format!("{quick} --set task.kind=regression --set task.columns=['area']");
     let results = run_squares(&project, &area);
     assert_eq!((computed(&results), results.tables.tests[0].n), (trainings.clone(), 24));

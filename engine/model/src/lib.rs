@@ -24,6 +24,7 @@ pub mod inputs;
 mod latency;
 pub mod output;
 mod tracker;
+pub mod uncertainty;
 pub mod video;
 
 pub use calibration::{Adapter, Calibrated, Calibration, calibrate};

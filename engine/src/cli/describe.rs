@@ -73,7 +73,7 @@ fn describe_model(path: &Path, global: &Global) -> Result<()> {
 
 fn describe_genome(args: &Args, global: &Global) -> Result<()> {
     let HeadSpec { genome, backbone, size: side } = HeadSpec::from_options(&args.genome, &args.sets)?;
-    let tap = Tap::of(&backbone.network(side)?, engine_task::Task::default().outputs(), 1);
+    let tap = Tap::of(&backbone.network(side)?, engine_task::Task::default().outputs(), 1, 1);
     let stored_weights = model::stored_weights(&genome.network(tap.shape, tap.outputs).without_dead_taps());
     let Architecture { genome, size, layers } = tap.architecture(&genome);
 

@@ -28,7 +28,9 @@ impl Views {
             let sample = &part.data.dataset.samples[index];
             let motions = augment.map_or(vec![Motion::default()], |augment| augment.motions(sample));
             // A label affects the pixels only through these, so correcting one seldom changes them.
-            let head = motions.iter().any(|motion| motion.tilt.is_some()).then(|| (sample.pose(), sample.head));
+            let is_unusable = augment.is_some_and(|augment| augment.unusable);
+            let shows_pose = is_unusable || motions.iter().any(|motion| motion.tilt.is_some());
+            let head = shows_pose.then(|| (sample.pose(), sample.head));
             (Key::of(&(sample_key, &motions, head)), motions)
         };
         let (keys, motions): (Vec<_>, _) = part.indices.par_iter().zip(&part.sample_keys).map(of_image).unzip();

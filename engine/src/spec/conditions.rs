@@ -78,9 +78,15 @@ fn of_task(kind: TaskKind, unread: &mut Unread) {
     let keys: &[&str] = match kind {
         TaskKind::Pose => &["task.columns"],
         TaskKind::Regression => &["train.geodesic", "final.geodesic"],
-        TaskKind::Classification => {
-            &["train.geodesic", "final.geodesic", "train.loss", "final.loss", "train.huber_delta", "final.huber_delta"]
-        }
+        TaskKind::Classification => &[
+            "train.geodesic",
+            "final.geodesic",
+            "train.loss",
+            "final.loss",
+            "train.huber_delta",
+            "final.huber_delta",
+            "final.uncertainty",
+        ],
     };
     unread.add(keys, &["task.kind"], format!("is {kind}"));
 }
@@ -238,13 +244,7 @@ fn of_trainings(spec: &Spec, tree: &Node, unread: &mut Unread) {
 }
 
 fn of_augment(augment: &Augment, has_one_view: bool, unread: &mut Unread) {
-    let by_chance = [
-        ("turn", augment.turn, augment.turn_chance),
-        ("tilt", augment.tilt, augment.tilt_chance),
-        ("blur", augment.blur, augment.blur_chance),
-        ("erase", augment.erase, augment.erase_chance),
-    ];
-    for (name, strength, chance) in by_chance {
+    for (name, strength, chance) in augment.by_chance() {
         let (strength_key, chance_key) = (format!("augment.{name}"), format!("augment.{name}_chance"));
         match (strength > 0.0, chance > 0.0) {
             (true, false) => unread.add(&[strength_key], &[&chance_key], "is 0"),
@@ -256,15 +256,10 @@ fn of_augment(augment: &Augment, has_one_view: bool, unread: &mut Unread) {
         let state = "is 1, and only second views are mirrored";
         unread.add(&["augment.mirror"], &["augment.views", "augment.recipe"], state);
     }
-    let ranges = [augment.scale, augment.contrast, augment.saturation, augment.gain, augment.gamma];
-    let is_random = by_chance.iter().any(|(_, strength, chance)| strength * chance > 0.0)
-        || ranges.iter().any(|[low, high]| low < high)
-        || augment.shift + augment.brightness + augment.hue > 0.0
-        || augment.mask_chance + augment.hand_chance + augment.cut_chance > 0.0;
-    if !is_random {
+    if !augment.is_random() {
         unread.add(&["augment.seed"], &["augment.recipe"], "and the other keys leave nothing to chance");
     }
-    if !is_random && !augment.mirror && augment.views > 1 {
+    if !augment.is_random() && !augment.mirror && augment.views > 1 {
         unread.add(&["augment.views"], &["augment.recipe"], "and the other keys make all views the same");
     }
 }

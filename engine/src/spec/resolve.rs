@@ -81,6 +81,7 @@ pub struct FinalSpec {
     pub top: usize,
     pub tune_from: Option<String>,
     pub ensemble: usize,
+    pub uncertainty: bool,
     #[serde(flatten)]
     pub train: train::Settings,
     /// The values that `[final]` gives in place of a candidate's genes.
@@ -151,6 +152,11 @@ impl HeadInput {
 }
 
 impl Spec {
+    /// How many expected errors a final model gives with each answer.
+    pub fn uncertainties(&self, task: &engine_task::Task) -> usize {
+        if self.final_training.uncertainty { task.uncertainty_names().len() } else { 0 }
+    }
+
     pub fn starts_from_pixels(&self) -> bool {
         self.backbone.model == backbone::BackboneModel::None
     }
@@ -384,7 +390,7 @@ fn final_training(
     train: &train::Settings,
     backbone: &backbone::BackboneSpec,
 ) -> Result<FinalSpec> {
-    let FinalSettings { top, ensemble, dropout, learning_rate, .. } = settings;
+    let FinalSettings { top, ensemble, uncertainty, dropout, learning_rate, .. } = settings;
     ensure!(
         (1..=MAX_ENSEMBLE).contains(&ensemble),
         "`final.ensemble` is {ensemble}, but must be from 1 to {MAX_ENSEMBLE}"
@@ -393,7 +399,7 @@ fn final_training(
     train.check()?;
     let tune_from = settings.tune_from.map(|layer| backbone.model.layer_to_tune_from(&layer)).transpose()?;
     let tune_from = tune_from.or(backbone.tune_from.clone());
-    Ok(FinalSpec { top, tune_from, ensemble, train, over_genes: Overrides { dropout, learning_rate } })
+    Ok(FinalSpec { top, tune_from, ensemble, uncertainty, train, over_genes: Overrides { dropout, learning_rate } })
 }
 
 fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<DataSpec> {

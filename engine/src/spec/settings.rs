@@ -170,6 +170,9 @@ macro_rules! final_settings {
             pub tune_from: Option<String>,
             /// How many heads train, each with its own seed. The model gives their mean, from one pass of the backbone.
             pub ensemble: usize,
+            /// Whether a model of poses or numbers also gives each answer's expected error. The answers are the same
+            /// without it.
+            pub uncertainty: bool,
             $(
                 #[doc = concat!("Default: `train.", stringify!($key), "`.")]
                 pub $key: Option<$type>,
@@ -178,7 +181,7 @@ macro_rules! final_settings {
 
         impl Default for FinalSettings {
             fn default() -> Self {
-                Self { top: 1, epochs: 30, tune_from: None, ensemble: 1, $($key: None,)* }
+                Self { top: 1, epochs: 30, tune_from: None, ensemble: 1, uncertainty: true, $($key: None,)* }
             }
         }
 

@@ -58,6 +58,11 @@ pub struct FeatureSet {
 }
 
 impl FeatureSet {
+    /// Whether they are those of `layer`, for an input of `size`.
+    pub(super) fn is_at(&self, layer: &str, size: u32) -> bool {
+        self.layer == layer && self.size == size
+    }
+
     fn target(&self, shard: usize) -> Target {
         Target { layer: self.layer.clone(), shape: self.shape, projection: self.projection, key: self.shards[shard] }
     }

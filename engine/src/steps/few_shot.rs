@@ -195,7 +195,14 @@ fn test(
     let by_shots: Option<_> = own.map(|candidate| Some((candidate.shots, adapter(candidate.setting)?))).collect();
     let calibration = by_shots.map(|by_shots| Calibration { method, by_shots });
     let FeatureSet { layer, size, .. } = job.judged[0].set.features.clone();
-    let head = TrainedHead { members: vec![job.start(method)], design: design.clone(), layer, size, calibration };
+    let head = TrainedHead {
+        members: vec![job.start(method)],
+        design: design.clone(),
+        layer,
+        size,
+        calibration,
+        held_out: None,
+    };
     for row in tables.few_shot.iter_mut().filter(|row| row.chosen && row.ways == choices[0].candidate.ways) {
         row.model = Some(head.identity());
     }

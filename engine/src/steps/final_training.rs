@@ -14,6 +14,7 @@ use super::model::TrainedHead;
 use super::search::{Search, TrainedCandidate};
 use super::train::{self, TrainingJob};
 use super::trainer::{Trainer, reseeded};
+use super::uncertainty::held_out_score;
 use crate::results::Tables;
 use crate::spec;
 
@@ -55,12 +56,15 @@ impl Step<Context> for FinalTraining {
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Option<TrainedHead>> {
-        let Some(&TrainedCandidate { genome, .. }) = scope.input(self.ranking).get(self.rank - 1) else {
+        let Some(&TrainedCandidate { genome, ref training, .. }) = scope.input(self.ranking).get(self.rank - 1) else {
             scope.skip(self.estimate(scope.context()).units);
             return Ok(None);
         };
         let jobs: Vec<_> = (0..self.settings.ensemble).map(|member| self.job(genome, member)).collect();
-        for (job, done) in jobs.iter().zip(scope.run(&jobs)?) {
+        let results = scope.run(&jobs)?;
+        let trial = (training, &self.search.trial(genome).settings);
+        let held_out = Some(held_out_score(trial, (&results[0].output, &jobs[0])));
+        for (job, done) in jobs.iter().zip(results) {
             ensure!(
                 !done.output.diverged,
                 "the final training of {genome} diverged\nhint: lower `final.learning_rate`"
@@ -69,6 +73,6 @@ impl Step<Context> for FinalTraining {
         }
         let (members, features) = (jobs.iter().map(Job::key).collect(), jobs[0].sets.features());
         let (layer, size) = (features.layer.clone(), features.size);
-        Ok(Some(TrainedHead { members, design: genome.to_string(), layer, size, calibration: None }))
+        Ok(Some(TrainedHead { members, design: genome.to_string(), layer, size, calibration: None, held_out }))
     }
 }

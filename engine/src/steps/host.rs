@@ -22,6 +22,7 @@ use super::projection::ProjectionJob;
 use super::teach::TeachJob;
 use super::test::PredictionJob;
 use super::train::TrainingJob;
+use super::uncertainty::UncertaintyJob;
 
 impl Host for Context {
     const CODE: &'static str = crate::CODE;
@@ -52,6 +53,7 @@ impl Host for Context {
             ProjectionJob::KIND => read::<ProjectionJob>(job, self),
             TrainingJob::KIND => read::<TrainingJob>(job, self),
             TeachJob::KIND => read::<TeachJob>(job, self),
+            UncertaintyJob::KIND => read::<UncertaintyJob>(job, self),
             PredictionJob::KIND => read::<PredictionJob>(job, self),
             AdaptationJob::KIND => read::<AdaptationJob>(job, self),
             _ => bail!("there is no job of the kind `{kind}`"),

@@ -20,6 +20,7 @@ mod teach;
 mod test;
 mod train;
 mod trainer;
+mod uncertainty;
 
 pub use adaptation::{AdaptationJob, PersonFeatures};
 pub use context::Context;
@@ -40,3 +41,4 @@ pub use teach::{Teach, TeacherModel};
 pub use test::Test;
 pub use train::{Design, TrainingJob, TrainingSets, Tuning};
 pub use trainer::Trainer;
+pub use uncertainty::{Uncertainty, UncertaintySets};

@@ -10,6 +10,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{Handle, NodeIndex, Step};
 use engine_runtime::key::Key;
 use engine_runtime::store::EntryKind;
+use engine_task::Score;
 
 use super::context::{Context, Scope};
 use crate::backbone::Frozen;
@@ -27,6 +28,8 @@ pub struct TrainedHead {
     /// The side of the backbone's input.
     pub size: u32,
     pub calibration: Option<Calibration>,
+    /// What it would score on the validation images, had it not trained on them. Its uncertainty needs that.
+    pub held_out: Option<Score>,
 }
 
 impl TrainedHead {

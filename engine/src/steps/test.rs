@@ -58,7 +58,7 @@ impl Step<Context> for Test {
         let (features, backbone) = self
             .layers
             .iter()
-            .find(|(set, _)| set.layer == info.layer && set.size == info.input.size)
+            .find(|(set, _)| set.is_at(&info.layer, info.input.size))
             .context("a layer has no test features")?;
         let done = scope.run_one(&PredictionJob { head: *head, features: features.clone() })?;
 

@@ -9,6 +9,7 @@ mod publish;
 mod search;
 mod study;
 mod teacher;
+mod uncertainty;
 
 use std::path::Path;
 use std::sync::Arc;

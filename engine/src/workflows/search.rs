@@ -64,6 +64,7 @@ impl Builder<'_> {
             let smallest = backbones.iter().map(|backbone| backbone.stored_weights).min().unwrap_or_default();
             self.models.insert(training.facts().key(), smallest);
             let head = self.add(&name, training);
+            let head = self.uncertainty((spec, &task), &name, head, &split)?;
             let model =
                 self.model((spec, &task), &name, head, &backbones[0].frozen, &Vec::from_iter(split.1.parts().cloned()));
             models.push(model);
@@ -122,7 +123,8 @@ impl Builder<'_> {
                 fresh_views,
                 precision: spec.precision,
             };
-            let tap = Tap::of(&backbone.network, task.outputs(), spec.final_training.ensemble);
+            let tap =
+                Tap::of(&backbone.network, task.outputs(), spec.final_training.ensemble, spec.uncertainties(task));
             trainer.layers.insert(input, (tap, sets));
         }
         Ok(trainer)

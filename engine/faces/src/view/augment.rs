@@ -10,6 +10,7 @@ use super::depth_mesh::{DepthMesh, Grid};
 use super::occlusion::FaceInView;
 use super::patch::{Axis, Patch, Window};
 use super::pixels::Pixels;
+use super::unusable::Unusable;
 use crate::random::{Draw, Stream, stream};
 use crate::{Augment, FaceBox, HeadPlace, Input, Pose, Region, Sample};
 
@@ -147,7 +148,11 @@ impl SampleViews<'_> {
     pub fn write(&self, index: u64, out: &mut [f32]) -> Motion {
         let (augment, size) = (self.augment, self.input.size);
         let draws = |kind: &str| augment.draws(kind, self.sample, index);
-        let geometry = augment.geometry(self.sample, index);
+        let mut geometry = augment.geometry(self.sample, index);
+        let unusable = augment.unusable.then(|| Unusable::draw(self.sample.pose(), &mut draws("unusable")));
+        if let Some(place) = unusable.and_then(|unusable| unusable.place(&mut draws("unusable place"))) {
+            (geometry.shift, geometry.scale) = place;
+        }
         let (window, tilt) = (self.window(&geometry), geometry.motion.tilt);
         let mut pixels = match self.mesh.as_ref().zip(self.sample.pose()).filter(|_| tilt.is_some()) {
             Some((mesh, upright)) => {
@@ -179,6 +184,9 @@ impl SampleViews<'_> {
             let extent = [(); 2].map(|()| augment.erase * erase.between(0.3, 1.0));
             let corner = extent.map(|side| erase.between(0.0, 1.0 - side));
             pixels.fill(corner, extent, [(); 3].map(|()| erase.between(0.0, 256.0) as u8));
+        }
+        if let Some(unusable) = unusable {
+            unusable.paint(&mut pixels, &mut draws("unusable paint"));
         }
         pixels.write(colour.factor(augment.gamma), self.input.normalize, out);
         geometry.motion

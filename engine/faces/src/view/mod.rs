@@ -8,6 +8,7 @@ mod occlusion;
 mod patch;
 mod pixels;
 mod recipe;
+mod unusable;
 
 pub use augment::{SampleViews, StoredPatch};
 pub use input::{Crop, Input, InputSettings};

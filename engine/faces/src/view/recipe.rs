@@ -107,6 +107,30 @@ pub struct Augment {
     pub mask_chance: f32,
     pub hand_chance: f32,
     pub cut_chance: f32,
+    /// Makes every view one that no answer can be read from. It is no setting, and only the uncertainty learns on them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unusable: bool,
+}
+
+impl Augment {
+    /// The name, the strength and the chance of each transform that has both.
+    pub fn by_chance(&self) -> [(&'static str, f32, f32); 4] {
+        [
+            ("turn", self.turn, self.turn_chance),
+            ("tilt", self.tilt, self.tilt_chance),
+            ("blur", self.blur, self.blur_chance),
+            ("erase", self.erase, self.erase_chance),
+        ]
+    }
+
+    /// Whether another seed gives other views.
+    pub fn is_random(&self) -> bool {
+        let ranges = [self.scale, self.contrast, self.saturation, self.gain, self.gamma];
+        self.by_chance().iter().any(|(_, strength, chance)| strength * chance > 0.0)
+            || ranges.iter().any(|[low, high]| low < high)
+            || self.shift + self.brightness + self.hue > 0.0
+            || self.mask_chance + self.hand_chance + self.cut_chance > 0.0
+    }
 }
 
 impl Recipe {
@@ -136,6 +160,7 @@ impl Recipe {
             mask_chance: 0.0,
             hand_chance: 0.0,
             cut_chance: 0.0,
+            unusable: false,
         };
         match self {
             Self::None => none,
@@ -215,6 +240,7 @@ impl AugmentSettings {
             mask_chance: amount("mask_chance", self.mask_chance.unwrap_or(recipe.mask_chance), 1.0)?,
             hand_chance: amount("hand_chance", self.hand_chance.unwrap_or(recipe.hand_chance), 1.0)?,
             cut_chance: amount("cut_chance", self.cut_chance.unwrap_or(recipe.cut_chance), 1.0)?,
+            unusable: false,
         })
     }
 }
