@@ -58,6 +58,7 @@ impl Tap {
             total_params: self.heads * params + self.params,
             total_mb: megabytes(stored + self.stored),
             total_mflops: mega(self.heads * executed + branch_flops + self.flops),
+            ms: None,
         }
     }
 

@@ -67,6 +67,10 @@ const SEARCH: &str = "
     space.sizes=[48]
     space.dropout=[0.5]
     space.learning_rates=[0.01]
+    space.layouts=['compact']
+    space.batch_sizes=[4]
+    space.weight_decays=[10]
+    space.augment=[0.5]
     train.epochs=1
     train.trunk_rate=1 backbone.tune_from='layer1'
     optimizer.kind='random'
@@ -87,7 +91,10 @@ const SEARCH: &str = "
     optimizer.radius=0.1 optimizer.kind='bobyqa' optimizer.budget=8
     optimizer.warmup=2 optimizer.kind='bayes' rerank.leaders=0
     optimizer.batch=1 optimizer.kind='bayes' rerank.leaders=0 optimizer.warmup=2
-    optimizer.prune=false optimizer.kind='bayes' rerank.leaders=0 optimizer.budget=30 train.epochs=4
+    optimizer.prune=false optimizer.kind='bayes' rerank.leaders=0
+    optimizer.rungs=[1]
+    optimizer.start=['0111110000000'] optimizer.kind='random'
+    optimizer.space='auto' optimizer.kind='random'
     constraints.max_mflops=0.7 optimizer.genomes=['1111110000000','1111112222223']
     constraints.max_mb=0.5 optimizer.genomes=['1111110000000','1111112222223']
     constraints.max_total_mflops=33 optimizer.genomes=['1111110000000','1111112222223']
@@ -102,6 +109,7 @@ const SEARCH: &str = "
     rerank.leaders=1
     rerank.seeds=1 rerank.leaders=1
     final.top=1
+    final.trials=[1] final.top=1 optimizer.genomes=['0111110000000','1111110000000'] fitness.w=-9
     final.epochs=1 final.top=1
     final.ensemble=2 final.top=1
     final.uncertainty=true final.top=1
@@ -201,8 +209,8 @@ const DATASET: &str = "
     columns.x1='large' extends='labels.toml'
     columns.y1='large' extends='labels.toml'";
 
-/// The keys that have a test of their own, below or in `tests/onnx.rs`, and those that these tests are built on.
-const OTHERS: &str = "data.unlabelled\nteacher.model\nprecision\nbackbone.channels\ndata.overlap\ntask.kind\ntask.columns\nextends\nsweep.case";
+/// The keys that have a test of their own, below or in another file, and those that these tests are built on.
+const OTHERS: &str = "optimizer.time\nconstraints.max_ms\ndata.unlabelled\nteacher.model\nprecision\nbackbone.channels\ndata.overlap\ntask.kind\ntask.columns\nextends\nsweep.case";
 
 /// The words of each line.
 fn lines(list: &str) -> Vec<Vec<&str>> {

@@ -40,7 +40,10 @@ fn another_optimiser_or_backbone_drops_what_belonged_to_the_old_one() {
     let project = Project::tiny();
     let run = |sets: &[&str]| settings(&project, "tiny.toml", sets).remove(0);
     assert_eq!(run(&["optimizer.kind=pso"])["optimizer"]["population"], 4);
-    assert_eq!(run(&["optimizer.kind=bobyqa"])["optimizer"], json!({ "kind": "bobyqa", "budget": 4, "seed": 0 }));
+    assert_eq!(
+        run(&["optimizer.kind=bobyqa"])["optimizer"],
+        json!({ "kind": "bobyqa", "budget": 4, "seed": 0, "space": "thesis" })
+    );
     let (facenet, resnet) = (run(&["backbone.model=facenet"]), run(&["backbone.model=resnet50"]));
     assert_eq!([&facenet["backbone"]["layer"], &resnet["backbone"]["layer"]], ["B10", "layer2"]);
     assert!(resnet["backbone"]["weights"].as_str().unwrap().starts_with("hf://timm/resnet50"));

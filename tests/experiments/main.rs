@@ -17,6 +17,7 @@ mod pixels;
 mod projection;
 mod released;
 mod runs;
+mod searches;
 mod slow;
 mod slurm;
 mod sweeps;

@@ -38,7 +38,7 @@ impl Request {
         quiet: bool,
     ) -> PyResult<Self> {
         let executor = if slurm { Executor::Slurm } else { Executor::Local };
-        let options = Options { sets: unlocked(python, || as_options(sets))?, executor, out };
+        let options = Options { sets: unlocked(python, || as_options(sets))?, executor, out, ..Options::default() };
         Ok(Self { file, options, global: Global { data_dir, cache_dir, jobs, device, quiet, json: false } })
     }
 

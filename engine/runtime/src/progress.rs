@@ -72,16 +72,19 @@ impl Progress {
         let mut state = self.state.lock().unwrap();
         state.done += amount;
         let (done, total) = (state.done, state.total.max(state.done));
+        // Work that ends by the clock has no total.
+        let is_open = done > state.total;
         let shown = state.shown.get_or_insert_with(|| self.show());
         let left = shown.started.elapsed().as_secs_f64() * (total - done) as f64 / done.max(1) as f64;
-        let left = if done == 0 { String::new() } else { format!("{} left", units::seconds(left)) };
+        let left = if done == 0 || is_open { String::new() } else { format!("{} left", units::seconds(left)) };
         if !shown.bar.is_hidden() {
             shown.bar.set_length(total);
             shown.bar.set_position(done);
             shown.bar.set_message(left);
         } else if amount > 0 && shown.last_line.elapsed() >= LINE_INTERVAL {
             shown.last_line = Instant::now();
-            tracing::info!("{}: {done} of {total}, {left}", self.title);
+            let of_total = if is_open { String::new() } else { format!(" of {total}, {left}") };
+            tracing::info!("{}: {done}{of_total}", self.title);
         }
     }
 

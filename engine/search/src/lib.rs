@@ -15,5 +15,5 @@ pub use driver::{SearchResult, Stop, run};
 pub use importance::{Importance, gene_importance};
 pub use objective::{Candidate, Objective, Outcome, Preview, Request, Trial};
 pub use pareto::pareto_front;
-pub use settings::{OptimizerKind, Settings};
-pub use space::Space;
+pub use settings::{BuiltInSpace, OptimizerKind, Settings};
+pub use space::{Space, Start};

@@ -5,7 +5,7 @@
 pub enum Candidate {
     /// The index of the choice of each gene of the space.
     Choices(Vec<usize>),
-    /// The index of an entry of [`Settings::genomes`](crate::Settings::genomes), which may lie outside the space.
+    /// The index of an entry of [`Settings::genomes`](crate::Settings::genomes), or of a start outside the space.
     Listed(usize),
 }
 
@@ -28,33 +28,39 @@ pub struct Trial {
     pub candidate: Candidate,
     pub preview: Preview,
     pub outcome: Outcome,
+    /// Its fitness at each rung that it has reached.
+    pub rungs: Vec<f64>,
 }
 
-/// A feasible candidate to train, which the search has not asked for before.
+/// The trials that have reached `rung` and no further, and that have not failed.
+pub(crate) fn at_rung(trials: &[Trial], rung: usize) -> Vec<usize> {
+    let is_there = |trial: &Trial| trial.outcome.fitness().is_some() && trial.rungs.len() == rung + 1;
+    (0..trials.len()).filter(|&index| is_there(&trials[index])).collect()
+}
+
+/// A feasible candidate to train up to a rung, from the one before.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
     /// Its place in [`SearchResult::trials`](crate::SearchResult::trials).
     pub trial: usize,
     pub candidate: Candidate,
-    /// For each of the first epochs, the error above which training should stop. Empty without early stopping.
-    /// The last epoch never has one. All are finite, so that they survive JSON.
-    pub cutoffs: Vec<f64>,
+    /// From 0.
+    pub rung: usize,
 }
 
-/// How a candidate fared. `curve` is the validation error after each epoch.
-#[derive(Debug, Clone, PartialEq)]
+/// How a candidate fared.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outcome {
-    /// Trained to the end. If a number is not finite, the search records `Diverged` instead.
+    /// Trained as far as was asked. If a number is not finite, the search records `Diverged` instead.
     Ok {
         fitness: f64,
         error: f64,
-        curve: Vec<f64>,
-    },
-    /// Stopped after the first epoch whose error was above its cutoff. The curve ends there.
-    Pruned {
-        curve: Vec<f64>,
     },
     Diverged,
+    /// The objective does not accept it.
+    Rejected,
+    /// Left at a lower rung than the leaders. The search records this by itself.
+    Pruned,
     /// Past the constraints and never trained. The search records this by itself.
     Infeasible,
 }
@@ -72,20 +78,33 @@ impl Outcome {
     pub fn status(&self) -> &'static str {
         match self {
             Self::Ok { .. } => "ok",
-            Self::Pruned { .. } => "pruned",
             Self::Diverged => "diverged",
+            Self::Rejected => "rejected",
+            Self::Pruned => "pruned",
             Self::Infeasible => "infeasible",
         }
     }
 }
 
-/// The thing to minimise. An error in training ends the search and is passed on.
+/// The thing to minimise. An error ends the search and is passed on.
 pub trait Objective {
     type Error;
+
+    /// At how many lengths of training candidates can be compared. The last rung is the full training.
+    fn rungs(&self) -> usize {
+        1
+    }
 
     /// Must be cheap: a model-based optimiser previews many candidates for each one that it trains.
     fn preview(&self, candidate: &Candidate) -> Preview;
 
+    /// A last look at a feasible candidate before it trains, which may be slower than a preview. It gives the outcome
+    /// of one that is turned away, and may set its violation.
+    fn screen(&mut self, _: &Candidate, _: &mut Preview) -> Result<Option<Outcome>, Self::Error> {
+        Ok(None)
+    }
+
     /// Returns one outcome for each request, in order. The requests are independent, so they can train in parallel.
-    fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Self::Error>;
+    /// `None` stands for one that was left out, and cuts the search after this batch.
+    fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Self::Error>;
 }

@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 const MAX_BUDGET: usize = 1_000_000;
 const MAX_POPULATION: usize = 10_000;
 const MAX_BATCH: usize = 256;
+const MAX_RUNGS: usize = 8;
 const MAX_EVALUATIONS: usize = 1_000;
 
 /// A search method.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum OptimizerKind {
-    /// Learns a model of the error, adds the known FLOPs term, and stops poor candidates early.
+    /// Trains many candidates briefly and few for long, chosen by a model of what a long training will give.
     #[default]
     Bayes,
     /// The thesis' genetic algorithm: the better half survives, and children are mutated tournament winners.
@@ -38,17 +39,17 @@ impl OptimizerKind {
     pub const ALL: &[Self] =
         &[Self::Bayes, Self::Ga, Self::CmaEs, Self::Pso, Self::Bobyqa, Self::NsgaIi, Self::Random, Self::List];
 
-    /// The keys that this kind takes beside `kind`, `budget`, `iterations` and `seed`.
+    /// The keys that this kind takes beside those that all searches have.
     pub fn keys(self) -> &'static [&'static str] {
         match self {
-            Self::Bayes => &["warmup", "batch", "prune"],
+            Self::Bayes => &["warmup", "batch", "prune", "rungs"],
             Self::Ga => &["population", "tournament", "mutation", "sigma"],
             Self::CmaEs => &["population", "sigma"],
             Self::Pso => &["population", "inertia", "particle_pull", "global_pull"],
             Self::Bobyqa => &["starts", "evaluations", "radius"],
             Self::NsgaIi => &["population", "crossover", "mutation", "sigma"],
             Self::Random => &["population"],
-            Self::List => &["genomes"],
+            Self::List => &["genomes", "rungs"],
         }
     }
 }
@@ -59,32 +60,58 @@ impl Display for OptimizerKind {
     }
 }
 
+/// A space that needs no `[space]` table.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum BuiltInSpace {
+    /// The thesis' blocks, kernels and sizes.
+    #[default]
+    Thesis,
+    /// The layers and their widths together with the training's settings, on a backbone or on pixels.
+    Auto,
+}
+
 /// How candidates are proposed. A key whose description starts with some kinds may be set only with those kinds.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(rename = "Optimizer")]
 pub struct Settings {
     /// The search method.
     pub kind: OptimizerKind,
     /// How many different candidates to train. One that is proposed again, or that breaks a constraint, does not count.
-    /// `list` has no budget.
-    pub budget: usize,
+    /// `list` has no budget. Default: 200, and with `time` no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<usize>,
+    /// How long the whole experiment may take, the final training included, such as "90min" or "8h". The engine shares
+    /// it between the search and the final training, and equally between the runs of a sweep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<String>,
+    /// The defaults of `[space]`.
+    pub space: BuiltInSpace,
+    /// Genomes to try first, which may lie outside the space. Default: built-in ones in the `auto` space, and else none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Vec<String>>,
     /// Stops after this many iterations, even with budget left.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub iterations: Option<usize>,
     /// Seeds the proposals. Default: the experiment's `seed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
-    /// bayes: random candidates that train in full before the model takes over. Default: 12, or `batch` if more.
+    /// bayes: candidates that start before the model takes over, at random but for `start`. Default: 12, or `batch` if
+    /// more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warmup: Option<usize>,
-    /// bayes: candidates that train side by side. Raise it to fill many cores or a cluster. Default: a third of
-    /// the candidates so far, from 4 up to 16.
+    /// bayes: candidates that start side by side in each iteration. Raise it to fill many cores or a cluster. The
+    /// default grows with the candidates so far.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<usize>,
-    /// bayes: stops a training once it is unlikely to end among the three fittest. Default: true.
+    /// bayes: false trains every candidate in full. Default: true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub prune: Option<bool>,
+    /// bayes, list: the epochs, below `train.epochs`, at which a trial pauses to be compared, and from which it goes on
+    /// with its saved weights. Default: a 27th, a ninth and a third of `train.epochs`, and none for a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rungs: Option<Vec<usize>>,
     /// ga, cma-es, pso, nsga-ii, random: the size of a generation. Default: 10, and 20 for nsga-ii.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub population: Option<usize>,
@@ -123,36 +150,10 @@ pub struct Settings {
     pub genomes: Option<Vec<String>>,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            kind: OptimizerKind::default(),
-            budget: 200,
-            iterations: None,
-            seed: None,
-            warmup: None,
-            batch: None,
-            prune: None,
-            population: None,
-            tournament: None,
-            mutation: None,
-            sigma: None,
-            crossover: None,
-            inertia: None,
-            particle_pull: None,
-            global_pull: None,
-            starts: None,
-            evaluations: None,
-            radius: None,
-            genomes: None,
-        }
-    }
-}
-
 impl Settings {
     /// Checks that each key that the kind takes lies in its range.
     pub fn validate(&self) -> Result<(), String> {
-        self.check("budget", Some(self.budget), 1..=MAX_BUDGET)?;
+        self.check("budget", self.budget, 1..=MAX_BUDGET)?;
         self.check("iterations", self.iterations, 1..=MAX_BUDGET)?;
         self.check("warmup", self.warmup, 2..=MAX_POPULATION)?;
         self.check("batch", self.batch, 1..=MAX_BATCH)?;
@@ -167,6 +168,10 @@ impl Settings {
         self.check("starts", self.starts, 1..=MAX_POPULATION)?;
         self.check("evaluations", self.evaluations, 1..=MAX_EVALUATIONS)?;
         self.check("radius", self.radius, 0.001..=0.5)?;
+        let rungs = self.rungs.as_deref().unwrap_or_default();
+        if rungs.len() > MAX_RUNGS || rungs.contains(&0) || !rungs.is_sorted_by(|a, b| a < b) {
+            return Err(format!("`optimizer.rungs` must be at most {MAX_RUNGS} rising epochs, such as [1, 3, 9]"));
+        }
         if self.kind == OptimizerKind::List && self.genomes.as_ref().is_none_or(Vec::is_empty) {
             return Err("`optimizer.genomes` must name at least one genome when `kind` is \"list\"".to_owned());
         }
@@ -175,7 +180,15 @@ impl Settings {
 
     /// The most candidates that the search will train.
     pub fn max_trainings(&self) -> usize {
-        self.genomes.as_ref().map_or(self.budget, Vec::len)
+        self.genomes.as_ref().map_or(self.budget(), Vec::len)
+    }
+
+    pub fn has_auto_space(&self) -> bool {
+        self.space == BuiltInSpace::Auto && self.kind != OptimizerKind::List
+    }
+
+    pub fn budget(&self) -> usize {
+        self.budget.unwrap_or(if self.time.is_some() { MAX_BUDGET } else { 200 })
     }
 
     pub(crate) fn population(&self) -> usize {

@@ -1,15 +1,51 @@
 //! The genes that a search chooses from.
 
+use crate::Candidate;
+
 /// A list of genes, each with a number of choices. Optimisers move in the unit cube, one axis for each gene.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Space {
     genes: Vec<usize>,
+    starts: Vec<Start>,
+}
+
+/// A candidate to try first.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Start {
+    /// The choice of each gene, or the nearest one.
+    pub choices: Vec<usize>,
+    /// One that is outside the space trains as [`Candidate::Listed`], and optimisers go on from its nearest choices.
+    pub is_inside: bool,
 }
 
 impl Space {
     /// Takes each gene's number of choices. A gene with one choice is fixed, and optimisers spend nothing on it.
     pub fn new(choices_per_gene: impl IntoIterator<Item = usize>) -> Self {
-        Self { genes: choices_per_gene.into_iter().collect() }
+        Self { genes: choices_per_gene.into_iter().collect(), starts: Vec::new() }
+    }
+
+    pub fn with_starts(self, starts: Vec<Start>) -> Self {
+        Self { starts, ..self }
+    }
+
+    pub(crate) fn starts(&self) -> impl Iterator<Item = Candidate> {
+        self.starts.iter().enumerate().map(|(index, Start { choices, is_inside })| {
+            if *is_inside { Candidate::Choices(choices.clone()) } else { Candidate::Listed(index) }
+        })
+    }
+
+    /// The choice on each axis of a candidate or a start.
+    pub(crate) fn on_axes(&self, candidate: &Candidate) -> Vec<usize> {
+        let choices = match candidate {
+            Candidate::Choices(choices) => choices,
+            Candidate::Listed(index) => &self.starts[*index].choices,
+        };
+        choices.iter().zip(&self.genes).filter(|(_, count)| **count > 1).map(|(choice, _)| *choice).collect()
+    }
+
+    /// The middle of the part of the cube that picks these choices on the axes.
+    pub(crate) fn centre(&self, on_axes: &[usize]) -> Vec<f64> {
+        on_axes.iter().zip(self.axes()).map(|(&choice, count)| (choice as f64 + 0.5) / count as f64).collect()
     }
 
     /// The number of distinct candidates, or `usize::MAX` if there are more.

@@ -5,8 +5,8 @@ mod objectives;
 use std::collections::HashSet;
 
 use engine_search::{
-    Candidate, Objective, OptimizerKind, Outcome, Preview, Request, SearchResult, Settings, Space, Stop, pareto_front,
-    run,
+    Candidate, Objective, OptimizerKind, Outcome, Preview, Request, SearchResult, Settings, Space, Start, Stop,
+    pareto_front, run,
 };
 use objectives::{Function, Heads, THESIS_GENES, choices};
 use proptest::prelude::*;
@@ -16,7 +16,7 @@ fn optimisers() -> impl Iterator<Item = OptimizerKind> {
 }
 
 fn settings(kind: OptimizerKind, budget: usize, seed: u64) -> Settings {
-    Settings { kind, budget, seed: Some(seed), ..Settings::default() }
+    Settings { kind, budget: Some(budget), seed: Some(seed), ..Settings::default() }
 }
 
 fn search_heads(settings: &Settings, heads: &mut Heads) -> SearchResult {
@@ -25,7 +25,7 @@ fn search_heads(settings: &Settings, heads: &mut Heads) -> SearchResult {
 }
 
 fn best(search: &SearchResult) -> f64 {
-    search.trials[search.ranking()[0]].outcome.fitness().unwrap()
+    search.trials[search.ranking[0]].outcome.fitness().unwrap()
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn a_search_with_nothing_to_train_ends() {
     for kind in optimisers() {
         let search = search_heads(&settings(kind, 30, 0), &mut Heads::new(0).limited_to(0.01));
         assert_eq!(search.stop, Stop::Stalled, "{kind}");
-        assert!(search.ranking().is_empty(), "{kind}");
+        assert!(search.ranking.is_empty(), "{kind}");
     }
 }
 
@@ -119,7 +119,7 @@ fn diverged_candidates_never_win_and_derail_nothing() {
         assert!((0.0..0.05).contains(&best(&search)), "{kind}: {}", best(&search));
 
         let hopeless = run(&settings(kind, 60, 3), &space, &mut Function::new(21, |_| f64::NAN)).unwrap();
-        assert_eq!((hopeless.stop, hopeless.ranking()), (Stop::Budget, vec![]), "{kind}");
+        assert_eq!((hopeless.stop, hopeless.ranking), (Stop::Budget, vec![]), "{kind}");
     }
 }
 
@@ -131,7 +131,7 @@ fn an_error_of_the_objective_ends_the_search() {
         fn preview(&self, _: &Candidate) -> Preview {
             Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
         }
-        fn train(&mut self, _: &[Request]) -> Result<Vec<Outcome>, Self::Error> {
+        fn train(&mut self, _: &[Request]) -> Result<Vec<Option<Outcome>>, Self::Error> {
             Err("no such layer")
         }
     }
@@ -219,33 +219,69 @@ fn nsga_ii_finds_a_better_front_than_random_search() {
 }
 
 #[test]
-fn the_default_beats_the_genetic_algorithm_with_half_the_epochs() {
-    let totals = |kind, budget| {
-        let (mut fitness, mut epochs) = (0.0, 0);
-        for seed in 0..8 {
-            let mut heads = Heads::new(seed);
+fn the_default_beats_the_genetic_algorithm_with_a_tenth_of_the_full_trainings() {
+    let totals = |kind, budget, heads: fn(u64) -> Heads| {
+        let (mut fitness, mut reached) = (0.0, [0; 4]);
+        for seed in 0..6 {
+            let mut heads = heads(seed);
             let search = search_heads(&settings(kind, budget, seed), &mut heads);
-            fitness += heads.true_fitness(&choices(&search.trials[search.ranking()[0]].candidate));
-            epochs += heads.epochs;
+            fitness += heads.true_fitness(&choices(&search.trials[search.ranking[0]].candidate));
+            let can_win = |trial: &engine_search::Trial| trial.outcome.fitness().is_some();
+            assert!(search.trials.iter().all(|trial| can_win(trial) == (trial.rungs.len() == heads.rungs())));
+            reached = heads.reached;
         }
-        (fitness, epochs)
+        (fitness, reached)
     };
-    let (bayes, ga) = (totals(OptimizerKind::default(), 140), totals(OptimizerKind::Ga, 200));
-    assert!(bayes.0 < ga.0 && bayes.1 <= ga.1 / 2, "{bayes:?} against {ga:?}");
+    let (bayes, reached) = totals(OptimizerKind::default(), 160, |seed| Heads::new(seed).with_rungs());
+    let (ga, _) = totals(OptimizerKind::Ga, 100, Heads::new);
+    assert!(bayes < ga, "{bayes} against {ga}");
+    assert!(reached[0] == 160 && reached.is_sorted_by(|a, b| a > b) && (1..=10).contains(&reached[3]), "{reached:?}");
 }
 
 #[test]
-fn early_stopping_backs_off_when_the_first_epochs_say_little() {
-    let epochs = |heads: fn(u64) -> Heads| -> usize {
-        let search = |seed| {
-            let mut heads = heads(seed);
-            let search = search_heads(&settings(OptimizerKind::Bayes, 100, seed), &mut heads);
-            assert!(search.ranking().iter().filter(|&&trial| trial >= 12).count() >= 5, "nearly all were pruned");
-            heads.epochs
-        };
-        (0..8).map(search).sum()
+fn a_cut_search_ranks_the_highest_rung_that_it_reached() {
+    let search = |requests| {
+        let search =
+            search_heads(&settings(OptimizerKind::Bayes, 99, 0), &mut Heads::new(0).with_rungs().cut_after(requests));
+        assert_eq!(search.stop, Stop::Cut);
+        Vec::from_iter(search.ranking.iter().map(|&trial| search.trials[trial].rungs.len()))
     };
-    assert!(epochs(|seed| Heads::new(seed).erratic()) > epochs(Heads::new));
+    assert_eq!((search(0), search(3), search(14)), (vec![], vec![1; 3], vec![2; 2]));
+    for kind in optimisers() {
+        let search = search_heads(&settings(kind, 99, 0), &mut Heads::new(0).cut_after(17));
+        assert_eq!((search.stop, search.ranking.len()), (Stop::Cut, 17), "{kind}");
+    }
+}
+
+#[test]
+fn starts_are_tried_first_and_steer_the_search() {
+    let inside = Start { choices: vec![1; 13], is_inside: true };
+    let space = Space::new(THESIS_GENES).with_starts(vec![inside, Start { choices: vec![2; 13], is_inside: false }]);
+    for kind in optimisers() {
+        let search = run(&settings(kind, 40, 0), &space, &mut Heads::new(0)).unwrap();
+        assert_eq!(search.trials[0].candidate, Candidate::Choices(vec![1; 13]), "{kind}");
+        assert_eq!((&search.trials[1].candidate, search.ranking.len()), (&Candidate::Listed(1), 40), "{kind}");
+    }
+    for kind in optimisers().filter(|&kind| kind != OptimizerKind::Random) {
+        let next_best = |starts: Vec<Start>| -> f64 {
+            let space = Space::new([21; 12]).with_starts(starts);
+            let search = |seed| run(&settings(kind, 60, seed), &space, &mut Function::new(21, sphere)).unwrap();
+            let searches = (0..3).map(search);
+            searches.map(|search| search.trials[search.ranking[1]].outcome.fitness().unwrap()).sum()
+        };
+        assert!(next_best(vec![Start { choices: vec![7; 12], is_inside: true }]) < next_best(Vec::new()), "{kind}");
+    }
+}
+
+#[test]
+fn screened_candidates_cost_no_budget_and_the_default_learns_to_avoid_them() {
+    let rejected = |kind| {
+        let mut heads = Heads::new(0).screened_at(2.0);
+        let search = search_heads(&settings(kind, 100, 0), &mut heads);
+        assert_eq!((search.stop, heads.reached[0]), (Stop::Budget, 100));
+        search.trials.iter().filter(|trial| trial.outcome == Outcome::Rejected).count()
+    };
+    assert!(2 * rejected(OptimizerKind::Bayes) < rejected(OptimizerKind::Random));
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod reproduce;
 mod run;
 mod schema;
 pub mod session;
+mod status;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -92,6 +93,8 @@ impl Global {
 enum Command {
     /// Run an experiment, or resume it
     Run(run::Args),
+    /// Say how a running, interrupted or finished search stands
+    Status(status::Args),
     /// Check an experiment and show its stages, with estimates of time and disk
     Plan(plan::Args),
     /// Write the bundled experiments and dataset files
@@ -142,6 +145,7 @@ fn dispatch(Cli { command, global }: Cli) -> Result<()> {
     global.start()?;
     match command {
         Command::Run(args) => run::run(args, &global),
+        Command::Status(args) => status::run(args, &global),
         Command::Plan(args) => plan::run(args, &global),
         Command::Init(args) => init::run(args, &global),
         Command::Dataset(args) => dataset::run(args, &global),

@@ -12,9 +12,11 @@ use serde_json::json;
 use super::Global;
 use super::output::{self, figure};
 use super::session::{Options, Session};
+use crate::results::measured::{Measured, read_measured};
 use crate::results::verdict::{self, Comparison, Verdict};
 use crate::results::{EXPERIMENT, Manifest, Results};
 use crate::spec::Experiment;
+use crate::steps::Launch;
 use crate::workflows::{DataFolders, Plan};
 
 #[derive(Debug, clap::Args)]
@@ -42,7 +44,13 @@ pub fn run(Args { dir, cached, options }: Args, global: &Global) -> Result<()> {
     let store = if cached { global.store() } else { Store::open(Some(&workspace)) }?;
     let folders = DataFolders { data_dir: global.data_dir.clone(), known: original.manifest.data_folders.clone() };
     let folder = options.out.clone().unwrap_or_else(|| workspace.join("results"));
-    let mut session = Session::open(experiment, &folders, store, &folder, &options, global)?;
+    let mut recorded = read_measured(&dir)?;
+    // Another search needs its own cut.
+    if options.sets.iter().any(|set| set.starts_with("optimizer.")) {
+        recorded = recorded.into_iter().map(|run| Measured { ms: run.ms, ..Measured::default() }).collect();
+    }
+    let mut session =
+        Session::open((experiment, Launch { recorded, ..Launch::now() }), &folders, store, &folder, &options, global)?;
     let differences = differences(&original.manifest, &session.plan);
     differences.iter().for_each(|difference| tracing::warn!("{difference}"));
 

@@ -23,15 +23,20 @@ const MAX_FEW_SHOT_RUNS_SHOWN: usize = 3;
 Examples:
   engine run experiments/ga.toml
   engine run experiments/ga.toml --set optimizer.budget=20 --set train.epochs=3 --out results/quick
+  engine run experiments/auto.toml --data-dir ~/data --set optimizer.time=8h
   engine run experiments/thesis/ga.toml --data-dir ~/data --executor slurm")]
 pub struct Args {
     /// The experiment file
     file: PathBuf,
+    /// Stop searching at what is cached, and train and write the best so far
+    #[arg(long)]
+    finish: bool,
     #[command(flatten)]
     options: Options,
 }
 
-pub fn run(Args { file, options }: Args, global: &Global) -> Result<()> {
+pub fn run(Args { file, finish, options }: Args, global: &Global) -> Result<()> {
+    let options = Options { finish, ..options };
     let folder = options.folder_for(&file);
     let mut session = Session::of_file(&file, &options, global)?;
     let finished = session.plan.run(&session.backend)?;
@@ -86,6 +91,14 @@ fn print_summary(finished: &Published, folder: &Path) -> Result<()> {
     for (label, name) in [("Report", "report.html"), ("Model", "best.safetensors")] {
         if folder.join(name).exists() {
             field(label, folder.join(name).display())?;
+        }
+    }
+    if let [run] = &manifest.runs[..] {
+        let asked = run.setting("final.trials").as_array().into_iter().flatten().filter_map(Value::as_u64);
+        for row in asked.filter_map(|trial| tables.trials.iter().find(|row| row.trial as u64 == trial)) {
+            let model = row.extra.get("model").and_then(Value::as_str);
+            let path = model.map(|model| folder.join(format!("models/{model}.safetensors")));
+            path.iter().try_for_each(|path| field(&format!("Trial {}", row.trial), path.display()))?;
         }
     }
     finished.previous.iter().try_for_each(|previous| field("Earlier results", previous.display()))

@@ -1,6 +1,7 @@
 //! What the commands that take an experiment have in common, with each other and with the Python package.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fs, process, thread};
 
 use anyhow::{Result, bail};
@@ -15,8 +16,8 @@ use signal_hook::iterator::Signals;
 use super::Global;
 use crate::results::Manifest;
 use crate::spec::Experiment;
-use crate::steps::Context;
-use crate::workflows::{DataFolders, Plan, default_folder};
+use crate::steps::{Context, Launch};
+use crate::workflows::{DataFolders, Plan, ProgressWriter, default_folder};
 
 /// What shells report for a process that Ctrl-C has ended.
 const INTERRUPTED: i32 = 130;
@@ -32,6 +33,9 @@ pub struct Options {
     /// The result folder [default: results/NAME for experiments/NAME.toml]
     #[arg(long, value_name = "DIR")]
     pub out: Option<PathBuf>,
+    /// Only `run` has it.
+    #[arg(skip)]
+    pub finish: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, clap::ValueEnum)]
@@ -56,7 +60,7 @@ pub struct Session {
 
 impl Session {
     pub fn open(
-        experiment: Experiment,
+        (experiment, launch): (Experiment, Launch),
         folders: &DataFolders,
         store: Store,
         folder: &Path,
@@ -64,7 +68,8 @@ impl Session {
         global: &Global,
     ) -> Result<Self> {
         let lease = store.lease()?;
-        stop_on_interrupt(lease.path().to_owned())?;
+        let progress = Arc::new(OnceLock::new());
+        stop_on_interrupt(lease.path().to_owned(), progress.clone())?;
         let (backend, context) = match options.executor {
             Executor::Local => {
                 let context = Context::open(store, &global.device, None)?;
@@ -75,21 +80,23 @@ impl Session {
                 (Backend::Slurm(cluster), Context::new(store, Vec::new()))
             }
         };
-        let plan = Plan::new(experiment, folders, &backend, context, folder)?;
+        let plan = Plan::new(experiment, launch, folders, &backend, context, folder)?;
+        progress.get_or_init(|| Arc::downgrade(&plan.progress));
         Ok(Self { plan, backend, _lease: lease })
     }
 
     /// The experiment in `file`, with the user's cache and data.
     pub fn of_file(file: &Path, options: &Options, global: &Global) -> Result<Self> {
         let folders = DataFolders { data_dir: global.data_dir.clone(), ..DataFolders::default() };
+        let launch = Launch { finish: options.finish, ..Launch::now() };
         let experiment = Experiment::load(file, &options.sets)?;
-        Self::open(experiment, &folders, global.store()?, &options.folder_for(file), options, global)
+        Self::open((experiment, launch), &folders, global.store()?, &options.folder_for(file), options, global)
     }
 
     /// What a run would compute, and why it differs from the results in its folder.
     pub fn forecast(&self) -> Forecast {
         let previous = Manifest::read(&self.plan.study.folder).map(|manifest| manifest.stages).unwrap_or_default();
-        self.plan.graph.forecast(&self.backend, &History::new(&previous))
+        self.plan.forecast(&self.backend, &History::new(&previous))
     }
 }
 
@@ -104,13 +111,16 @@ pub fn ensure_complete(manifest: &Manifest) -> Result<()> {
 }
 
 /// All that is finished is in the store already, so there is nothing to wait for.
-fn stop_on_interrupt(lease: PathBuf) -> Result<()> {
+fn stop_on_interrupt(lease: PathBuf, progress: Arc<OnceLock<Weak<ProgressWriter>>>) -> Result<()> {
     let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(ends_on_hang_up().then_some(SIGHUP)))?;
     thread::spawn(move || {
         signals.forever().next();
         let _no_more_submissions = slurm::cancel_all();
         let _ = fs::remove_file(&lease);
-        tracing::warn!("interrupted; finished work is kept, and the same command resumes it");
+        let has_leader = progress.get().and_then(Weak::upgrade).is_some_and(|progress| progress.interrupt());
+        let hint = "\nhint: to stop searching, and to train and write the best so far, run it with --finish";
+        let hint = if has_leader { hint } else { "" };
+        tracing::warn!("interrupted; finished work is kept, and the same command resumes it{hint}");
         process::exit(INTERRUPTED);
     });
     Ok(())

@@ -16,6 +16,9 @@ pub struct ModelSize {
     pub total_mb: f64,
     /// As executed.
     pub total_mflops: f64,
+    /// The whole model's time for one face, where it has been measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ms: Option<f64>,
 }
 
 /// One layer of a head.

@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 pub use candidate::{Architecture, LayerSummary, ModelSize, Training};
 use engine_task::Task;
 use rhai::{Dynamic, Map};
-pub use script::Code;
+pub use script::{Code, Rejection};
 use script::{Sandbox, Script};
 pub use settings::{Component, Constraints, Flops, Settings};
 
@@ -41,6 +41,7 @@ struct Scripts {
     formula: Option<Script>,
     components: BTreeMap<String, Script>,
     tables: Dynamic,
+    code: Code,
 }
 
 impl Fitness {
@@ -70,14 +71,40 @@ impl Fitness {
             parts = vec![Some(4.0), Some(6.0), has_roll.then_some(5.0)];
         }
         let training = Training { score: engine_task::Score { error: 5.0, parts }, train_loss: curve.clone(), curve };
-        self.score(architecture, &training).map(drop)
+        self.score(architecture, &training).map(drop).or_else(|error| error.downcast::<Rejection>().map(drop))
     }
 
-    /// The fitness of a candidate that trained without diverging.
-    pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<FitnessScore> {
+    pub fn has_scripts(&self) -> bool {
+        self.scripts.is_some()
+    }
+
+    /// Whether candidates must be timed for a script.
+    pub fn reads_ms(&self) -> bool {
+        self.scripts.as_ref().is_some_and(|scripts| scripts.code.uses_builtin("ms"))
+    }
+
+    pub fn can_reject(&self) -> bool {
+        self.scripts.as_ref().is_some_and(|scripts| scripts.code.uses_builtin("reject"))
+    }
+
+    /// The reason of a script that rejects a candidate before it reads anything that training decides.
+    pub fn rejects_untrained(&self, architecture: &Architecture) -> Option<String> {
+        let scripts = self.scripts.as_ref().filter(|_| self.can_reject())?;
+        let mut variables = variables::of_architecture(architecture);
+        variables::add_settings(&mut variables, &self.settings, &scripts.tables);
+        let mut all = scripts.components.values().chain(&scripts.formula);
+        all.find_map(|script| Some(scripts.sandbox.run(script, &variables).err()?.downcast::<Rejection>().ok()?.0))
+    }
+
+    /// The formula without any script.
+    pub fn plain_score(&self, architecture: &Architecture, training: &Training) -> FitnessScore {
         let mflops = self.settings.counted(architecture.size.mflops, architecture.size.total_mflops);
-        let plain = training.score.error * self.settings.cost_factor(mflops);
-        let mut score = FitnessScore { fitness: plain, components: BTreeMap::new() };
+        FitnessScore { fitness: training.score.error * self.settings.cost_factor(mflops), components: BTreeMap::new() }
+    }
+
+    /// The fitness of a candidate that trained without diverging. The error may be a [`Rejection`].
+    pub fn score(&self, architecture: &Architecture, training: &Training) -> Result<FitnessScore> {
+        let mut score = self.plain_score(architecture, training);
         if let Some(scripts) = &self.scripts {
             scripts.apply(&self.settings, variables::of_candidate(&self.task, architecture, training), &mut score)?;
         }
@@ -111,7 +138,7 @@ impl Scripts {
         if let Some(script) = &formula {
             hash("script", script.code());
         }
-        Ok(Self { sandbox, formula, components, tables: tables.into() })
+        Ok(Self { sandbox, formula, components, tables: tables.into(), code: Code::of(settings)? })
     }
 
     fn apply(&self, settings: &Settings, mut variables: Map, score: &mut FitnessScore) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Compiles and runs rhai scripts with no file, clock or random access, and within limits on work and memory.
 
 use std::path::{Path, PathBuf};
-use std::thread;
+use std::{fmt, thread};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use anyhow::{Result, anyhow, bail, ensure};
@@ -19,6 +19,18 @@ pub(super) const MAX_ELEMENTS: usize = 10_000;
 const MAX_STRING_BYTES: usize = 20_000;
 /// Enough for the deepest calls and the most deeply nested value that the limits above allow.
 const STACK_BYTES: usize = 64 << 20;
+
+/// A script's call of `reject`, with its reason. It ends the script like an error, but not the run.
+#[derive(Debug, Clone)]
+pub struct Rejection(pub String);
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Rejection {}
 
 pub(super) struct Script {
     path: PathBuf,
@@ -47,6 +59,14 @@ impl Code {
     /// Whether a script has the word `name`.
     pub fn reads(&self, name: &str) -> bool {
         self.0.split(|c| !is_in_name(c)).any(|word| word == name)
+    }
+
+    /// Whether a script has the name `name`, but as a field or as a variable of its own.
+    pub fn uses_builtin(&self, name: &str) -> bool {
+        let mut own = self.0.match_indices(name).map(|(at, _)| (&self.0[..at], &self.0[at + name.len()..]));
+        let is_word = |(before, after): &(&str, &str)| !before.ends_with(is_in_name) && !after.starts_with(is_in_name);
+        let first = own.find(|around| is_word(around) && !around.0.ends_with(['.', '"']));
+        first.is_some_and(|(before, _)| !["let ", "const ", "fn "].iter().any(|word| before.ends_with(word)))
     }
 
     /// A script that uses `tables` without naming one may read any.
@@ -84,6 +104,10 @@ impl Sandbox {
             .on_debug(|text, _, _| tracing::info!("fitness script: {text}"));
         let no_clock = || -> Result<(), Box<EvalAltResult>> { Err("scripts cannot sleep".into()) };
         engine.register_fn("sleep", move |_: i64| no_clock()).register_fn("sleep", move |_: f64| no_clock());
+        let reject = |reason: &str| -> Result<(), Box<EvalAltResult>> {
+            Err(EvalAltResult::ErrorTerminated(Dynamic::from(Rejection(reason.to_owned())), Position::NONE).into())
+        };
+        engine.register_fn("reject", reject).register_fn("reject", move || reject("no reason was given"));
 
         // Rhai does not count what a function pointer holds towards its size limits, so it may hold only numbers.
         engine.disable_symbol("curry");
@@ -160,6 +184,11 @@ fn failure(script: &Script, variables: &Map, mut error: EvalAltResult) -> anyhow
     while let EvalAltResult::ErrorInFunctionCall(_, _, inner, _) = error {
         error = *inner;
         position = Some(error.take_position()).filter(|inner| !inner.is_none()).unwrap_or(position);
+    }
+    if let EvalAltResult::ErrorTerminated(token, _) = &error
+        && let Some(rejection) = token.clone().try_cast::<Rejection>()
+    {
+        return rejection.into();
     }
     let hint = match &error {
         EvalAltResult::ErrorTooManyOperations(_) => Some(format!("a script may take {MAX_OPERATIONS} operations")),

@@ -135,6 +135,9 @@ pub struct Constraints {
     /// The most megabytes that the model file stores for backbone and head together.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_total_mb: Option<f64>,
+    /// The most milliseconds that the whole model takes for one face, measured on one core of this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_ms: Option<f64>,
 }
 
 impl Constraints {
@@ -160,6 +163,7 @@ impl Constraints {
             ("constraints.max_mb", self.max_mb, size.mb),
             ("constraints.max_total_mflops", self.max_total_mflops, size.total_mflops),
             ("constraints.max_total_mb", self.max_total_mb, size.total_mb),
+            ("constraints.max_ms", self.max_ms, size.ms.unwrap_or(0.0)),
         ];
         all.into_iter().filter_map(|(key, limit, value)| Some((key, limit?, value)))
     }

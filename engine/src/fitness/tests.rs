@@ -15,6 +15,7 @@ fn architecture() -> Architecture {
             mflops: 40.0,
             executed_mflops: 3.0,
             total_mb: 60.0,
+            ms: Some(2.0),
             ..ModelSize::default()
         },
         layers: vec![layer("conv", 30.0), layer("dense", 10.0)],
@@ -155,10 +156,8 @@ fn the_digest_follows_what_changes_a_score() {
 #[test]
 fn the_bundled_examples_compute_what_they_say() {
     let examples = Path::new(env!("CARGO_MANIFEST_DIR")).join("experiments/fitness");
-    let folder = TempDir::new().unwrap();
     let value = |name: &str, training: &Training| {
-        let mut settings = with_component(examples.join(name), 1.0);
-        settings.tables.insert("latency".into(), file(&folder, "latency.csv", "mflops,ms\n5,3\n1,1\n9,4\n"));
+        let settings = with_component(examples.join(name), 1.0);
         load(&settings).unwrap().score(&architecture(), training).unwrap().components["extra"]
     };
     assert_eq!(value("size.rhai", &training()), 2.0);
@@ -176,4 +175,23 @@ fn constraints_measure_how_far_a_candidate_is_past_them() {
     assert_eq!(constraints.explain(&size), "40.000 is over `constraints.max_mflops` = 20");
     assert_eq!(Constraints::default().violation(&size), 0.0);
     assert!(Constraints { max_total_mb: Some(0.0), ..constraints }.validate().is_err());
+}
+
+#[test]
+fn a_script_rejects_before_training_unless_it_reads_a_result_first() {
+    let early = load_formula("if mb > 1.0 { reject(`${mb} MB`) } val_mae").unwrap();
+    assert_eq!(early.rejects_untrained(&architecture()).as_deref(), Some("2.0 MB"));
+    early.check_before_training(&architecture(), 2, true).unwrap();
+
+    let late = "fn check(x) { try { if x > 7.0 { reject() } } catch {} } let least = 1.0; check(pitch); least";
+    let late = load_formula(late).unwrap();
+    assert_eq!(late.rejects_untrained(&architecture()), None);
+    assert!(late.score(&architecture(), &training()).unwrap_err().is::<Rejection>());
+}
+
+#[test]
+fn only_the_variable_ms_has_candidates_timed() {
+    let reads = |source| load_formula(source).unwrap().reads_ms();
+    assert!(reads("val_mae * ms"));
+    assert!(!reads("let rows = tables.times; rows[0].ms") && !reads("let ms = mflops / 9.0; ms"));
 }

@@ -17,21 +17,10 @@ pub(super) fn names(task: &Task, is_formula: bool) -> Vec<String> {
     variables.keys().map(ToString::to_string).collect()
 }
 
-pub(super) fn of_candidate(
-    task: &Task,
-    Architecture { genome, size, layers }: &Architecture,
-    training: &Training,
-) -> Map {
-    let Training { score, .. } = training;
-    let part = |place: usize| score.parts.get(place).copied().flatten().map_or(Dynamic::UNIT, Dynamic::from);
-    let names = task.part_names();
-    let parts = || names.iter().enumerate().map(|(place, name)| (name.as_str(), part(place)));
-    let mut variables = map([
+/// What is known before training.
+pub(super) fn of_architecture(Architecture { genome, size, layers }: &Architecture) -> Map {
+    map([
         ("genome", genome.clone().into()),
-        ("val_error", score.error.into()),
-        (&format!("val_{}", task.metric().name), score.error.into()),
-        ("curve", training.curve.clone().into()),
-        ("train_loss", training.train_loss.clone().into()),
         ("params", (size.params as f64).into()),
         ("mb", size.mb.into()),
         ("mflops", size.mflops.into()),
@@ -39,8 +28,23 @@ pub(super) fn of_candidate(
         ("total_params", (size.total_params as f64).into()),
         ("total_mb", size.total_mb.into()),
         ("total_mflops", size.total_mflops.into()),
+        ("ms", size.ms.map_or(Dynamic::UNIT, Dynamic::from)),
         ("layers", Dynamic::from_array(layers.iter().map(of_layer).collect::<Array>())),
-    ]);
+    ])
+}
+
+pub(super) fn of_candidate(task: &Task, architecture: &Architecture, training: &Training) -> Map {
+    let Training { score, .. } = training;
+    let part = |place: usize| score.parts.get(place).copied().flatten().map_or(Dynamic::UNIT, Dynamic::from);
+    let names = task.part_names();
+    let parts = || names.iter().enumerate().map(|(place, name)| (name.as_str(), part(place)));
+    let mut variables = of_architecture(architecture);
+    variables.extend(map([
+        ("val_error", score.error.into()),
+        (&format!("val_{}", task.metric().name), score.error.into()),
+        ("curve", training.curve.clone().into()),
+        ("train_loss", training.train_loss.clone().into()),
+    ]));
     match task {
         Task::Pose { .. } => variables.extend(map(parts())),
         // A column's name need not be one that a script can write.

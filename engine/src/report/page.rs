@@ -110,6 +110,16 @@ impl Report {
         Self { title, sections }
     }
 
+    pub(super) fn of(title: String, sections: impl Iterator<Item = Section>) -> Self {
+        Self { title, sections: sections.collect() }
+    }
+
+    /// The page for when no files go with it. It loads itself again every `refresh` seconds.
+    pub(super) fn page_alone(&self, refresh: Option<u32>) -> String {
+        let refresh = refresh.map(|seconds| format!("<meta http-equiv=\"refresh\" content=\"{seconds}\">\n"));
+        self.html(&format!("{}<style>main .tools {{ display: none; }}</style>\n", refresh.unwrap_or_default()))
+    }
+
     /// Each table with its name.
     pub fn tables(&self) -> impl Iterator<Item = (&str, &Table)> {
         self.blocks()
@@ -129,14 +139,14 @@ impl Report {
                 files::write(&folder.join(format!("tables/{name}.{}", format.extension())), table.render(format))?;
             }
         }
-        files::write(&folder.join(PAGE), self.html())
+        files::write(&folder.join(PAGE), self.html(""))
     }
 
     fn blocks(&self) -> impl Iterator<Item = &Block> {
         self.sections.iter().flat_map(|section| &section.blocks)
     }
 
-    fn html(&self) -> String {
+    fn html(&self, head: &str) -> String {
         let (mut links, mut body) = (String::new(), String::new());
         for Section { title, blocks } in &self.sections {
             let (id, title) = (slug(title), xml(title));
@@ -148,7 +158,7 @@ impl Report {
         format!(
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
              <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<title>{title}</title>\n\
-             <style>\n{STYLE}</style>\n<nav>\n{links}</nav>\n<main>\n<h1>{title}</h1>\n{body}</main>\n\
+             {head}<style>\n{STYLE}</style>\n<nav>\n{links}</nav>\n<main>\n<h1>{title}</h1>\n{body}</main>\n\
              <script>\n{SCRIPT}</script>\n</html>\n"
         )
     }

@@ -61,6 +61,10 @@ impl<'a> Record<'a> {
     pub fn of_test(run: &'a Run<'a>, test: &'a Test<'a>) -> Self {
         let candidate = match test.row.rank {
             _ if run.is_list() => test.row.genome.clone(),
+            0 => match run.trials.iter().find(|trial| trial.genome == test.row.genome) {
+                Some(trial) => format!("trial {}", trial.trial),
+                None => test.row.genome.clone(),
+            },
             1 => "winner".to_owned(),
             rank => format!("rank {rank}"),
         };

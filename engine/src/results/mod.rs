@@ -3,6 +3,8 @@
 mod choice;
 mod folder;
 mod manifest;
+pub mod measured;
+pub mod progress;
 mod rows;
 mod score;
 mod table;

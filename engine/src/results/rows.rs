@@ -33,12 +33,13 @@ table! {
 }
 
 table! {
-    /// A distinct candidate of a run. `extra` has each fitness component, and each gene after [`GENE_PREFIX`].
+    /// A distinct candidate of a run. `extra` has each fitness component, and each gene after [`GENE_PREFIX`]. Where
+    /// they apply, it has the measured `ms`, the `reason` of a script's rejection, and the `model` of a final training.
     TrialRow in "trials" {
         trial: usize,
         iteration: usize,
         genome: String,
-        /// `ok`, `diverged`, `pruned` or `infeasible`.
+        /// `ok`, `pruned`, `diverged`, `rejected` or `infeasible`.
         status: String,
         /// The best epoch's.
         val_error: Option<f64>,
@@ -76,7 +77,7 @@ table! {
     TestRow in "tests" {
         model: String,
         genome: String,
-        /// 1 for the run's winner.
+        /// 1 for the run's winner, and 0 for a trial that `final.trials` names.
         rank: usize,
         dataset: String,
         n: usize,

@@ -8,7 +8,7 @@ use engine_search::OptimizerKind;
 use engine_task::TaskKind;
 
 use super::few_shot;
-use super::resolve::Spec;
+use super::resolve::{Spec, TRAINING_GENES};
 use super::settings::Validation;
 use super::tree::Node;
 use super::unread::Unread;
@@ -128,7 +128,7 @@ fn of_candidates(spec: &Spec, unread: &mut Unread) {
         unread.add(&[in_table(key)], &["optimizer.kind"], format!("is {kind}, and only {} take it", owners.join(", ")));
     }
     if kind == OptimizerKind::List {
-        let keys = ["budget", "iterations", "seed"].map(in_table);
+        let keys = ["budget", "iterations", "seed", "space", "start"].map(in_table);
         unread.add(&keys, &["optimizer.kind"], "is list, which trains each of its genomes");
         of_space(&spec.space, &spec.genomes, &["optimizer.genomes", "optimizer.kind"], unread);
     } else if spec.space.genes().is_empty() {
@@ -147,6 +147,15 @@ fn of_candidates(spec: &Spec, unread: &mut Unread) {
     }
     if let Some(causes) = gene_causes(spec, "space.sizes", |genome| genome.size.is_some()) {
         unread.add(&["input.size"], &causes, "gives each candidate its own");
+    }
+    if kind == OptimizerKind::Bayes && spec.optimizer.prune == Some(false) {
+        unread.add(&["optimizer.rungs"], &["optimizer.prune"], "is false");
+    }
+    if !spec.space.layouts.is_empty() {
+        unread.add(&["space.layout"], &["space.layouts"], "gives each candidate its own");
+    }
+    if !super::auto::has_strength(&spec.augment) {
+        unread.add(&["space.augment"], &["augment.recipe"], "and the other keys have no chance or change of colour");
     }
     of_layout(&spec.space, unread);
 }
@@ -232,13 +241,9 @@ fn of_trainings(spec: &Spec, tree: &Node, unread: &mut Unread) {
         }
     }
 
-    let genes = [
-        ("train.dropout", gene_causes(spec, "space.dropout", |genome| genome.dropout.is_some())),
-        ("train.learning_rate", gene_causes(spec, "space.learning_rates", |genome| genome.learning_rate.is_some())),
-    ];
-    for (key, causes) in genes {
-        if let Some(causes) = causes.filter(|_| spec.few_shot.is_none()) {
-            unread.add(&[key], &causes, "gives each candidate its own");
+    for (name, in_space, has_gene) in TRAINING_GENES {
+        if let Some(causes) = gene_causes(spec, in_space, has_gene).filter(|_| spec.few_shot.is_none()) {
+            unread.add(&[format!("train.{name}")], &causes, "gives each candidate its own");
         }
     }
 }

@@ -57,6 +57,13 @@ impl Experiment {
         let runs = runs_of(&mut tree, is_record, &[])?;
         let slurm_varies = runs.iter().any(|run| run.spec.slurm != runs[0].spec.slurm);
         ensure!(!slurm_varies, "{}: `[slurm]` holds for the whole experiment and cannot be swept", path.display());
+        let time = |run: &RunSpec| run.spec.time.map(|time| time.seconds);
+        ensure!(
+            runs.iter().all(|run| time(run) == time(&runs[0])),
+            "{}: `optimizer.time` holds for the whole experiment and cannot be swept\n\
+             hint: run each with --set optimizer.time=... and its own --out",
+            path.display()
+        );
         ensure!(
             runs.iter().all(|run| run.spec.task == runs[0].spec.task),
             "{}: `[task]` cannot be swept, as errors in different labels cannot be compared\n\

@@ -1,5 +1,6 @@
 //! Experiment and dataset files: from TOML, through `extends`, `--set` and sweeps, to typed settings.
 
+mod auto;
 mod conditions;
 mod dataset;
 mod document;
@@ -18,6 +19,7 @@ mod unread;
 
 use std::path::Path;
 
+pub use auto::Time;
 pub use conditions::DataSummary;
 pub use dataset::{DatasetFile, load_dataset};
 pub use experiment::{Experiment, RunSpec};

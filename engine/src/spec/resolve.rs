@@ -1,7 +1,7 @@
 //! Filling in every default of one cell, and checking what its types cannot.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::slice;
@@ -12,6 +12,7 @@ use engine_nn::backbone::PixelLayer;
 use engine_nn::head::{Genome, Real};
 use engine_nn::infer::Precision;
 use engine_nn::{head, train};
+use engine_runtime::collections::distinct;
 use engine_runtime::executor::slurm;
 use engine_runtime::facts::json_of;
 use engine_runtime::key::Key;
@@ -20,6 +21,7 @@ use engine_task::TaskKind;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::auto::{self, Time, default};
 use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, Teacher, Validation};
 use super::tree::Node;
 use super::typed::checked;
@@ -30,7 +32,6 @@ use crate::{backbone, fitness};
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
 const MAX_ENSEMBLE: usize = 32;
-/// The default optimiser trains a candidate to the end while it may yet be among this many of the fittest.
 const DEFAULT_LEADERS: usize = 3;
 
 /// The settings of one run, with no default left open and each path leading from the current folder.
@@ -52,6 +53,11 @@ pub struct Spec {
     /// The distinct genomes of a `list` optimiser, in its order. Empty for any other kind.
     #[serde(skip)]
     pub genomes: Vec<Genome>,
+    /// The distinct genomes that any other kind tries first.
+    #[serde(skip)]
+    pub starts: Vec<Genome>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Time>,
     pub constraints: fitness::Constraints,
     pub fitness: fitness::Settings,
     pub rerank: Rerank,
@@ -79,6 +85,7 @@ pub struct DataSpec {
 #[derive(Debug, Clone, Serialize)]
 pub struct FinalSpec {
     pub top: usize,
+    pub trials: Vec<usize>,
     pub tune_from: Option<String>,
     pub ensemble: usize,
     pub uncertainty: bool,
@@ -89,24 +96,42 @@ pub struct FinalSpec {
     pub over_genes: Overrides,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub struct Overrides {
     dropout: Option<f64>,
     learning_rate: Option<f64>,
+    batch_size: Option<usize>,
+    weight_decay: Option<f64>,
 }
 
 impl Overrides {
     fn is_empty(&self) -> bool {
-        self.dropout.is_none() && self.learning_rate.is_none()
+        *self == Self::default()
     }
 }
+
+type HasGene = fn(&Genome) -> bool;
+
+/// The keys of `[train]` that a gene can replace, each with its key in `[space]`.
+pub(super) const TRAINING_GENES: [(&str, &str, HasGene); 4] = [
+    ("dropout", "space.dropout", |genome| genome.dropout.is_some()),
+    ("learning_rate", "space.learning_rates", |genome| genome.learning_rate.is_some()),
+    ("batch_size", "space.batch_sizes", |genome| genome.batch_size.is_some()),
+    ("weight_decay", "space.weight_decays", |genome| genome.weight_decay.is_some()),
+];
 
 impl FinalSpec {
     /// How a candidate trains. `[final]` wins over its genes, and they win over `[train]`.
     pub fn settings(&self, genome: &Genome) -> train::Settings {
-        let dropout = self.over_genes.dropout.map(Real).or(genome.dropout);
-        let learning_rate = self.over_genes.learning_rate.map(Real).or(genome.learning_rate);
-        Genome { dropout, learning_rate, ..*genome }.settings(&self.train)
+        let Overrides { dropout, learning_rate, batch_size, weight_decay } = self.over_genes;
+        let genes = Genome {
+            dropout: dropout.map(Real).or(genome.dropout),
+            learning_rate: learning_rate.map(Real).or(genome.learning_rate),
+            batch_size: batch_size.or(genome.batch_size),
+            weight_decay: weight_decay.map(Real).or(genome.weight_decay),
+            ..*genome
+        };
+        genes.settings(&self.train)
     }
 }
 
@@ -135,11 +160,17 @@ fn missing_file(path: &Path) -> String {
     format!("{} does not exist\nhint: {hint}", path.display())
 }
 
-/// The layer that a head is on, and the side of the backbone's input.
+/// The layer that a head is on, the side of the backbone's input, and how strongly its training images are varied.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct HeadInput {
     pub layer: String,
     pub size: u32,
+    /// In percent of `[augment]`.
+    pub strength: u32,
+}
+
+fn percent(Real(factor): Real) -> u32 {
+    (100.0 * factor).round() as u32
 }
 
 impl HeadInput {
@@ -147,6 +178,7 @@ impl HeadInput {
         Self {
             layer: genome.layer.as_deref().unwrap_or(&self.layer).to_owned(),
             size: genome.size.unwrap_or(self.size),
+            strength: genome.augment.map_or(self.strength, percent),
         }
     }
 }
@@ -163,7 +195,7 @@ impl Spec {
 
     /// That of a genome that names no layer and no size.
     pub fn default_head_input(&self) -> HeadInput {
-        HeadInput { layer: self.backbone.layer.clone(), size: self.input.size }
+        HeadInput { layer: self.backbone.layer.clone(), size: self.input.size, strength: 100 }
     }
 
     /// Those that the candidates can have.
@@ -174,7 +206,30 @@ impl Spec {
         }
         let layers = if self.space.layers.is_empty() { slice::from_ref(&default.layer) } else { &self.space.layers };
         let sizes = if self.space.sizes.is_empty() { slice::from_ref(&default.size) } else { &self.space.sizes };
-        layers.iter().flat_map(|layer| sizes.iter().map(|&size| HeadInput { layer: layer.clone(), size })).collect()
+        let strengths = if self.space.augment.is_empty() { &[1.0][..] } else { &self.space.augment };
+        let mut inputs = BTreeSet::from_iter(self.starts.iter().map(|genome| default.with_genes_of(genome)));
+        for (layer, &size) in layers.iter().flat_map(|layer| sizes.iter().map(move |size| (layer, size))) {
+            let strengths = strengths.iter().map(|&strength| percent(Real(strength)));
+            inputs.extend(strengths.map(|strength| HeadInput { layer: layer.clone(), size, strength }));
+        }
+        inputs
+    }
+
+    /// As a candidate with this input sees the experiment.
+    pub fn at(&self, input: &HeadInput) -> Cow<'_, Self> {
+        let mut spec = self.at_size(input.size);
+        if input.strength != 100 {
+            spec.to_mut().augment = auto::with_strength(&self.augment, input.strength as f32 / 100.0);
+        }
+        spec
+    }
+
+    /// The epochs after which trials of `epochs` are compared, up to that number.
+    pub fn rungs(&self, epochs: usize) -> Vec<usize> {
+        let has_choice = auto::has_rungs(&self.optimizer) && !self.space.genes().is_empty();
+        let thirds = [27, 9, 3].map(|share| (epochs + share / 2) / share).into_iter().filter(|_| has_choice);
+        let below = self.optimizer.rungs.clone().unwrap_or_else(|| thirds.collect());
+        distinct(below.into_iter().filter(|&rung| rung > 0).chain([epochs]))
     }
 
     pub fn at_size(&self, size: u32) -> Cow<'_, Self> {
@@ -187,7 +242,8 @@ impl Spec {
 
     /// Whether every candidate has a gene. All those of a space have the same ones.
     pub(super) fn all_candidates(&self, has_gene: fn(&Genome) -> bool) -> bool {
-        if self.genomes.is_empty() { has_gene(&self.space.first()) } else { self.genomes.iter().all(has_gene) }
+        let of_space = self.genomes.is_empty().then(|| self.space.first());
+        self.genomes.iter().chain(&self.starts).chain(&of_space).all(has_gene)
     }
 
     /// What ran, in the shape of the file. A key that each candidate has as a gene is null.
@@ -195,13 +251,14 @@ impl Spec {
         let mut record = json_of(self);
         record["final"].as_object_mut().map(|table| table.remove("over_genes"));
         record["augment"]["total_views"] = record.as_object_mut().and_then(|all| all.remove("total_views")).into();
-        let Overrides { dropout, learning_rate } = self.final_training.over_genes;
-        let genes = [
-            ("dropout", self.all_candidates(|genome| genome.dropout.is_some()), dropout),
-            ("learning_rate", self.all_candidates(|genome| genome.learning_rate.is_some()), learning_rate),
-        ];
-        for (key, _, in_final) in genes.into_iter().filter(|(_, is_gene, _)| *is_gene) {
-            (record["train"][key], record["final"][key]) = (Value::Null, json!(in_final));
+        record.as_object_mut().map(|table| table.remove("time"));
+        let in_final = json_of(&self.final_training.over_genes);
+        for (key, ..) in TRAINING_GENES.into_iter().filter(|&(.., has_gene)| self.all_candidates(has_gene)) {
+            (record["train"][key], record["final"][key]) = (Value::Null, in_final[key].clone());
+        }
+        if let Some(Time { sets_trial_epochs, sets_final_epochs, .. }) = self.time {
+            let by_time = [("train", sets_trial_epochs), ("final", sets_final_epochs)].into_iter();
+            by_time.filter(|(_, is_set)| *is_set).for_each(|(table, _)| record[table]["epochs"] = Value::Null);
         }
         let (layers, sizes): (BTreeSet<_>, BTreeSet<_>) =
             self.head_inputs().into_iter().map(|input| (input.layer, input.size)).unzip();
@@ -265,12 +322,6 @@ fn with_defaults_for_pixels(mut settings: ExperimentSettings, tree: &Node) -> Ex
     settings
 }
 
-fn default<T>(tree: &Node, key: &str, field: &mut T, value: T) {
-    if tree.at(key).is_none() {
-        *field = value;
-    }
-}
-
 fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     let task = checked(tree, "task", settings.task.clone(), engine_task::Settings::resolve)?;
     let is_pose = task.kind == TaskKind::Pose;
@@ -287,6 +338,11 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     if settings.space.layout == head::Layout::Stages {
         default(tree, "space.kernels", &mut settings.space.kernels, head::Choices::One(3));
     }
+    let augment = checked(tree, "augment", settings.augment.clone(), |augment| {
+        let augment = if is_pose { augment } else { augment.only_as_asked()? };
+        augment.resolve(settings.seed)
+    })?;
+    auto::set_defaults(&mut settings, &augment, tree);
     let ExperimentSettings { seed, mut rerank, .. } = settings;
     let (backbone, default_size) = checked(tree, "backbone", settings.backbone, |backbone| {
         let backbone = backbone.resolve()?;
@@ -301,13 +357,21 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     if tree.at("train.seed").is_none() {
         train.seed = seed;
     }
-    let (optimizer, genomes) =
-        checked(tree, "optimizer", settings.optimizer, |table| optimizer(table, &space, model, seed))?;
+    let (optimizer, genomes, time) = checked(tree, "optimizer", settings.optimizer, |table| {
+        let time = auto::time(&table, tree)?;
+        optimizer(table, &space, model, seed).map(|(table, genomes)| (table, genomes, time))
+    })?;
+    let is_list = optimizer.kind == OptimizerKind::List;
+    let (genomes, starts) = if is_list { (genomes, Vec::new()) } else { (Vec::new(), genomes) };
+    let is_below = optimizer.rungs.iter().flatten().all(|&rung| rung < train.epochs);
+    require(tree, "optimizer.rungs", is_below, format!("must all be below `train.epochs`, which is {}", train.epochs))?;
     let final_training =
         checked(tree, "final", settings.final_training, |table| final_training(table, &train, &backbone))?;
 
-    let leaders =
-        *rerank.leaders.get_or_insert(if optimizer.kind == OptimizerKind::Bayes { DEFAULT_LEADERS } else { 0 });
+    // Rungs spend the same epochs to more effect.
+    let reranks =
+        optimizer.kind == OptimizerKind::Bayes && (!auto::has_rungs(&optimizer) || tree.at("rerank.seeds").is_some());
+    let leaders = *rerank.leaders.get_or_insert(if reranks { DEFAULT_LEADERS } else { 0 });
     for (key, count) in [("final.top", final_training.top), ("rerank.leaders", leaders), ("rerank.seeds", rerank.seeds)]
     {
         require(tree, key, count <= MAX_RETRAININGS, format!("is at most {MAX_RETRAININGS}"))?;
@@ -332,16 +396,15 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
         input: checked(tree, "input", settings.input, |input| {
             input.resolve(default_size, input.normalize.map_or_else(|| backbone.default_normalize(), Ok)?)
         })?,
-        augment: checked(tree, "augment", settings.augment, |augment| {
-            let augment = if is_pose { augment } else { augment.only_as_asked()? };
-            augment.resolve(seed)
-        })?,
+        augment,
         total_views: total_views.filter(|_| settings.few_shot.is_none() && model != backbone::BackboneModel::None),
         backbone,
         space,
         train,
         optimizer,
         genomes,
+        starts,
+        time,
         constraints: settings.constraints,
         fitness: settings.fitness,
         rerank,
@@ -356,10 +419,12 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
         let problem = format!("has the size {size}, but one must be from {} to {}", sizes.start(), sizes.end());
         require(tree, key, sizes.contains(&size), problem)?;
     }
-    spec.fitness.flops.get_or_insert(if is_pixels || inputs.len() > 1 { Flops::Total } else { Flops::Head });
+    let places = distinct(inputs.iter().map(|input| (&input.layer, input.size)));
+    spec.fitness.flops.get_or_insert(if is_pixels || places.len() > 1 { Flops::Total } else { Flops::Head });
     Ok(spec)
 }
 
+/// Also gives the genomes of a list, or else the starts.
 fn optimizer(
     mut optimizer: engine_search::Settings,
     space: &head::Space,
@@ -368,11 +433,14 @@ fn optimizer(
 ) -> Result<(engine_search::Settings, Vec<Genome>)> {
     optimizer.validate().map_err(Error::msg)?;
     optimizer.seed.get_or_insert(seed);
-    let written = optimizer.genomes.iter().flatten().filter(|_| optimizer.kind == OptimizerKind::List);
-    let mut genomes = written.map(|text| parse_genome(text, space, model)).collect::<Result<Vec<_>>>()?;
-    let mut seen = HashSet::new();
-    genomes.retain(|genome| seen.insert(*genome));
-    optimizer.genomes = (!genomes.is_empty()).then(|| genomes.iter().map(Genome::to_string).collect());
+    if optimizer.kind != OptimizerKind::List && optimizer.time.is_none() {
+        optimizer.budget = Some(optimizer.budget());
+    }
+    let has_built_in = optimizer.has_auto_space() && optimizer.start.is_none();
+    let written = if optimizer.kind == OptimizerKind::List { &mut optimizer.genomes } else { &mut optimizer.start };
+    let parsed = written.iter().flatten().map(|text| parse_genome(text, space, model));
+    let genomes = distinct(if has_built_in { auto::built_in_starts(space) } else { parsed.collect() }?);
+    *written = (!genomes.is_empty()).then(|| genomes.iter().map(Genome::to_string).collect());
     Ok((optimizer, genomes))
 }
 
@@ -390,7 +458,9 @@ fn final_training(
     train: &train::Settings,
     backbone: &backbone::BackboneSpec,
 ) -> Result<FinalSpec> {
-    let FinalSettings { top, ensemble, uncertainty, dropout, learning_rate, .. } = settings;
+    let FinalSettings { top, ensemble, uncertainty, dropout, learning_rate, batch_size, weight_decay, .. } = settings;
+    let trials = distinct(settings.trials.iter().copied());
+    ensure!(trials.len() <= MAX_RETRAININGS, "`final.trials` has more than {MAX_RETRAININGS} trials");
     ensure!(
         (1..=MAX_ENSEMBLE).contains(&ensemble),
         "`final.ensemble` is {ensemble}, but must be from 1 to {MAX_ENSEMBLE}"
@@ -399,7 +469,8 @@ fn final_training(
     train.check()?;
     let tune_from = settings.tune_from.map(|layer| backbone.model.layer_to_tune_from(&layer)).transpose()?;
     let tune_from = tune_from.or(backbone.tune_from.clone());
-    Ok(FinalSpec { top, tune_from, ensemble, uncertainty, train, over_genes: Overrides { dropout, learning_rate } })
+    let over_genes = Overrides { dropout, learning_rate, batch_size, weight_decay };
+    Ok(FinalSpec { top, trials, tune_from, ensemble, uncertainty, train, over_genes })
 }
 
 fn data(settings: &DataSettings, seed: u64, tree: &Node) -> Result<DataSpec> {

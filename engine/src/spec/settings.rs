@@ -140,7 +140,7 @@ impl Default for Validation {
 #[serde(default, deny_unknown_fields)]
 pub struct Rerank {
     /// How many of the fittest candidates train again. They are then ranked by the mean of all their trainings.
-    /// Default: 3 with the `bayes` optimiser, and else 0.
+    /// Default: 3 with the `bayes` optimiser where `seeds` is set or `optimizer.prune` is false, and else 0.
     pub leaders: Option<usize>,
     /// How many further trainings each of those candidates gets, each with a fresh seed.
     pub seeds: usize,
@@ -163,7 +163,9 @@ macro_rules! final_settings {
         pub struct FinalSettings {
             /// How many of the fittest candidates get a final training. 0 skips the final training and the tests.
             pub top: usize,
-            /// Epochs of the final training.
+            /// The numbers of further trials that get a final training and a model, as in `trials.parquet`.
+            pub trials: Vec<usize>,
+            /// Epochs of the final training. With `optimizer.time`, the default is as many as there is time for.
             pub epochs: usize,
             /// Names a layer of the backbone. The layers after it train together with the head. Default:
             /// `backbone.tune_from`.
@@ -181,14 +183,15 @@ macro_rules! final_settings {
 
         impl Default for FinalSettings {
             fn default() -> Self {
-                Self { top: 1, epochs: 30, tune_from: None, ensemble: 1, uncertainty: true, $($key: None,)* }
+                let (trials, tune_from) = (Vec::new(), None);
+                Self { top: 1, trials, epochs: 30, tune_from, ensemble: 1, uncertainty: true, $($key: None,)* }
             }
         }
 
         impl FinalSettings {
             /// `train` with these keys laid over it.
             pub fn over(&self, train: train::Settings) -> train::Settings {
-                train::Settings { epochs: self.epochs, $($key: self.$key.clone().unwrap_or(train.$key),)* }
+                train::Settings { epochs: self.epochs, part: train.part, $($key: self.$key.clone().unwrap_or(train.$key),)* }
             }
         }
     };

@@ -19,6 +19,7 @@ use engine_runtime::memo::Memo;
 use engine_runtime::store::{EntryKind, Store};
 
 use crate::results::Tables;
+use crate::results::progress::SearchProgress;
 
 pub(super) type Scope<'a> = engine_runtime::graph::Scope<'a, Context>;
 
@@ -40,6 +41,8 @@ pub struct Context {
     /// Each stays mapped once it has been checked, so that pruning the cache cannot take it away.
     pub(super) shards: Mutex<HashMap<Key, Arc<Shard>>>,
     pub(super) patches: Mutex<HashMap<Key, Arc<PatchShard>>>,
+    /// How each search stands, in the order in which they began.
+    searches: Mutex<Vec<SearchProgress>>,
 }
 
 /// The patches of some images, and the mapped bytes that they lie in.
@@ -58,8 +61,21 @@ impl job::Context for Context {
 
 impl Context {
     pub fn new(store: Store, devices: Vec<Device>) -> Arc<Self> {
-        let (sources, runners, teachers, trunks, shards, patches) = Default::default();
-        Arc::new(Self { store, devices, sources, runners, teachers, trunks, shards, patches })
+        let (sources, runners, teachers, trunks, shards, patches, searches) = Default::default();
+        Arc::new(Self { store, devices, sources, runners, teachers, trunks, shards, patches, searches })
+    }
+
+    pub fn searches(&self) -> Vec<SearchProgress> {
+        self.searches.lock().unwrap().clone()
+    }
+
+    pub(super) fn with_progress<T>(&self, run: &str, change: impl FnOnce(&mut SearchProgress) -> T) -> T {
+        let mut searches = self.searches.lock().unwrap();
+        let place = searches.iter().rposition(|search| search.run == run).unwrap_or_else(|| {
+            searches.push(SearchProgress { run: run.to_owned(), ..SearchProgress::default() });
+            searches.len() - 1
+        });
+        change(&mut searches[place])
     }
 
     pub(super) fn device_number(&self, worker: &Worker) -> usize {

@@ -12,6 +12,7 @@ use engine_task::{Score, statistics};
 use super::context::{Context, Scope};
 use super::search::{Search, Searched, TrainedCandidate};
 use super::trainer::reseeded;
+use crate::fitness::Architecture;
 use crate::results::{LayerRow, SummaryRow, Tables, part_cells};
 
 pub struct Rank {
@@ -37,23 +38,27 @@ impl Step<Context> for Rank {
 
     fn estimate(&self, _: &Context) -> Workload {
         let count = self.leaders.min(self.search.max_trainings()) * self.seeds;
-        self.search.estimate(units::count(count, "further training"), count)
+        self.search.estimate(units::count(count, "further training"), count, 1.0)
     }
 
     fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Vec<TrainedCandidate>> {
-        let Searched { candidates, summary } = scope.input(self.searched);
+        let Searched { candidates, summary, .. } = scope.input(self.searched);
         let (candidates, mut summary) = (candidates.as_ref().map_err(|reason| anyhow!("{reason}"))?, summary.clone());
-        let (leaders, others) = candidates.split_at(self.leaders.min(candidates.len()));
-        let rounds = || leaders.iter().flat_map(|leader| (0..self.seeds).map(|round| (leader.genome, round)));
-        let jobs: Vec<_> =
-            rounds().map(|(genome, round)| reseeded(self.search.trial(genome), "rerank", round)).collect();
+        let is_hurried = self.search.pace.measured(|measured| measured.cut.as_ref().is_some_and(|cut| cut.by_request));
+        let (leaders, others) = candidates.split_at(if is_hurried { 0 } else { self.leaders.min(candidates.len()) });
+        let search = &self.search;
+        let rounds = || leaders.iter().flat_map(|leader| (0..self.seeds).map(move |round| (leader, round)));
+        let job = |(leader, round): (&TrainedCandidate, _)| reseeded(search.trial_of(leader), "rerank", round);
+        let jobs: Vec<_> = rounds().map(job).collect();
+        search.show_stage("training the leaders again", scope);
         let mut again = Vec::new();
-        for ((job, (genome, _)), done) in jobs.iter().zip(rounds()).zip(scope.run(&jobs)?) {
+        for ((job, (leader, _)), done) in jobs.iter().zip(rounds()).zip(scope.run(&jobs)?) {
             summary.samples += job.record(&done, "rerank", "rerank", tables);
-            again.push((!done.output.diverged).then(|| self.search.judge(genome, &done.output)).transpose()?);
+            let judge = || search.judge(leader.genome, &done.output, (&leader.rungs, job.epochs()), scope);
+            again.push((!done.output.diverged).then(judge).transpose()?.and_then(Result::ok));
         }
 
-        // A leader that diverges with another seed is out.
+        // A leader that diverges or is rejected with another seed is out.
         let mut again = again.into_iter().map(|judged| judged.map(|(candidate, _)| candidate));
         let ranked = leaders.iter().filter_map(|leader| {
             let own: Vec<_> = again.by_ref().take(self.seeds).collect();
@@ -63,14 +68,21 @@ impl Step<Context> for Rank {
         ranked.sort_by(|a, b| a.fitness.total_cmp(&b.fitness));
         ranked.extend_from_slice(others);
 
-        self.describe(ranked.first().context("every leader diverged when it trained again")?, summary, tables);
+        let winner = ranked.first().context("every leader diverged or was rejected when it trained again")?;
+        self.describe(winner, search.architecture(&winner.genome, &scope.context().store)?, summary, tables);
+        search.show_stage("the search has ended", scope);
         Ok(ranked)
     }
 }
 
 impl Rank {
-    fn describe(&self, winner: &TrainedCandidate, summary: SummaryRow, tables: &mut Tables) {
-        let architecture = self.search.architecture(&winner.genome);
+    fn describe(
+        &self,
+        winner: &TrainedCandidate,
+        architecture: Architecture,
+        summary: SummaryRow,
+        tables: &mut Tables,
+    ) {
         let (size, training) = (architecture.size, &winner.training);
         tables.layers.extend(architecture.layers.into_iter().map(|layer| LayerRow {
             genome: architecture.genome.clone(),
@@ -84,11 +96,13 @@ impl Rank {
             mflops: layer.mflops,
             ..LayerRow::default()
         }));
+        let mut extra = part_cells(&self.search.task, "val_", &training.score);
+        extra.extend(size.ms.map(|ms| ("ms".to_owned(), ms.into())));
         tables.summary.push(SummaryRow {
             genome: architecture.genome,
             fitness: winner.fitness,
             val_error: training.score.error,
-            extra: part_cells(&self.search.task, "val_", &training.score),
+            extra,
             params: size.params,
             head_mb: size.mb,
             mflops: size.mflops,

@@ -1,28 +1,37 @@
-//! The search: an optimiser replayed over trials, which the store has or the executor trains.
+//! A search's candidates: their trainings, their sizes and their fitness.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use engine_nn::head::Genome;
+use engine_nn::train::Settings;
 use engine_runtime::facts::Facts;
-use engine_runtime::graph::{NodeIndex, Step, Workload};
+use engine_runtime::graph::Workload;
 use engine_runtime::key::Key;
-use engine_search::{Candidate, Objective, Outcome, Preview, Request, SearchResult};
+use engine_runtime::store::Store;
+use engine_search::{Candidate, Start};
 use engine_task::Task;
 
-use super::context::{Context, Scope};
+use super::context::Scope;
+use super::latency::Latency;
+use super::pace::Pace;
 use super::train::{self, Curve, TrainingJob};
 use super::trainer::Trainer;
-use crate::fitness::{Architecture, Fitness, FitnessScore, ModelSize, Training};
-use crate::results::{GENE_PREFIX, SummaryRow, Tables, TrialRow};
+use crate::fitness::{Architecture, Fitness, FitnessScore, ModelSize, Rejection, Training};
+use crate::results::SummaryRow;
 use crate::spec::Spec;
 
 pub struct Search {
+    /// That of the first run that has it.
+    pub name: String,
     pub spec: Spec,
     pub task: Task,
     pub fitness: Arc<Fitness>,
     pub trainer: Trainer,
+    /// Only where a constraint or a script needs it.
+    pub latency: Option<Latency>,
+    pub pace: Arc<Pace>,
 }
 
 #[derive(Debug, Clone)]
@@ -30,32 +39,63 @@ pub struct TrainedCandidate {
     pub genome: Genome,
     pub fitness: f64,
     pub training: Training,
+    /// The epochs at which its trial paused and ended.
+    pub rungs: Vec<usize>,
 }
 
 pub struct Searched {
     /// The candidates that can win, the fittest first, or why there are none.
     pub(super) candidates: Result<Vec<TrainedCandidate>, String>,
+    /// By their numbers, all trials that have a result, however short.
+    pub(super) trials: BTreeMap<usize, TrainedCandidate>,
     /// The ranking adds the winner's columns.
     pub(super) summary: SummaryRow,
 }
 
 impl Search {
-    /// The training of one candidate, to the end.
-    pub fn trial(&self, genome: Genome) -> TrainingJob {
-        self.trainer.job(genome, genome.settings(&self.spec.train))
+    /// The last part of a candidate's trial, which pauses at each of `rungs`.
+    pub(super) fn trial(&self, genome: Genome, rungs: &[usize]) -> TrainingJob {
+        let first = self.trainer.job(genome, Settings { epochs: rungs[0], ..genome.settings(&self.spec.train) });
+        rungs.windows(2).fold(first, |job, pair| job.continued(pair[1] - pair[0]))
     }
 
-    pub fn architecture(&self, genome: &Genome) -> Architecture {
-        self.trainer.tap(genome).architecture(genome)
+    /// The longest training that a candidate has had.
+    pub(super) fn trial_of(&self, candidate: &TrainedCandidate) -> TrainingJob {
+        self.trial(candidate.genome, &candidate.rungs)
     }
 
-    fn size(&self, genome: &Genome) -> ModelSize {
+    /// With its latency, where that is needed.
+    pub(super) fn architecture(&self, genome: &Genome, store: &Store) -> Result<Architecture> {
+        let tap = self.trainer.tap(genome);
+        let mut architecture = tap.architecture(genome);
+        if let Some(latency) = &self.latency {
+            let measure = || {
+                let head = genome.network(tap.shape, tap.outputs).without_dead_taps();
+                latency.of_model(&self.trainer.default.with_genes_of(genome), &head, store)
+            };
+            architecture.size.ms = Some(self.ms(genome).map_or_else(measure, Ok)?);
+            self.pace.measured(|measured| measured.ms.extend(architecture.size.ms.map(|ms| (genome.to_string(), ms))));
+        }
+        Ok(architecture)
+    }
+
+    /// If it has been measured for this search.
+    pub(super) fn ms(&self, genome: &Genome) -> Option<f64> {
+        self.latency.as_ref().and_then(|_| self.pace.measured(|measured| measured.ms.get(&genome.to_string()).copied()))
+    }
+
+    pub(super) fn size(&self, genome: &Genome) -> ModelSize {
         self.trainer.tap(genome).size(genome)
+    }
+
+    pub(super) fn show_stage(&self, stage: &str, scope: &Scope) {
+        scope.context().with_progress(&self.name, |progress| progress.stage = stage.to_owned());
     }
 
     /// The most trainings that the search can ask for.
     pub fn max_trainings(&self) -> usize {
         let candidates = if self.spec.optimizer.genomes.is_some() { usize::MAX } else { self.choices().size() };
+        let candidates = candidates.saturating_add(self.spec.starts.len());
         self.spec.optimizer.max_trainings().min(candidates)
     }
 
@@ -73,17 +113,24 @@ impl Search {
         (0..COUNT).map(genome).collect()
     }
 
-    /// The work of `count` trials.
-    pub(super) fn estimate(&self, detail: String, count: usize) -> Workload {
-        train::estimate(detail, count, &Vec::from_iter(self.typical_genomes().into_iter().map(|one| self.trial(one))))
+    /// The work of `count` trials, which each train for that `share` of `train.epochs`.
+    pub(super) fn estimate(&self, detail: String, count: usize, share: f64) -> Workload {
+        let whole = |genome| self.trial(genome, &[self.spec.train.epochs]);
+        let workload = train::estimate(detail, count, &Vec::from_iter(self.typical_genomes().into_iter().map(whole)));
+        Workload { seconds: share * workload.seconds, ..workload }
     }
 
     /// Finds a faulty script, or a limit that the backbone alone passes, before anything is trained.
-    pub fn check_before_training(&self, has_roll: bool) -> Result<()> {
+    pub fn check_before_training(&self, has_roll: bool, store: &Store) -> Result<()> {
         let genomes = self.typical_genomes();
         ensure!(!genomes.is_empty(), "there is no candidate to search");
         let backbones = self.trainer.layers.iter().map(|(layer, (tap, _))| (layer, tap.backbone_size()));
-        let (input, smallest) = backbones.min_by_key(|(_, size)| size.total_params).context("there is no layer")?;
+        let least = backbones.min_by(|(_, a), (_, b)| a.total_mflops.total_cmp(&b.total_mflops));
+        let (input, mut smallest) = least.context("there is no layer")?;
+        // Results that are being reproduced bring their own latencies.
+        let is_recorded = self.pace.measured(|measured| !measured.ms.is_empty());
+        let latency = self.latency.as_ref().filter(|_| !is_recorded);
+        smallest.ms = latency.map(|latency| latency.of_backbone(input, store)).transpose()?;
         let (constraints, model) = (&self.spec.constraints, self.spec.backbone.model);
         ensure!(
             constraints.violation(&smallest) == 0.0,
@@ -92,11 +139,20 @@ impl Search {
             input.layer,
             constraints.explain(&smallest)
         );
-        self.fitness.check_before_training(&self.architecture(&genomes[0]), self.spec.train.epochs, has_roll)
+        let mut architecture = self.trainer.tap(&genomes[0]).architecture(&genomes[0]);
+        architecture.size.ms = Some(1.0);
+        self.fitness.check_before_training(&architecture, self.spec.train.epochs, has_roll)
     }
 
-    /// Judges a training that ran to its end by its best epoch.
-    pub(super) fn judge(&self, genome: Genome, curve: &Curve) -> Result<(TrainedCandidate, FitnessScore)> {
+    /// Judges by its best epoch a trial that has gone through `rungs`, on its way to `full` epochs. The inner error is
+    /// why a script has rejected it.
+    pub(super) fn judge(
+        &self,
+        genome: Genome,
+        curve: &Curve,
+        (rungs, full): (&[usize], usize),
+        scope: &Scope,
+    ) -> Result<Result<(TrainedCandidate, FitnessScore), String>> {
         let val_errors = curve.val_errors();
         let best = (0..val_errors.len()).min_by(|&a, &b| val_errors[a].total_cmp(&val_errors[b]));
         let best = best.context("a trial has no validation error")?;
@@ -105,85 +161,42 @@ impl Search {
             curve: val_errors,
             train_loss: curve.epochs.iter().map(|epoch| epoch.train_loss).collect(),
         };
-        let score = self.fitness.score(&self.architecture(&genome), &training)?;
-        Ok((TrainedCandidate { genome, fitness: score.fitness, training }, score))
+        // A script may read any epoch of a full training, so for it a shorter one keeps its last values.
+        let (mut padded, is_short) = (training.clone(), curve.epochs.len() < full);
+        for values in [&mut padded.curve, &mut padded.train_loss] {
+            values.resize(full, values[values.len() - 1]);
+        }
+        // Only scripts read the layers, which are slow to list.
+        let architecture = match self.fitness.has_scripts() {
+            true => self.architecture(&genome, &scope.context().store)?,
+            false => Architecture { genome: genome.to_string(), size: self.size(&genome), layers: Vec::new() },
+        };
+        let score = match self.fitness.score(&architecture, &padded).map_err(anyhow::Error::downcast::<Rejection>) {
+            Ok(score) => score,
+            // Its error may yet fall to what the script asks for.
+            Err(Ok(_)) if is_short => self.fitness.plain_score(&architecture, &training),
+            Err(rejection) => return Ok(Err(rejection?.0)),
+        };
+        Ok(Ok((TrainedCandidate { genome, fitness: score.fitness, training, rungs: rungs.to_vec() }, score)))
     }
 
-    fn choices(&self) -> engine_search::Space {
-        engine_search::Space::new(self.spec.space.genes().iter().map(|gene| gene.choices.len()))
+    pub(super) fn choices(&self) -> engine_search::Space {
+        let space = &self.spec.space;
+        let start = |genome| Start { choices: space.nearest(genome), is_inside: space.choices(genome).is_some() };
+        let genes = engine_search::Space::new(space.genes().iter().map(|gene| gene.choices.len()));
+        genes.with_starts(self.spec.starts.iter().map(start).collect())
     }
 
-    fn genome(&self, candidate: &Candidate) -> Genome {
+    pub(super) fn genome(&self, candidate: &Candidate) -> Genome {
         match candidate {
             Candidate::Choices(choices) => self.spec.space.genome(choices),
+            Candidate::Listed(index) if self.spec.genomes.is_empty() => self.spec.starts[*index],
             Candidate::Listed(index) => self.spec.genomes[*index],
         }
     }
 
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Searched> {
-        let mut trials = Trials { search: self, scope, tables, tried: HashMap::new(), best: f64::INFINITY };
-        let result = engine_search::run(&self.spec.optimizer, &self.choices(), &mut trials)?;
-        let mut tried = trials.tried;
-        scope.skip(train::trials(self.max_trainings().saturating_sub(tried.len())));
-
-        let genes = self.spec.space.genes();
-        for (number, trial) in result.trials.iter().enumerate() {
-            let genome = self.genome(&trial.candidate);
-            let size = self.size(&genome);
-            let mut row = TrialRow {
-                trial: number,
-                iteration: trial.iteration,
-                genome: genome.to_string(),
-                status: trial.outcome.status().to_owned(),
-                params: size.params,
-                head_mb: size.mb,
-                mflops: size.mflops,
-                total_mb: Some(size.total_mb),
-                total_mflops: size.total_mflops,
-                fitness: trial.outcome.fitness(),
-                ..tried.get_mut(&number).map(|tried| std::mem::take(&mut tried.row)).unwrap_or_default()
-            };
-            for (gene, choice) in genes.iter().zip(self.spec.space.choices(&genome).unwrap_or_default()) {
-                row.extra.insert(format!("{GENE_PREFIX}{}", gene.name), gene.choices[choice].as_str().into());
-            }
-            tables.trials.push(row);
-        }
-
-        let ranked: Vec<_> =
-            result.ranking().iter().filter_map(|number| tried.get_mut(number)?.candidate.take()).collect();
-        let candidates = if ranked.is_empty() { Err(self.why_no_winner(&result)) } else { Ok(ranked) };
-        let samples = tables.trials.iter().map(|row| row.samples).sum();
-        let summary =
-            SummaryRow { trials: tried.len(), samples, stop: result.stop.name().into(), ..Default::default() };
-        Ok(Searched { candidates, summary })
-    }
-
-    fn why_no_winner(&self, result: &SearchResult) -> String {
-        let nearest = result.trials.iter().min_by(|a, b| a.preview.violation.total_cmp(&b.preview.violation));
-        match nearest.filter(|trial| trial.preview.violation > 0.0) {
-            Some(trial) => {
-                let genome = self.genome(&trial.candidate);
-                let passed = self.spec.constraints.explain(&self.size(&genome));
-                format!("no candidate meets the constraints; of the nearest, {genome}, {passed}")
-            }
-            None => "every candidate's training diverged\nhint: lower `train.learning_rate`".to_owned(),
-        }
-    }
-}
-
-/// The search as a step. The steps after it share the search, to train its candidates again.
-pub struct SearchStep(pub Arc<Search>);
-
-impl Step<Context> for SearchStep {
-    const KIND: &'static str = "search";
-    type Output = Searched;
-
-    fn inputs(&self) -> Vec<NodeIndex> {
-        self.0.trainer.nodes()
-    }
-
-    fn facts(&self) -> Facts {
-        let Search { spec, fitness, trainer, .. } = &*self.0;
+    pub fn facts(&self) -> Facts {
+        let Self { spec, fitness, trainer, .. } = self;
         (trainer.facts().with("backbone.tune_from", &spec.backbone.tune_from))
             .with("space", &spec.space)
             .with("train", &spec.train)
@@ -192,77 +205,7 @@ impl Step<Context> for SearchStep {
             .with("final.ensemble", spec.final_training.ensemble)
             .with("fitness.w", spec.fitness.w)
             .with("fitness.formula", Key::from(fitness.digest()))
-    }
-
-    fn estimate(&self, _: &Context) -> Workload {
-        let count = self.0.max_trainings();
-        self.0.estimate(format!("{}, at most {count} trials", self.0.spec.optimizer.kind), count)
-    }
-
-    fn run(&self, scope: &Scope, tables: &mut Tables) -> Result<Searched> {
-        self.0.run(scope, tables)
-    }
-}
-
-/// Trains what the optimiser asks for.
-struct Trials<'a> {
-    search: &'a Search,
-    scope: &'a Scope<'a>,
-    tables: &'a mut Tables,
-    /// By the number of the trial.
-    tried: HashMap<usize, Tried>,
-    best: f64,
-}
-
-struct Tried {
-    /// The columns that come from training.
-    row: TrialRow,
-    candidate: Option<TrainedCandidate>,
-}
-
-impl Objective for Trials<'_> {
-    type Error = anyhow::Error;
-
-    fn preview(&self, candidate: &Candidate) -> Preview {
-        let search = self.search;
-        let size = search.size(&search.genome(candidate));
-        let cost = search.spec.fitness.counted(size.mflops, size.total_mflops);
-        let cost_factor = search.spec.fitness.cost_factor(cost);
-        Preview { violation: search.spec.constraints.violation(&size), cost, cost_factor }
-    }
-
-    fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>> {
-        let job = |request: &Request| TrainingJob {
-            cutoffs: request.cutoffs.clone(),
-            ..self.search.trial(self.search.genome(&request.candidate))
-        };
-        let jobs: Vec<_> = batch.iter().map(job).collect();
-        let mut outcomes = Vec::new();
-        for ((request, job), done) in batch.iter().zip(&jobs).zip(self.scope.run(&jobs)?) {
-            let samples = job.record(&done, "search", "trial", self.tables);
-            let curve = done.output.val_errors();
-            let val_error = curve.iter().copied().reduce(f64::min).filter(|_| !done.output.diverged);
-            let row = TrialRow { val_error, epochs: curve.len(), samples, ..TrialRow::default() };
-            let mut tried = Tried { row, candidate: None };
-            outcomes.push(if done.output.pruned {
-                Outcome::Pruned { curve }
-            } else if done.output.diverged {
-                Outcome::Diverged
-            } else {
-                let genome = self.search.genome(&request.candidate);
-                let (candidate, FitnessScore { fitness, components }) = self.search.judge(genome, &done.output)?;
-                let error = candidate.training.score.error;
-                if fitness < self.best && done.computed.is_some() {
-                    let (name, trial) = (self.scope.name, request.trial);
-                    tracing::info!("{name}: trial {trial} leads: {genome}, error {error:.2}, fitness {fitness:.3}");
-                }
-                self.best = self.best.min(fitness);
-                tried.row.extra = components.into_iter().map(|(name, value)| (name, value.into())).collect();
-                tried.candidate = Some(candidate);
-                Outcome::Ok { fitness, error, curve }
-            });
-            self.tried.insert(request.trial, tried);
-        }
-        Ok(outcomes)
+            .with("share of the time", self.pace.share)
+            .with("epochs by time", spec.time.map(|time| time.sets_trial_epochs))
     }
 }

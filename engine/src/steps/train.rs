@@ -10,6 +10,7 @@ use engine_nn::head::Genome;
 use engine_nn::infer::Precision;
 use engine_nn::network::{Network, Shape};
 use engine_nn::train::{Start, Trunk};
+use engine_nn::weights::Model;
 use engine_nn::{few_shot, train};
 use engine_runtime::facts::Facts;
 use engine_runtime::graph::{NodeIndex, Workload};
@@ -26,6 +27,7 @@ use super::features::FeatureSet;
 use super::labels::LabelledSet;
 use super::patches::FreshViews;
 use crate::backbone::Frozen;
+use crate::results::measured::Leg;
 use crate::results::{EpochRow, Tables, TimingRow};
 
 /// Of a recent core. Older ones are slower, and the first run corrects the guess.
@@ -139,18 +141,20 @@ pub struct TrainingJob {
     pub design: Design,
     pub settings: train::Settings,
     pub sets: TrainingSets,
-    /// For each of the first epochs, the validation error above which to stop.
-    pub cutoffs: Vec<f64>,
+    /// The training from whose weights this one goes on. `settings.epochs` counts only this one's own.
+    pub earlier: Option<Box<TrainingJob>>,
+    /// The part of the learning rate's cycle that it covers, in millionths.
+    pub part: [u32; 2],
+    /// Whether it saves its weights for a training that goes on from it. That changes no result.
+    pub pauses: bool,
 }
 
 /// How a training went.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Curve {
-    /// Those that ended with finite numbers.
+    /// Those that ended with finite numbers, after those of the earlier trainings on the same data.
     pub epochs: Vec<train::Epoch>,
     pub diverged: bool,
-    /// Whether a cutoff stopped it.
-    pub pruned: bool,
     pub stored: Stored,
 }
 
@@ -172,7 +176,7 @@ impl Job for TrainingJob {
 
     fn units(&self) -> Units {
         let of_final = Units { title: "final epochs", count: self.settings.epochs as u64 };
-        if self.is_final() { of_final } else { trials(1) }
+        if self.is_final() { of_final } else { trials(self.earlier.is_none().into()) }
     }
 
     fn seconds(&self) -> f64 {
@@ -186,43 +190,45 @@ impl Job for TrainingJob {
         self.settings.epochs as f64 * epoch / GUESSED_FLOPS_PER_SECOND
     }
 
-    /// A stored curve is cut off at the epoch at which this job's cutoffs would have stopped it.
     fn cached(&self, context: &Context) -> Result<Option<Curve>> {
         let (store, key) = (&context.store, self.key());
-        let unfinished = || store.get(EntryKind::Trials, pruned_key(key)).filter(|_| !self.cutoffs.is_empty());
-        let Some(mut curve): Option<Curve> = store.get(EntryKind::Trials, key).or_else(unfinished) else {
-            return Ok(None);
-        };
-        if let Some(last) = curve.epochs.iter().position(|epoch| self.is_cut(epoch)) {
-            curve.epochs.truncate(last + 1);
-            return Ok(Some(Curve { diverged: false, pruned: true, ..curve }));
-        }
-        let lacks_weights = self.is_final() && !curve.diverged && store.read(EntryKind::Models, key).is_none();
-        Ok((!curve.pruned && !lacks_weights).then_some(curve))
+        let is_whole =
+            |curve: &Curve| !self.is_final() || curve.diverged || store.read(EntryKind::Models, key).is_some();
+        Ok(store.get(EntryKind::Trials, key).filter(is_whole))
     }
 
     fn run(&self, context: &Context, worker: &Worker) -> Result<()> {
+        let (mut epochs, mut resumed, mut settings) = (Vec::new(), None, self.settings.clone());
+        if let Some(earlier) = &self.earlier {
+            let (curve, weights) = earlier.checkpoint(context, worker)?;
+            let Some(weights) = weights else { return context.store.put(EntryKind::Trials, self.key(), &curve) };
+            if earlier.is_final() == self.is_final() {
+                (settings, epochs) = (settings.resumed(earlier.epochs()), curve.epochs);
+            }
+            resumed = Some(weights);
+        }
+        settings.part = self.part.map(|place| f64::from(place) / f64::from(Leg::END));
         let training = context.examples(&self.sets.training, &self.sets.task)?;
         let validation =
             (!self.is_final()).then(|| context.examples(&self.sets.validation, &self.sets.task)).transpose()?;
         let trunk =
             self.sets.tuning.as_ref().map(|tuning| trunk(&tuning.backbone, &tuning.layers, context)).transpose()?;
-        let mut pruned = false;
-        let after_epoch = |epoch: &train::Epoch| {
+        let after_epoch = |_: &train::Epoch| {
             (worker.advance)(self.is_final().into());
-            pruned = self.is_cut(epoch);
-            if pruned { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            ControlFlow::Continue(())
         };
         let projection = self.sets.features().projection.map(|key| context.head(key)).transpose()?;
         let input = projection.as_ref().map_or(self.head_input(), |projection| projection.network.input);
         let (device, head) = (context.device(worker), self.design.network(input, &self.sets.task));
-        let start = match (&self.design, &trunk, &projection) {
-            (Design::FewShot { pretrained: Some(key), .. }, ..) => Start::Trained(context.head(*key)?),
-            (_, Some(trunk), _) => Start::FineTune(trunk, &head),
-            (_, None, Some(projection)) => Start::Projected(projection, &head),
-            (_, None, None) => Start::Fresh(&head),
+        let start = match (resumed, &self.design, &trunk, &projection) {
+            (Some(weights), .., Some(projection)) => Start::TrainedProjected(projection, weights),
+            (Some(weights), .., None) => Start::Trained(weights),
+            (_, Design::FewShot { pretrained: Some(key), .. }, ..) => Start::Trained(context.head(*key)?),
+            (.., Some(trunk), _) => Start::FineTune(trunk, &head),
+            (.., None, Some(projection)) => Start::Projected(projection, &head),
+            (.., None, None) => Start::Fresh(&head),
         };
-        let (FeatureSet { layer, shape, .. }, labels) = (self.sets.features(), (&self.sets.task, self.settings.seed));
+        let (FeatureSet { layer, shape, .. }, labels) = (self.sets.features(), (&self.sets.task, settings.seed));
         let maker =
             self.sets.fresh_views.as_ref().map(|views| views.open((layer, *shape), labels, context)).transpose()?;
         let make = maker.as_ref().map(|maker| |wanted: &_| maker.make(wanted));
@@ -231,21 +237,67 @@ impl Job for TrainingJob {
             fresh_views: make.as_ref().map(|make| make as _),
             precision: self.sets.precision,
         };
-        let train = || train::train(device, start, &self.settings, training, validation.as_ref(), after_epoch);
+        let train = || train::train(device, start, &settings, training, validation.as_ref(), after_epoch);
         let trained = context.compute(train)?;
+        if self.pauses && self.can_go_on() && trained.epochs.len() == settings.epochs {
+            context.store.write(EntryKind::Models, checkpoint_key(self.key()), &encode_head(&trained.model)?)?;
+        }
 
         let (key, stored) = (self.key(), Stored::of(&trained.model.network));
         if self.is_final() && !trained.diverged {
             context.store.write(EntryKind::Models, key, &encode_head(&trained.model)?)?;
         }
-        let curve = Curve { epochs: trained.epochs, diverged: trained.diverged, pruned, stored };
-        context.store.put(EntryKind::Trials, if pruned { pruned_key(key) } else { key }, &curve)
+        let done = epochs.len();
+        epochs.extend(trained.epochs.into_iter().map(|epoch| train::Epoch { number: done + epoch.number, ..epoch }));
+        context.store.put(EntryKind::Trials, key, &Curve { epochs, diverged: trained.diverged, stored })
     }
 }
 
 impl TrainingJob {
+    /// A whole training from fresh weights.
+    pub fn new(design: Design, settings: train::Settings, sets: TrainingSets) -> Self {
+        Self { design, settings, sets, earlier: None, part: [0, Leg::END], pauses: false }
+    }
+
+    /// The training that goes on from this one's weights for `epochs` more. A fine-tuning starts again for all of them.
+    pub(super) fn continued(self, epochs: usize) -> Self {
+        let epochs = if self.can_go_on() { epochs } else { self.settings.epochs + epochs };
+        let next =
+            Self::new(self.design.clone(), train::Settings { epochs, ..self.settings.clone() }, self.sets.clone());
+        Self { earlier: self.can_go_on().then(|| Box::new(self)), ..next }
+    }
+
+    pub(super) fn can_go_on(&self) -> bool {
+        self.sets.tuning.is_none()
+    }
+
+    /// Its own, and those of the earlier trainings on the same data.
+    pub(super) fn epochs(&self) -> usize {
+        let earlier = self.earlier.as_ref().filter(|earlier| earlier.is_final() == self.is_final());
+        self.settings.epochs + earlier.map_or(0, |earlier| earlier.epochs())
+    }
+
+    /// Its curve, and its last weights unless its numbers stopped being finite. If those are not saved, it trains again.
+    fn checkpoint(&self, context: &Context, worker: &Worker) -> Result<(Curve, Option<Model>)> {
+        let saved = || {
+            let curve: Curve = context.store.get(EntryKind::Trials, self.key())?;
+            let weights = context.head(checkpoint_key(self.key())).ok();
+            (weights.is_some() || curve.epochs.len() < self.epochs()).then_some((curve, weights))
+        };
+        // Another search may clear the weights away as soon as they are there.
+        for _ in 0..3 {
+            if let Some(saved) = saved() {
+                return Ok(saved);
+            }
+            Self { pauses: true, ..self.clone() }.run(context, &Worker { number: worker.number, advance: &|_| () })?;
+        }
+        saved().context("saved weights keep vanishing from the cache\nhint: run again")
+    }
+
     pub(super) fn facts(&self) -> Facts {
-        facts().with("layers", Key::of(&self.design)).with("train", &self.settings).with("features", self.sets.key())
+        let own = facts().with("layers", Key::of(&self.design)).with("train", &self.settings);
+        let earlier = self.earlier.as_ref().map(|earlier| earlier.key());
+        own.with("features", self.sets.key()).with("earlier training", earlier).with("part of the cycle", self.part)
     }
 
     pub(super) fn images(&self) -> u64 {
@@ -288,11 +340,6 @@ impl TrainingJob {
     fn is_final(&self) -> bool {
         self.sets.validation.is_empty()
     }
-
-    fn is_cut(&self, epoch: &train::Epoch) -> bool {
-        let cutoff = self.cutoffs.get(epoch.number - 1);
-        epoch.validation.as_ref().zip(cutoff).is_some_and(|(score, cutoff)| score.error > *cutoff)
-    }
 }
 
 pub(super) fn trials(count: usize) -> Units {
@@ -312,7 +359,11 @@ pub(super) fn estimate(detail: String, count: usize, typical: &[TrainingJob]) ->
     }
 }
 
-/// Where a curve that was stopped early is kept, so that it never replaces a whole one.
-fn pruned_key(key: Key) -> Key {
-    Key::of(&(key, "pruned"))
+fn checkpoint_key(training: Key) -> Key {
+    Key::of(&(training, "checkpoint"))
+}
+
+/// Frees the space of a training's saved weights.
+pub(super) fn forget_checkpoint(training: Key, context: &Context) {
+    let _only_saves_space = context.store.forget(EntryKind::Models, checkpoint_key(training));
 }

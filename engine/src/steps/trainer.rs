@@ -34,7 +34,7 @@ impl Trainer {
 
     pub(super) fn job(&self, genome: Genome, settings: train::Settings) -> TrainingJob {
         let (_, sets) = self.layer(&genome);
-        TrainingJob { design: Design::Genome(genome), settings, sets: sets.clone(), cutoffs: Vec::new() }
+        TrainingJob::new(Design::Genome(genome), settings, sets.clone())
     }
 
     pub fn facts(&self) -> Facts {
@@ -52,5 +52,6 @@ impl Trainer {
 /// repeat, and two repeats must not share a training.
 pub(super) fn reseeded(mut job: TrainingJob, purpose: &str, round: usize) -> TrainingJob {
     job.settings.seed = random::stream(job.settings.seed, &format!("{purpose} {round}")).random::<u32>().into();
+    job.earlier = job.earlier.map(|earlier| Box::new(reseeded(*earlier, purpose, round)));
     job
 }

@@ -21,8 +21,8 @@ use crate::data::{Data, HeldOut, Listing, Part, Split, Views, are_whole_images, 
 use crate::fitness::Fitness;
 use crate::spec::{self, Experiment, Spec, Validation, load_dataset};
 use crate::steps::{
-    self, CheckLeaks, Context, Extraction, FeatureSet, Features, FreshViews, JoinModel, LabelledSet, Labels,
-    ModelParts, Patches, ProjectionJob, ReadDataset, SplitData, TrainedHead,
+    self, CheckLeaks, Context, Extraction, FeatureSet, Features, FreshViews, JoinModel, LabelledSet, Labels, Launch,
+    ModelParts, Pace, Patches, ProjectionJob, ReadDataset, SplitData, TrainedHead,
 };
 
 /// Where datasets are looked for, before the folder of their own file.
@@ -43,6 +43,9 @@ pub struct Builder<'a> {
     inputs: BTreeMap<String, Key>,
     /// The backbone's weights in each model that is sure to differ from the others.
     pub models: HashMap<Key, u64>,
+    pub launch: Launch,
+    /// By their facts. Runs that share a search share what it measures.
+    pub searches: HashMap<Key, Arc<Pace>>,
     datasets: BTreeMap<PathBuf, Arc<Data>>,
     /// By the path that names them.
     pub teachers: BTreeMap<PathBuf, Arc<Teacher>>,
@@ -87,9 +90,11 @@ impl<'a> Builder<'a> {
         folders: &'a DataFolders,
         profile: &'a Profile,
         task: engine_task::Settings,
+        launch: Launch,
         context: Arc<Context>,
     ) -> Self {
-        let (used, inputs, models, datasets, teachers, teachers_in_progress, lessons, memos) = Default::default();
+        let (used, inputs, models, searches, datasets, teachers, teachers_in_progress, lessons, memos) =
+            Default::default();
         Self {
             folders,
             profile,
@@ -98,6 +103,8 @@ impl<'a> Builder<'a> {
             used,
             inputs,
             models,
+            launch,
+            searches,
             datasets,
             teachers,
             teachers_in_progress,

@@ -71,7 +71,10 @@ impl<'a> Collected<'a> {
     fn name_models(&mut self, models: impl Iterator<Item = &'a ModelParts>, tables: &mut Tables) {
         for model in models {
             let name = format!("model-{:03}", self.models.len() + 1);
-            self.models.entry(&model.identity).or_insert((name, model));
+            let (name, _) = self.models.entry(&model.identity).or_insert((name, model));
+            if let Some(trial) = tables.trials.iter_mut().find(|row| row.genome == model.info.genome) {
+                trial.extra.entry("model".to_owned()).or_insert(name.as_str().into());
+            }
         }
         let Tables { summary, few_shot, tests, predictions, .. } = tables;
         let optional =

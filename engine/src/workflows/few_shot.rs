@@ -73,7 +73,17 @@ impl Builder<'_> {
         let models = vec![self.model((spec, &task), name, head, &backbone.frozen, &trained_on)];
         let split = Arc::new(Split { train: vec![training], validation: Vec::new(), overlap });
         let (nodes, tests) = (self.take_used(), vec![test]);
-        Ok(PlannedRun { nodes, split, teacher: None, task, tests, outputs: Vec::new(), models, validation: None })
+        Ok(PlannedRun {
+            nodes,
+            split,
+            teacher: None,
+            task,
+            tests,
+            outputs: Vec::new(),
+            models,
+            validation: None,
+            pace: None,
+        })
     }
 
     fn start(&mut self, run: &RunSpec, settings: &Settings) -> Result<LatentLayers> {
@@ -155,7 +165,7 @@ impl Builder<'_> {
             fresh_views: None,
             precision: Precision::F32,
         };
-        let job = TrainingJob { design: start.design.clone(), settings, sets, cutoffs: Vec::new() };
+        let job = TrainingJob::new(start.design.clone(), settings, sets);
         let (key, pretraining) = (job.key(), start.pretraining.as_ref().map(|(node, _)| *node));
         let step = Latent { job, phase: phase.to_owned(), pretraining };
         (self.add(&format!("{}, {phase}", run.name), step).node, key)

@@ -5,6 +5,7 @@ mod collect;
 mod disk;
 mod few_shot;
 mod inputs;
+mod progress;
 mod publish;
 mod search;
 mod study;
@@ -13,63 +14,61 @@ mod uncertainty;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 use builder::Builder;
 pub use builder::DataFolders;
 use engine_runtime::executor::Backend;
-use engine_runtime::graph::{Graph, Handle};
+use engine_runtime::graph::{Forecast, Graph, Handle, History, Status, StepForecast};
 use engine_runtime::store::EntryKind;
 use engine_runtime::units;
+pub use progress::ProgressWriter;
 use publish::Publish;
 pub use publish::{Published, default_folder};
 use study::Lesson;
 pub use study::Study;
 
-use crate::spec::{DataSummary, Experiment};
-use crate::steps::Context;
+use crate::spec::{DataSummary, Experiment, Spec};
+use crate::steps::{Context, Launch};
 use crate::{report, results};
 
 pub struct Plan {
     pub graph: Graph<Context>,
     pub study: Arc<Study>,
+    pub progress: Arc<ProgressWriter>,
+    launch: Launch,
     published: Handle<Published>,
     lessons: Vec<Lesson>,
     folders: DataFolders,
-    start: Instant,
 }
 
 impl Plan {
     /// Reads and checks all that the experiment names, so that a mistake shows before any work is done. The results
     /// will go to `folder`.
     pub fn new(
-        experiment: Experiment,
+        mut experiment: Experiment,
+        launch: Launch,
         folders: &DataFolders,
         backend: &Backend,
         context: Arc<Context>,
         folder: &Path,
     ) -> Result<Self> {
-        Self::begun_at(Instant::now(), experiment, folders, (backend, context), folder)
-    }
-
-    fn begun_at(
-        start: Instant,
-        mut experiment: Experiment,
-        folders: &DataFolders,
-        (backend, context): (&Backend, Arc<Context>),
-        folder: &Path,
-    ) -> Result<Self> {
         report::check(&experiment)?;
-        let mut builder = Builder::new(folders, backend.profile(), experiment.runs[0].spec.task.clone(), context);
-        let runs = experiment.runs.iter_mut().map(|run| {
+        let Spec { task, few_shot, .. } = &experiment.runs[0].spec;
+        ensure!(
+            !launch.finish || few_shot.is_none(),
+            "a few-shot experiment has no search to finish\nhint: remove --finish"
+        );
+        let mut builder = Builder::new(folders, backend.profile(), task.clone(), launch.clone(), context);
+        let mut runs = Vec::new();
+        let count = experiment.runs.len();
+        for run in &mut experiment.runs {
             run.scale_to(if run.spec.few_shot.is_some() { 0 } else { builder.split(&run.spec)?.1.images() });
-            match &run.spec.few_shot {
+            runs.push(match &run.spec.few_shot {
                 Some(settings) => builder.few_shot_run(run, settings),
-                None => builder.search_run(run),
-            }
-        });
-        let runs: Vec<_> = runs.collect::<Result<_>>()?;
+                None => builder.search_run(run, &runs, count),
+            }?);
+        }
         experiment.check_against(&Vec::from_iter(runs.iter().map(|run| DataSummary {
             images: run.split.images(),
             has_roll: run.split.parts().any(|part| part.has_roll()),
@@ -77,8 +76,34 @@ impl Plan {
         let lessons = std::mem::take(&mut builder.lessons);
         let (mut graph, study) = builder.finish(experiment, runs, folder);
         let study = Arc::new(study);
-        let published = graph.add("", Publish::new(&study, graph.leaves(), start)?);
-        Ok(Self { graph, study, published, lessons, folders: folders.clone(), start })
+        let published = graph.add("", Publish::new(&study, graph.leaves(), launch.start)?);
+        let progress = Arc::new(ProgressWriter::new(&study, graph.context.clone(), launch.start));
+        Ok(Self { graph, study, progress, launch, published, lessons, folders: folders.clone() })
+    }
+
+    /// What a run would compute. Under a time limit, the searches and the final trainings take all that is left.
+    pub fn forecast(&self, backend: &Backend, history: &History) -> Forecast {
+        let mut forecast = self.graph.forecast(backend, history);
+        if let Some(time) = self.study.experiment.runs[0].spec.time {
+            let is_timed = |stage: &StepForecast| ["search", "rank", "final"].contains(&stage.stage);
+            let (timed, others): (Vec<_>, Vec<_>) = forecast.stages.iter_mut().partition(|stage| is_timed(stage));
+            let [least, fixed] = [&timed, &others].map(|stages| stages.iter().map(|stage| stage.seconds).sum::<f64>());
+            if least > 0.0 && fixed + least > time.seconds {
+                let [limit, needed, fixed] =
+                    [time.seconds, fixed + least, fixed].map(|seconds| units::seconds(seconds.ceil()));
+                tracing::warn!(
+                    "this cannot be done in {limit}: the least that it takes is about {needed}, of which {fixed} is for \
+                     the features. It will train as little as it can, and may end late.\n\
+                     hint: raise `optimizer.time`, or lower `augment.views`, `data.limit` or `final.epochs`"
+                );
+            }
+            let open = timed.into_iter().filter(|stage| stage.status != Status::Cached && stage.stage != "rank");
+            let open = Vec::from_iter(open);
+            let each = (time.seconds - fixed).max(least) / open.len() as f64;
+            open.into_iter().for_each(|stage| stage.seconds = each);
+            forecast.seconds = forecast.stages.iter().map(|stage| stage.seconds).sum();
+        }
+        forecast
     }
 
     /// Has each teacher label its images, and plans again from labels that the plan did not have.
@@ -95,8 +120,9 @@ impl Plan {
                     graph.key(answers.node),
                     bytemuck::cast_slice(outputs),
                 )?;
-                let host = (backend, graph.context.clone());
-                *self = Self::begun_at(self.start, study.experiment.clone(), &self.folders, host, &study.folder)?;
+                let (experiment, launch, context) =
+                    (study.experiment.clone(), self.launch.clone(), graph.context.clone());
+                *self = Self::new(experiment, launch, &self.folders, backend, context, &study.folder)?;
             }
         }
         let is_taught = self.lessons.iter().all(|lesson| lesson.assumed.is_some());
@@ -114,12 +140,23 @@ impl Plan {
             let cache = self.graph.context.store.folder();
             tracing::info!("features will add {} to {}", units::bytes(missing_bytes), cache.display());
         }
-        self.teach(backend)?;
-        self.graph.execute(backend, |step, failure| {
-            if self.study.runs.len() > 1 {
-                tracing::error!("{step} failed: {failure}");
-            }
-        });
+        let optimizer = &experiment.runs[0].spec.optimizer;
+        if let Some(time) = optimizer.time.as_ref().filter(|_| !self.launch.finish && self.launch.recorded.is_empty()) {
+            // This warns if the time is too short.
+            self.forecast(backend, &History::default());
+            let is_bounded = optimizer.budget.or(optimizer.iterations).is_some() || optimizer.genomes.is_some();
+            let sooner = if is_bounded { ", or sooner if its search runs out of candidates" } else { "" };
+            tracing::info!("it will end after {time}{sooner}");
+        }
+        self.progress.clone().during(|| {
+            self.teach(backend)?;
+            self.graph.execute(backend, |step, failure| {
+                if self.study.runs.len() > 1 {
+                    tracing::error!("{step} failed: {failure}");
+                }
+            });
+            anyhow::Ok(())
+        })?;
         self.graph.record(self.published.node).map_err(|failure| anyhow!("{failure}"))?;
         Ok(self.graph.output(self.published).expect("it has not failed"))
     }

@@ -18,6 +18,7 @@ use engine_runtime::store::EntryKind;
 use super::collect::Collected;
 use super::inputs;
 use super::study::Study;
+use crate::results::measured::{MEASURED, Measured};
 use crate::results::{self, MANIFEST, Manifest, Results, Tables, best_run};
 use crate::steps::Context;
 use crate::{CODE, report};
@@ -72,7 +73,9 @@ impl Step<Context> for Publish {
             bail!("{failure}");
         }
         collected.draw_pictures(&self.study, scope.graph)?;
-        let (manifest, folder) = (self.manifest(&collected, scope.graph.steps())?, &self.study.folder);
+        let measured = self.study.runs.iter().map(|run| run.pace.as_ref().map(|pace| pace.measured(|own| own.clone())));
+        let measured = Vec::from_iter(measured.map(Option::unwrap_or_default));
+        let (manifest, folder) = (self.manifest(&collected, &measured, scope.graph.steps())?, &self.study.folder);
         let best = best_run(&collected.runs, &collected.tables);
 
         let mut reported = Ok(());
@@ -80,6 +83,9 @@ impl Step<Context> for Publish {
             collected.tables.write(staging, &manifest.runs)?;
             write_models(&collected, best.and_then(|(_, model)| model), scope.context(), [folder, staging])?;
             self.input_files.iter().try_for_each(|(name, content)| files::write(&staging.join(name), content))?;
+            if measured.iter().any(|run| *run != Measured::default()) {
+                files::write(&staging.join(MEASURED), serde_json::to_vec_pretty(&measured)?)?;
+            }
             files::write(&staging.join(MANIFEST), serde_json::to_vec_pretty(&manifest)?)?;
             // The tables are worth keeping even without their report.
             reported = report::write(staging);
@@ -96,14 +102,14 @@ impl Publish {
         Ok(Self { study: study.clone(), after, input_files: inputs::gather(study)?, start })
     }
 
-    fn manifest(&self, collected: &Collected, stages: Vec<StepRecord>) -> Result<Manifest> {
+    fn manifest(&self, collected: &Collected, measured: &[Measured], stages: Vec<StepRecord>) -> Result<Manifest> {
         let Study { experiment, profile, inputs, datasets, .. } = &*self.study;
         let runs: Vec<_> = collected.runs.iter().map(|run| (&run.name, &run.swept, run.failure.is_some())).collect();
         Ok(Manifest {
             format: results::FORMAT,
             engine_version: env!("CARGO_PKG_VERSION").to_owned(),
             experiment: experiment.name.clone(),
-            key: Key::of(&(stages.last().map(|report| report.key), runs)),
+            key: Key::of(&(stages.last().map(|report| report.key), runs, measured)),
             complete: collected.runs.iter().all(|run| run.failure.is_none()),
             numerics: profile.numerics.clone(),
             finished_at: SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),

@@ -10,8 +10,11 @@ use super::builder::Builder;
 use super::study::PlannedRun;
 use crate::architecture::Tap;
 use crate::data::{Part, Split};
-use crate::spec::{RunSpec, Spec};
-use crate::steps::{FinalTraining, Rank, Search, SearchStep, Test, Trainer, TrainingSets, Tuning};
+use crate::spec::{HeadInput, RunSpec, Spec};
+use crate::steps::{
+    Chosen, FinalTraining, Latency, Launch, Pace, Rank, Search, SearchStep, Share, Test, Trainer, TrainingSets, Tuning,
+    Turn,
+};
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -20,7 +23,8 @@ enum Phase {
 }
 
 impl Builder<'_> {
-    pub(super) fn search_run(&mut self, run: &RunSpec) -> Result<PlannedRun> {
+    /// `earlier` are the experiment's runs before it, of `runs` in all.
+    pub(super) fn search_run(&mut self, run: &RunSpec, earlier: &[PlannedRun], runs: usize) -> Result<PlannedRun> {
         let (spec, name) = (&run.spec, &run.name);
         let split = self.split(spec)?;
         let top = spec.final_training.top.min(spec.optimizer.max_trainings());
@@ -43,27 +47,36 @@ impl Builder<'_> {
         let validation = validation.filter(|_| !spec.starts_from_pixels());
         let has_roll =
             [&split.1.train, &split.1.validation].iter().all(|parts| parts.iter().any(|part| part.has_roll()));
-        let search =
-            Arc::new(Search { spec: spec.clone(), fitness: self.fitness(spec, &of_trials)?, task: of_trials, trainer });
-        search.check_before_training(has_roll)?;
-        let searched = self.add(name, SearchStep(search.clone()));
+        let search = self.search(run, (of_trials, trainer), (earlier.len(), runs))?;
+        search.check_before_training(has_roll, &self.graph.context.store)?;
+        let turn =
+            earlier.last().filter(|_| spec.time.is_some()).map(|run| self.add(name, Turn(run.nodes.clone())).node);
+        let searched = self.add(name, SearchStep { search: search.clone(), turn });
         let (leaders, seeds) = (spec.rerank.leaders.unwrap_or_default(), spec.rerank.seeds);
         let ranking = self.add(name, Rank { search: search.clone(), searched, leaders, seeds });
 
         let (mut models, mut outputs) = (Vec::new(), Vec::new());
-        for rank in 1..=top {
-            let name = if rank == 1 { name.clone() } else { format!("{name}, rank {rank}") };
+        let by_number = spec.final_training.trials.iter().map(|&trial| Chosen::Trial(trial));
+        let (all, mut after) = (Vec::from_iter((1..=top).map(Chosen::Rank).chain(by_number)), None);
+        for (place, &chosen) in all.iter().enumerate() {
+            let (name, rank) = match chosen {
+                Chosen::Rank(1) => (name.clone(), 1),
+                Chosen::Rank(rank) => (format!("{name}, rank {rank}"), rank),
+                Chosen::Trial(trial) => (format!("{name}, trial {trial}"), 0),
+            };
             let trainer = self.trainer((spec, &task), &split, Phase::Final)?;
             let layers = trainer.layers.values().map(|(_, sets)| sets.features());
             let layers = Vec::from_iter(layers.map(|set| (spec.at_size(set.size), set.layer.clone())));
             let backbones =
                 layers.iter().map(|(spec, layer)| self.backbone(spec, layer)).collect::<Result<Vec<_>>>()?;
+            let (settings, later) = (spec.final_training.clone(), all.len() - place - 1);
             let training =
-                FinalTraining { search: search.clone(), ranking, rank, settings: spec.final_training.clone(), trainer };
+                FinalTraining { search: search.clone(), searched, ranking, chosen, after, later, settings, trainer };
             // Searches may agree on a winner, so only trainings with different facts count as different models.
             let smallest = backbones.iter().map(|backbone| backbone.stored_weights).min().unwrap_or_default();
             self.models.insert(training.facts().key(), smallest);
             let head = self.add(&name, training);
+            after = spec.time.map(|_| head.node);
             let head = self.uncertainty((spec, &task), &name, head, &split)?;
             let model =
                 self.model((spec, &task), &name, head, &backbones[0].frozen, &Vec::from_iter(split.1.parts().cloned()));
@@ -78,7 +91,40 @@ impl Builder<'_> {
             }
         }
         let tests = tests.into_iter().map(|(_, part)| part).collect();
-        Ok(PlannedRun { nodes: self.take_used(), split: split.1, teacher, task, tests, outputs, models, validation })
+        let pace = Some(search.pace.clone());
+        Ok(PlannedRun {
+            nodes: self.take_used(),
+            split: split.1,
+            teacher,
+            task,
+            tests,
+            outputs,
+            models,
+            validation,
+            pace,
+        })
+    }
+
+    fn search(
+        &mut self,
+        RunSpec { spec, name, .. }: &RunSpec,
+        (task, trainer): (Task, Trainer),
+        (turn, turns): (usize, usize),
+    ) -> Result<Arc<Search>> {
+        let (fitness, mut latency) = (self.fitness(spec, &task)?, None);
+        if spec.constraints.max_ms.is_some() || fitness.reads_ms() {
+            let frozen =
+                |input: &HeadInput| Ok((input.clone(), self.backbone(&spec.at(input), &input.layer)?.frozen.clone()));
+            let backbones = trainer.layers.keys().map(frozen).collect::<Result<_>>()?;
+            latency = Some(Latency { backbones, heads: spec.final_training.ensemble });
+        }
+        let share = spec.time.map(|time| Share { seconds: time.seconds, turn, turns });
+        // A teacher's search is neither finished early nor on record.
+        let launch = if self.teachers_in_progress.is_empty() { &self.launch } else { &Launch::now() };
+        let pace = Arc::new(Pace::new(launch, turn, share));
+        let search = Search { name: name.clone(), spec: spec.clone(), task, fitness, trainer, latency, pace };
+        let pace = self.searches.entry(search.facts().key()).or_insert(search.pace.clone()).clone();
+        Ok(Arc::new(Search { pace, ..search }))
     }
 
     fn trainer(
@@ -98,7 +144,7 @@ impl Builder<'_> {
             parts.extend(held_out.drain(..).map(|(part, _)| (part, "validation, to train on")));
         }
         for input in spec.head_inputs() {
-            let (spec, layer) = (&*spec.at_size(input.size), &input.layer);
+            let (spec, layer) = (&*spec.at(&input), &input.layer);
             let backbone = self.backbone(spec, layer)?;
             let tuning =
                 tune_from.clone().map(|from| Tuning::new(&backbone.frozen, [from, layer.clone()], &self.graph.context));

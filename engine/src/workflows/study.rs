@@ -13,7 +13,7 @@ use engine_task::Task;
 use crate::data::{Data, Part, Split};
 use crate::results::TeacherRecord;
 use crate::spec::Experiment;
-use crate::steps::{FeatureSet, ModelParts, TeacherModel};
+use crate::steps::{FeatureSet, ModelParts, Pace, TeacherModel};
 
 pub struct Study {
     pub experiment: Experiment,
@@ -69,4 +69,6 @@ pub struct PlannedRun {
     /// The plain features of the first part of the validation data. A few-shot run has no such part, and a run
     /// without a backbone has no features to show.
     pub validation: Option<FeatureSet>,
+    /// A few-shot run has none.
+    pub pace: Option<Arc<Pace>>,
 }

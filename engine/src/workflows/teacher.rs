@@ -69,13 +69,17 @@ impl Builder<'_> {
             bail!("it is a sweep\nhint: a teacher is one model; name its file")
         };
         ensure!(run.spec.few_shot.is_none() && run.spec.final_training.top > 0, "it trains no final model");
+        ensure!(
+            run.spec.time.is_none() && run.spec.constraints.max_ms.is_none(),
+            "it has a limit on time or latency, so its model could not be reproduced\nhint: run it, and name its model file"
+        );
         self.ensure_same_task(&run.spec.task)?;
         run.name = format!("teacher {}", experiment.name);
 
         let (used, models) = (self.take_used(), mem::take(&mut self.models));
         self.teachers_in_progress.push(path.canonicalize()?);
         run.scale_to(self.split(&run.spec)?.1.images());
-        let planned = self.search_run(run)?;
+        let planned = self.search_run(run, &[], 1)?;
         self.teachers_in_progress.pop();
         (self.used, self.models) = (used, models);
 

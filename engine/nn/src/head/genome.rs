@@ -28,8 +28,9 @@ const MAX_WIDTH: usize = 1024;
 const MAX_STAGE_DEPTH: usize = 9;
 const MAX_STEM_STRIDE: usize = 8;
 const MAX_SIZE: usize = 1024;
+pub const MAX_BATCH_SIZE: usize = 4096;
 const MAX_LAYER_NAME: usize = 96;
-const SHARED_GENES: &str = "layout, size, layer, dropout and learning_rate";
+const SHARED_GENES: &str = "layout, size, layer, dropout, learning_rate, batch_size, weight_decay and augment";
 
 /// How the blocks are joined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -88,6 +89,12 @@ pub struct Genome {
     pub dropout: Option<Real>,
     /// In place of the training settings' own.
     pub learning_rate: Option<Real>,
+    /// In place of the training settings' own.
+    pub batch_size: Option<usize>,
+    /// In place of the training settings' own.
+    pub weight_decay: Option<Real>,
+    /// A factor on the strength of the experiment's augmentation.
+    pub augment: Option<Real>,
 }
 
 impl Genome {
@@ -107,6 +114,9 @@ impl Genome {
         layer: None,
         dropout: None,
         learning_rate: None,
+        batch_size: None,
+        weight_decay: None,
+        augment: None,
     };
 
     /// Reads the written form. Genes that `text` leaves out are those of `base`.
@@ -145,6 +155,9 @@ impl Genome {
             }
             "dropout" => self.dropout = Some(real(0.0..1.0, "at least 0 and below 1")?),
             "learning_rate" => self.learning_rate = Some(real(f64::MIN_POSITIVE..f64::INFINITY, "above 0")?),
+            "batch_size" => self.batch_size = Some(whole(name, value, 2..=MAX_BATCH_SIZE)?),
+            "weight_decay" => self.weight_decay = Some(real(0.0..f64::INFINITY, "0 or more")?),
+            "augment" => self.augment = Some(real(0.0..4.0, "at least 0 and below 4")?),
             "blocks" | "kernels" | "widths" | "depths" => self.set_each(name, value)?,
             _ if self.layout == Layout::Stages => self.set_of_stages(name, value)?,
             _ => self.set_of_head(name, value)?,
@@ -155,8 +168,8 @@ impl Genome {
     /// Genes that the layout lacks go back to their usual values, so that equal networks have equal genomes.
     fn set_layout(&mut self, layout: Layout) {
         if (layout == Layout::Stages) != (self.layout == Layout::Stages) {
-            let Self { size, layer, dropout, learning_rate, .. } = *self;
-            *self = Self { size, layer, dropout, learning_rate, ..Self::BASELINE };
+            let Self { size, layer, dropout, learning_rate, batch_size, weight_decay, augment, .. } = *self;
+            *self = Self { size, layer, dropout, learning_rate, batch_size, weight_decay, augment, ..Self::BASELINE };
         }
         self.layout = layout;
     }
@@ -273,6 +286,9 @@ impl fmt::Display for Genome {
                 ("layer", genome.layer.map(|layer| layer.to_string())),
                 ("dropout", genome.dropout.map(|Real(share)| share.to_string())),
                 ("learning_rate", genome.learning_rate.map(|Real(rate)| rate.to_string())),
+                ("batch_size", genome.batch_size.map(|size| size.to_string())),
+                ("weight_decay", genome.weight_decay.map(|Real(decay)| decay.to_string())),
+                ("augment", genome.augment.map(|Real(strength)| strength.to_string())),
             ]
         };
         for ((name, own), (_, usual)) in named(self).into_iter().zip(named(&Self::BASELINE)) {

@@ -6,6 +6,7 @@ mod space;
 mod stages;
 mod thesis;
 
+pub(crate) use genome::MAX_BATCH_SIZE;
 pub use genome::{Genome, Layout, Real};
 pub use layers::Block;
 pub use space::{Choices, Gene, Space};

@@ -31,6 +31,8 @@ impl Choices {
 pub struct Space {
     /// How the blocks are joined. Its default is `stages` without a backbone, and else `compact` outside pose.
     pub layout: Layout,
+    /// Layouts of a head to choose from, in place of `layout`.
+    pub layouts: Vec<Layout>,
     /// The types that each block or stage may have.
     pub blocks: Vec<Block>,
     /// The kernel sizes that each block or stage may have, up to 9. For `stages` its default is 3.
@@ -65,6 +67,13 @@ pub struct Space {
     pub dropout: Vec<f64>,
     /// Values to choose from, in place of `train.learning_rate`.
     pub learning_rates: Vec<f64>,
+    /// Values to choose from, in place of `train.batch_size`.
+    pub batch_sizes: Vec<usize>,
+    /// Values to choose from, in place of `train.weight_decay`.
+    pub weight_decays: Vec<f64>,
+    /// Strengths of augmentation to choose from, below 4. Each is a factor on the chances and the changes of colour in
+    /// `[augment]`. On a backbone, each has features of its own.
+    pub augment: Vec<f64>,
 }
 
 impl Default for Space {
@@ -72,6 +81,7 @@ impl Default for Space {
         let (usual, many) = (Genome::BASELINE, |values: &[usize]| Choices::Many(values.to_vec()));
         Self {
             layout: usual.layout,
+            layouts: Vec::new(),
             blocks: BLOCKS.to_vec(),
             kernels: many(KERNELS),
             flops_multipliers: many(MULTIPLIERS),
@@ -88,6 +98,9 @@ impl Default for Space {
             layers: Vec::new(),
             dropout: Vec::new(),
             learning_rates: Vec::new(),
+            batch_sizes: Vec::new(),
+            weight_decays: Vec::new(),
+            augment: Vec::new(),
         }
     }
 }
@@ -116,6 +129,11 @@ impl Gene {
 impl Space {
     /// Fails if a list is empty, repeats a value or goes past a limit. The other methods rely on it.
     pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.layouts.is_empty() || self.layout != Layout::Stages && !self.layouts.contains(&Layout::Stages),
+            "`space.layouts` chooses between `thesis` and `compact`, since `stages` has other genes\n\
+             hint: for that, set `space.layout` alone"
+        );
         for (key, Gene { name, choices }) in self.all_genes() {
             ensure!(!choices.is_empty(), "`space.{key}` is empty");
             for (index, choice) in choices.iter().enumerate() {
@@ -145,6 +163,20 @@ impl Space {
         (self.genome(&choices) == *genome).then_some(choices)
     }
 
+    /// For each gene, the genome's own choice, or else the nearest to the number that it names, or else the middle one.
+    pub fn nearest(&self, genome: &Genome) -> Vec<usize> {
+        let text = genome.to_string();
+        let choice = |gene: &Gene| {
+            let all = || 0..gene.choices.len();
+            let named = text.split(',').find_map(|part| part.strip_prefix(&gene.name)?.strip_prefix('=')?.parse().ok());
+            let gap = |choice: usize| Some((gene.choices[choice].parse::<f64>().ok()? - named.unwrap_or(0.0)).abs());
+            let nearest = all().filter_map(|choice| Some((choice, gap(choice)?))).min_by(|a, b| a.1.total_cmp(&b.1));
+            let own = all().find(|&choice| gene.has_choice(genome, choice));
+            own.or(named.and(nearest).map(|(choice, _)| choice)).unwrap_or(gene.choices.len() / 2)
+        };
+        self.genes().iter().map(choice).collect()
+    }
+
     /// Reads a genome. A gene that it leaves out has this space's value where that is fixed, and else the thesis'.
     pub fn parse(&self, text: &str) -> Result<Genome> {
         Genome::parse(text, self.fixed())
@@ -164,13 +196,17 @@ impl Space {
 
     /// Whether any width follows from the FLOPs multiplier. If none does, the search does not vary it.
     pub fn uses_multiplier(&self) -> bool {
-        self.layout == Layout::Thesis || self.middle_width.is_none() || self.last_width.is_none()
+        self.layouts().contains(&Layout::Thesis) || self.middle_width.is_none() || self.last_width.is_none()
     }
 
     /// The keys that only the other layouts read.
     pub fn keys_of_other_layouts(&self) -> Vec<&'static str> {
         let other = if self.layout == Layout::Stages { self.head_genes() } else { self.stage_genes() };
         other.into_iter().map(|(key, ..)| key).collect()
+    }
+
+    fn layouts(&self) -> &[Layout] {
+        if self.layouts.is_empty() { std::slice::from_ref(&self.layout) } else { &self.layouts }
     }
 
     fn fixed(&self) -> Genome {
@@ -185,7 +221,8 @@ impl Space {
             _ => (Genome::BASELINE.blocks.len(), self.head_genes()),
         };
         let given = |choices: Vec<String>| (!choices.is_empty()).then_some(choices);
-        let mut genes = vec![("layout", "layout".to_owned(), Some(vec![name_of(self.layout)]))];
+        let (key, layouts) = (if self.layouts.is_empty() { "layout" } else { "layouts" }, self.layouts());
+        let mut genes = vec![(key, "layout".to_owned(), Some(named(layouts)))];
         genes.extend((1..=count).map(|n| ("blocks", format!("block{n}"), Some(named(&self.blocks)))));
         genes.extend((1..=count).map(|n| ("kernels", format!("kernel{n}"), Some(written(self.kernels.values())))));
         genes.extend(of_layout);
@@ -194,6 +231,9 @@ impl Space {
             ("layers", "layer".to_owned(), given(self.layers.clone())),
             ("dropout", "dropout".to_owned(), given(written(&self.dropout))),
             ("learning_rates", "learning_rate".to_owned(), given(written(&self.learning_rates))),
+            ("batch_sizes", "batch_size".to_owned(), given(written(&self.batch_sizes))),
+            ("weight_decays", "weight_decay".to_owned(), given(written(&self.weight_decays))),
+            ("augment", "augment".to_owned(), given(written(&self.augment))),
         ]);
         genes.into_iter().filter_map(|(key, name, choices)| Some((key, Gene { name, choices: choices? })))
     }

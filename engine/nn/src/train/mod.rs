@@ -25,7 +25,7 @@ use engine_task::statistics::mean;
 pub use ensemble::ensemble;
 pub use init::initial_model;
 use serde::{Deserialize, Serialize};
-pub use settings::{Schedule, Settings};
+pub use settings::{MAX_EPOCHS, Schedule, Settings};
 pub use trainee::Trunk;
 
 use self::adam::{BETA1, Update};
@@ -89,6 +89,8 @@ pub enum Start<'a> {
     Projected(&'a Model, &'a Network),
     /// Those of a head that has been trained. Adam and the schedule start afresh.
     Trained(Model),
+    /// Likewise, for a head that a [`Self::Projected`] training has given.
+    TrainedProjected(&'a Model, Model),
 }
 
 /// Makes one view of each of some training examples, in order. Each comes with a number that no other view of the
@@ -141,13 +143,15 @@ pub fn train<'a>(
 ) -> Result<Trained> {
     let source = source.into();
     let training = source.examples;
-    let projected_by = if let Start::Projected(fitted, _) = start { Some(fitted) } else { None };
+    let projected_by =
+        if let Start::Projected(fitted, _) | Start::TrainedProjected(fitted, _) = start { Some(fitted) } else { None };
     let dropout =
         projected_by.map_or(settings.dropout, |fitted| projection::equivalent_dropout(settings.dropout, fitted));
     let (trunk, head) = match start {
         Start::Projected(fitted, head) => {
             (None, projection::fold(&projection::inverse(fitted)?, fresh(head, settings), device)?)
         }
+        Start::TrainedProjected(fitted, head) => (None, projection::fold(&projection::inverse(fitted)?, head, device)?),
         Start::Fresh(head) => (None, fresh(head, settings)),
         Start::FineTune(trunk, head) => (Some(trunk), fresh(head, settings)),
         Start::Trained(head) => (None, head),

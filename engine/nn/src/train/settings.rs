@@ -3,14 +3,14 @@
 use std::f64::consts::PI;
 
 use anyhow::{Result, ensure};
-use engine_task::Loss;
+use engine_task::{Loss, random};
+use rand::RngExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::head::{Genome, Real};
+use crate::head::{Genome, MAX_BATCH_SIZE, Real};
 
-const MAX_EPOCHS: usize = 10_000;
-const MAX_BATCH_SIZE: usize = 4096;
+pub const MAX_EPOCHS: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -66,6 +66,9 @@ pub struct Settings {
     pub dropout: f64,
     /// The learning rate of fine-tuned backbone layers, as a share of the head's.
     pub trunk_rate: f64,
+    /// The part of the cycle, from 0 to 1, that these epochs cover.
+    #[serde(skip)]
+    pub part: [f64; 2],
 }
 
 impl Default for Settings {
@@ -87,6 +90,7 @@ impl Default for Settings {
             output_scale: 30.0,
             dropout: 0.0,
             trunk_rate: 0.15,
+            part: [0.0, 1.0],
         }
     }
 }
@@ -120,11 +124,26 @@ impl Settings {
         Ok(())
     }
 
+    /// The settings of a training that goes on after `epochs`. It has new batches, and a schedule that goes by epochs
+    /// goes on from there.
+    pub fn resumed(&self, epochs: usize) -> Self {
+        let decay = if self.schedule == Schedule::Exponential { self.gamma.powi(epochs as i32) } else { 1.0 };
+        Self {
+            seed: random::stream(self.seed, &format!("resume {epochs}")).random::<u32>().into(),
+            learning_rate: (self.learning_rate * decay).clamp(f64::MIN_POSITIVE, f64::MAX),
+            steps: self.steps[epochs.min(self.steps.len() - 1)..].to_vec(),
+            ..self.clone()
+        }
+    }
+
     /// The learning rate of `step`, counted from the start of training.
     pub(super) fn rate(&self, step: usize, steps_per_epoch: usize) -> f64 {
         let epoch = step / steps_per_epoch;
         let factor = match self.schedule {
-            Schedule::OneCycle => one_cycle((step as f64 + 0.5) / (self.epochs * steps_per_epoch) as f64),
+            Schedule::OneCycle => {
+                let ([from, to], share) = (self.part, (step as f64 + 0.5) / (self.epochs * steps_per_epoch) as f64);
+                one_cycle(from + (to - from) * share)
+            }
             Schedule::Constant => 1.0,
             Schedule::Exponential => self.gamma.powi(epoch as i32),
             Schedule::Steps => self.steps[epoch.min(self.steps.len() - 1)],
@@ -140,6 +159,8 @@ impl Genome {
         Settings {
             dropout: own(self.dropout, base.dropout),
             learning_rate: own(self.learning_rate, base.learning_rate),
+            batch_size: self.batch_size.unwrap_or(base.batch_size),
+            weight_decay: own(self.weight_decay, base.weight_decay),
             ..base.clone()
         }
     }

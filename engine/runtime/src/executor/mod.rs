@@ -17,7 +17,7 @@ use queue::{Outcome, Promise, Queue, Ticket};
 pub use rates::Rates;
 use rayon::prelude::*;
 
-use crate::job::{self, Context, Done, Job, Profile, Units};
+use crate::job::{self, Context, Done, Job, Profile, Span, Units};
 use crate::key::Key;
 use crate::progress::Progress;
 use crate::units;
@@ -76,6 +76,8 @@ pub(crate) struct Executor<'a, C> {
     pub context: &'a Arc<C>,
     /// `None` where nothing may be computed.
     queue: Option<&'a Queue>,
+    /// How many jobs can run at once.
+    pub width: usize,
     promises: Mutex<HashMap<Key, Arc<Promise>>>,
     progress: Mutex<HashMap<&'static str, Arc<Progress>>>,
     hits: AtomicUsize,
@@ -86,13 +88,13 @@ impl<'a, C: Context> Executor<'a, C> {
     /// An executor that answers from the store, and else with [`NotCached`].
     pub fn dry(context: &'a Arc<C>) -> Self {
         let (promises, progress, hits, measured) = Default::default();
-        Self { context, queue: None, promises, progress, hits, measured }
+        Self { context, queue: None, width: 1, promises, progress, hits, measured }
     }
 
     /// Runs `work` with an executor on `backend`.
     pub fn with<T>(context: &Arc<C>, backend: &Backend, work: impl FnOnce(&Executor<C>) -> T) -> T {
         let queue = &Queue::default();
-        let executor = Executor { queue: Some(queue), ..Executor::dry(context) };
+        let executor = Executor { queue: Some(queue), width: backend.width(), ..Executor::dry(context) };
         let output = thread::scope(|scope| {
             match backend {
                 Backend::Local { workers, .. } => {
@@ -126,43 +128,64 @@ impl<'a, C: Context> Executor<'a, C> {
         self.hits.load(Ordering::Relaxed)
     }
 
-    /// The results of `jobs`, in order. Batches of a lower `priority` go first, and within one the longest job.
+    /// Whether it computes what is not cached.
+    pub fn can_compute(&self) -> bool {
+        self.queue.is_some()
+    }
+
+    /// The results of `jobs`, in order. Batches of a lower `priority` go first, and within one the longest job. `watch`
+    /// sees each result with its index, soon after it is there.
     ///
     /// This blocks, so it must not be called from rayon's pool.
-    pub fn run<J: Job<Context = C>>(&self, jobs: &[J], priority: usize) -> Result<Vec<Done<J::Output>>> {
+    pub fn run<J: Job<Context = C>>(
+        &self,
+        jobs: &[J],
+        priority: usize,
+        mut watch: impl FnMut(usize, &Done<J::Output>) -> Result<()>,
+    ) -> Result<Vec<Done<J::Output>>> {
         let cached = |job: &J| job.cached(self.context);
-        let mut outputs: Vec<_> = if jobs.len() > FEW_JOBS {
+        let outputs: Vec<_> = if jobs.len() > FEW_JOBS {
             jobs.par_iter().map(cached).collect::<Result<_>>()
         } else {
             jobs.iter().map(cached).collect()
         }?;
         self.hits.fetch_add(outputs.iter().flatten().count(), Ordering::Relaxed);
+        let mut finish = |index: usize, output: Option<J::Output>, computed: Option<Span>| {
+            let Some(output) = output else { return Ok(None) };
+            if computed.is_none() {
+                self.forget(jobs[index].units());
+            }
+            let done = Done { output, computed };
+            watch(index, &done).map(|()| Some(done))
+        };
+        let results = outputs.into_iter().enumerate().map(|(index, output)| finish(index, output, None));
+        let mut results = results.collect::<Result<Vec<_>>>()?;
 
-        let mut computed = vec![None; jobs.len()];
         let mut runs = vec![0; jobs.len()];
-        while outputs.iter().any(Option::is_none) {
-            let open: Vec<usize> = (0..jobs.len()).filter(|&index| outputs[index].is_none()).collect();
-            let promises = self.launch(open.iter().map(|&index| &jobs[index]), priority)?;
-            for (index, (promise, is_own)) in open.into_iter().zip(promises) {
-                let job = &jobs[index];
+        while results.iter().any(Option::is_none) {
+            let open = (0..jobs.len()).filter(|&index| results[index].is_none());
+            let mut open = Vec::from_iter(open.map(|index| (index, jobs[index].seconds())));
+            // The longest job should not be the one that starts last.
+            open.sort_by(|a, b| b.1.total_cmp(&a.1));
+            let promises = self.launch(open.iter().map(|&(index, _)| &jobs[index]), priority)?;
+            for ((index, guessed), (promise, is_own)) in open.into_iter().zip(promises) {
+                let (job, mut computed) = (&jobs[index], None);
                 match promise.wait() {
                     Outcome::Failed(message) => return Err(anyhow!(message.clone())),
                     Outcome::Done(span) if is_own => {
-                        computed[index] = Some(*span);
+                        computed = Some(*span);
                         runs[index] += 1;
-                        self.measured.lock().unwrap().add(job.units(), job.seconds(), span.seconds());
+                        self.measured.lock().unwrap().add(job.units(), guessed, span.seconds());
                     }
                     _ => {}
                 }
-                outputs[index] = cached(job)?;
-                if outputs[index].is_none() && runs[index] == MAX_RUNS_OF_A_JOB {
+                results[index] = finish(index, cached(job)?, computed)?;
+                if results[index].is_none() && runs[index] == MAX_RUNS_OF_A_JOB {
                     bail!("results keep vanishing from the cache in {}", self.context.store().folder().display());
                 }
             }
         }
-
-        jobs.iter().zip(&computed).filter(|(_, span)| span.is_none()).for_each(|(job, _)| self.forget(job.units()));
-        Ok(outputs.into_iter().flatten().zip(computed).map(|(output, computed)| Done { output, computed }).collect())
+        Ok(results.into_iter().flatten().collect())
     }
 
     /// Queues each job that is not under way already. Gives each one's promise, and whether it was queued here.

@@ -83,9 +83,7 @@ struct State {
 }
 
 impl Queue {
-    pub fn push(&self, mut batch: Vec<Ticket>, priority: usize) {
-        // The longest job should not be the one that starts last.
-        batch.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+    pub fn push(&self, batch: Vec<Ticket>, priority: usize) {
         let mut state = self.state.lock().unwrap();
         for ticket in batch {
             state.pushed += 1;

@@ -226,7 +226,26 @@ impl<'a, C: Context> Scope<'a, C> {
 
     /// The results of `jobs`, in order, which run side by side.
     pub fn run<J: Job<Context = C>>(&self, jobs: &[J]) -> Result<Vec<Done<J::Output>>> {
-        self.executor.run(jobs, self.priority)
+        self.run_watching(jobs, |_, _| Ok(()))
+    }
+
+    /// [`Self::run`], where `watch` sees each result with its index soon after it is there.
+    pub fn run_watching<J: Job<Context = C>>(
+        &self,
+        jobs: &[J],
+        watch: impl FnMut(usize, &Done<J::Output>) -> Result<()>,
+    ) -> Result<Vec<Done<J::Output>>> {
+        self.executor.run(jobs, self.priority, watch)
+    }
+
+    /// How many jobs can run at once.
+    pub fn width(&self) -> usize {
+        self.executor.width
+    }
+
+    /// False while the graph is only replayed over the store.
+    pub fn can_compute(&self) -> bool {
+        self.executor.can_compute()
     }
 
     pub fn run_one<J: Job<Context = C>>(&self, job: &J) -> Result<Done<J::Output>> {

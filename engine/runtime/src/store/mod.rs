@@ -113,9 +113,9 @@ impl Store {
         writer.finish()
     }
 
-    /// Removes a memo that has turned out to be wrong.
-    pub fn forget(&self, key: Key) -> Result<()> {
-        files::remove(&self.path(EntryKind::Memos, key))
+    /// Removes an entry that has turned out to be wrong, or that is not worth its space.
+    pub fn forget(&self, kind: EntryKind, key: Key) -> Result<()> {
+        files::remove(&self.path(kind, key))
     }
 
     /// The content of an entry, unless it is missing or damaged.

@@ -5,7 +5,7 @@
 
 use bobyqa::{Bobyqa, Config};
 
-use super::{Cube, Method, Point, Previewer, Proposal, Standing};
+use super::{Cube, Known, Method, Point, Standing};
 use crate::{Settings, Trial};
 
 /// A value at or below the solver's target ends its run.
@@ -38,7 +38,7 @@ impl MultiStart {
         let evaluations = settings.evaluations.unwrap_or(50.max(config.npt + 1));
         config.max_fun = evaluations.max(config.npt + 1);
         config.f_target = HALT;
-        let origins = cube.points(settings.starts.unwrap_or(4));
+        let origins = cube.origins(settings.starts.unwrap_or(4));
         let starts = origins.into_iter().map(|origin| Start { origin, values: Vec::new() }).collect();
         Self { cube, config, evaluations, starts, askers: Vec::new(), range: None }
     }
@@ -74,7 +74,7 @@ impl MultiStart {
 }
 
 impl Method for MultiStart {
-    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
+    fn ask(&mut self, _: &Known) -> Vec<Point> {
         let mut turns = Vec::new();
         for index in 0..self.starts.len() {
             let mut points = self.next_points(&self.starts[index]);
@@ -87,7 +87,7 @@ impl Method for MultiStart {
         // The starts take turns, so that a small budget is shared between them.
         turns.sort_by_key(|&(turn, index, _)| (turn, index));
         self.askers = turns.iter().map(|&(_, index, _)| index).collect();
-        turns.into_iter().map(|(_, _, point)| point.into()).collect()
+        turns.into_iter().map(|(_, _, point)| point).collect()
     }
 
     fn tell(&mut self, trials: &[&Trial]) {

@@ -2,7 +2,7 @@
 
 use nalgebra::{DMatrix, DVector};
 
-use super::{Cube, Method, Point, Previewer, Proposal, Standing};
+use super::{Cube, Known, Method, Point, Standing};
 use crate::{Settings, Trial};
 
 /// Keeps the covariance invertible when an axis has collapsed.
@@ -64,7 +64,7 @@ impl CmaEs {
     pub fn new(settings: &Settings, mut cube: Cube) -> Self {
         let n = cube.dimensions;
         Self {
-            mean: cube.point().into(),
+            mean: cube.origin().into(),
             cube,
             population: settings.population(),
             rates: Rates::new(n as f64, settings.population()),
@@ -109,12 +109,12 @@ impl CmaEs {
 }
 
 impl Method for CmaEs {
-    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
+    fn ask(&mut self, _: &Known) -> Vec<Point> {
         let n = self.cube.dimensions;
         self.draws = (0..self.population).map(|_| DVector::from_fn(n, |_, _| self.cube.normal())).collect();
         let sample =
             |draw: &DVector<f64>| -> Point { (&self.mean + self.sigma * (&self.root * draw)).map(reflect).data.into() };
-        self.draws.iter().map(|draw| sample(draw).into()).collect()
+        self.draws.iter().map(sample).collect()
     }
 
     fn tell(&mut self, trials: &[&Trial]) {

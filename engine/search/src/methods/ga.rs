@@ -2,7 +2,7 @@
 
 use rand::seq::index;
 
-use super::{Cube, Method, Point, Previewer, Proposal, Standing, propose};
+use super::{Cube, Known, Method, Point, Standing};
 use crate::{Settings, Trial};
 
 pub(super) struct Ga {
@@ -20,7 +20,7 @@ impl Ga {
     pub fn new(settings: &Settings, mut cube: Cube) -> Self {
         let size = settings.population();
         Self {
-            children: cube.points(size),
+            children: cube.origins(size),
             cube,
             size,
             tournament: settings.tournament.unwrap_or(3).min(size),
@@ -38,8 +38,8 @@ impl Ga {
 }
 
 impl Method for Ga {
-    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
-        propose(&self.children)
+    fn ask(&mut self, _: &Known) -> Vec<Point> {
+        self.children.clone()
     }
 
     fn tell(&mut self, trials: &[&Trial]) {

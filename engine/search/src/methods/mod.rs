@@ -8,6 +8,7 @@ mod nsga_ii;
 mod pso;
 
 use std::cmp::Ordering;
+use std::collections::VecDeque;
 
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
@@ -17,36 +18,39 @@ use crate::{OptimizerKind, Outcome, Preview, Settings, Space, Trial};
 
 type Point = Vec<f64>;
 
-/// Previews the candidate at a point, unless it has been tried.
-pub(crate) type Previewer<'a> = dyn FnMut(&[f64]) -> Option<Preview> + 'a;
-
-pub(crate) struct Proposal {
-    pub point: Point,
-    /// See [`Request::cutoffs`](crate::Request::cutoffs).
-    pub cutoffs: Vec<f64>,
-}
-
-impl From<Point> for Proposal {
-    fn from(point: Point) -> Self {
-        Self { point, cutoffs: Vec::new() }
-    }
+/// What the search knows so far.
+pub(crate) struct Known<'a> {
+    pub trials: &'a [Trial],
+    /// Previews the candidate at a point, unless it has been tried.
+    pub preview: &'a dyn Fn(&[f64]) -> Option<Preview>,
 }
 
 pub(crate) trait Method {
     /// The points of the next iteration; at least one.
-    fn ask(&mut self, preview: &mut Previewer) -> Vec<Proposal>;
+    fn ask(&mut self, known: &Known) -> Vec<Point>;
+
+    /// Those of the trials that are `waiting` just below `rung` that are to train on to it.
+    fn promote(&mut self, _trials: &[Trial], _rung: usize, waiting: Vec<usize>) -> Vec<usize> {
+        waiting
+    }
 
     /// The trial of each point that was asked for, in order. A repeat gets the earlier trial.
-    fn tell(&mut self, trials: &[&Trial]);
+    fn tell(&mut self, _: &[&Trial]) {}
+
+    /// For each of the `finished` trials, a number that ranks it better than its own fitness, if there is one.
+    fn judge(&mut self, _trials: &[Trial], _finished: &[usize]) -> Option<Vec<f64>> {
+        None
+    }
 }
 
 /// An optimiser in its first state. Each restart has its own random stream.
-pub(crate) fn start(settings: &Settings, space: &Space, restart: usize) -> Box<dyn Method> {
+pub(crate) fn start(settings: &Settings, space: &Space, rungs: usize, restart: usize) -> Box<dyn Method> {
     let rng =
         engine_task::random::stream(settings.seed.unwrap_or(0), &format!("optimiser {} {restart}", settings.kind));
-    let cube = Cube { dimensions: space.axes().len(), rng };
+    let starts = space.starts().filter(|_| restart == 0).map(|start| space.centre(&space.on_axes(&start)));
+    let cube = Cube { dimensions: space.axes().len(), starts: starts.collect(), rng };
     match settings.kind {
-        OptimizerKind::Bayes => Box::new(bayes::Bayes::new(settings, space, cube)),
+        OptimizerKind::Bayes => Box::new(bayes::Bayes::new(settings, space, rungs, cube)),
         OptimizerKind::Ga => Box::new(ga::Ga::new(settings, cube)),
         OptimizerKind::CmaEs => Box::new(cma_es::CmaEs::new(settings, cube)),
         OptimizerKind::Pso => Box::new(pso::Pso::new(settings, cube)),
@@ -60,6 +64,7 @@ pub(crate) fn start(settings: &Settings, space: &Space, restart: usize) -> Box<d
 /// The unit cube and the random stream of one optimiser.
 struct Cube {
     dimensions: usize,
+    starts: VecDeque<Point>,
     rng: ChaCha8Rng,
 }
 
@@ -68,8 +73,13 @@ impl Cube {
         (0..self.dimensions).map(|_| self.rng.random()).collect()
     }
 
-    fn points(&mut self, count: usize) -> Vec<Point> {
-        (0..count).map(|_| self.point()).collect()
+    /// Where to begin: at the next start, and after those at random.
+    fn origin(&mut self) -> Point {
+        self.starts.pop_front().unwrap_or_else(|| self.point())
+    }
+
+    fn origins(&mut self, count: usize) -> Vec<Point> {
+        (0..count).map(|_| self.origin()).collect()
     }
 
     fn normal(&mut self) -> f64 {
@@ -87,10 +97,6 @@ impl Cube {
     }
 }
 
-fn propose(points: &[Point]) -> Vec<Proposal> {
-    points.iter().cloned().map(Proposal::from).collect()
-}
-
 /// How well a trial did; lower is better, and the variants are in order.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 enum Standing {
@@ -105,7 +111,7 @@ impl Standing {
     fn of(trial: &Trial) -> Self {
         match trial.outcome {
             Outcome::Ok { fitness, .. } => Self::Fitness(fitness),
-            Outcome::Pruned { .. } | Outcome::Diverged => Self::Unfinished,
+            Outcome::Pruned | Outcome::Diverged | Outcome::Rejected => Self::Unfinished,
             Outcome::Infeasible => Self::Violation(trial.preview.violation.min(f64::MAX)),
         }
     }
@@ -122,9 +128,7 @@ struct Random {
 }
 
 impl Method for Random {
-    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
-        propose(&self.cube.points(self.population))
+    fn ask(&mut self, _: &Known) -> Vec<Point> {
+        self.cube.origins(self.population)
     }
-
-    fn tell(&mut self, _: &[&Trial]) {}
 }

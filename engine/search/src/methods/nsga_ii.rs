@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use rand::RngExt;
 
-use super::{Cube, Method, Point, Previewer, Proposal, Standing, propose};
+use super::{Cube, Known, Method, Point, Standing};
 use crate::{Candidate, Outcome, Settings, Trial, pareto_front};
 
 struct Individual {
@@ -29,7 +29,7 @@ pub(super) struct NsgaII {
 impl NsgaII {
     pub fn new(settings: &Settings, mut cube: Cube) -> Self {
         Self {
-            children: cube.points(settings.population()),
+            children: cube.origins(settings.population()),
             cube,
             size: settings.population(),
             crossover: settings.crossover.unwrap_or(0.9),
@@ -93,8 +93,8 @@ fn by_crowding(front: Vec<usize>, points: &[[f64; 2]]) -> Vec<usize> {
 }
 
 impl Method for NsgaII {
-    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
-        propose(&self.children)
+    fn ask(&mut self, _: &Known) -> Vec<Point> {
+        self.children.clone()
     }
 
     fn tell(&mut self, trials: &[&Trial]) {

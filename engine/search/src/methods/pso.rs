@@ -2,7 +2,7 @@
 
 use rand::RngExt;
 
-use super::{Cube, Method, Point, Previewer, Proposal, Standing};
+use super::{Cube, Known, Method, Point, Standing};
 use crate::{Settings, Trial};
 
 struct Particle {
@@ -23,7 +23,7 @@ pub(super) struct Pso {
 impl Pso {
     pub fn new(settings: &Settings, mut cube: Cube) -> Self {
         let particle = |_| {
-            let position = cube.point();
+            let position = cube.origin();
             // Heading for another random point keeps the first steps inside the cube.
             let velocity = cube.point().iter().zip(&position).map(|(to, from)| to - from).collect();
             Particle { best: position.clone(), best_standing: Standing::WORST, position, velocity }
@@ -39,8 +39,8 @@ impl Pso {
 }
 
 impl Method for Pso {
-    fn ask(&mut self, _: &mut Previewer) -> Vec<Proposal> {
-        self.swarm.iter().map(|particle| particle.position.clone().into()).collect()
+    fn ask(&mut self, _: &Known) -> Vec<Point> {
+        self.swarm.iter().map(|particle| particle.position.clone()).collect()
     }
 
     fn tell(&mut self, trials: &[&Trial]) {

@@ -35,39 +35,52 @@ impl Objective for Function {
         Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
     }
 
-    fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Infallible> {
+    fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Infallible> {
         let outcome = |request: &Request| {
             let x: Vec<f64> =
                 choices(&request.candidate).iter().map(|&c| c as f64 / (self.levels - 1) as f64).collect();
             let value = (self.function)(&x);
-            Outcome::Ok { fitness: value, error: value, curve: vec![value] }
+            Some(Outcome::Ok { fitness: value, error: value })
         };
         Ok(batch.iter().map(outcome).collect())
     }
 }
 
 /// Mimics the thesis' space: blocks and kernels that interact, larger heads that do better, seed noise of 2%, and
-/// six epochs whose first ones are a noisy and biased guide to the last.
+/// rungs whose first ones are a noisy and biased guide to the last.
 pub struct Heads {
     landscape: u64,
     max_mflops: f64,
-    early_noise: f64,
+    /// Screening turns away what is above this.
+    hidden_limit: f64,
+    rungs: usize,
+    /// Further requests are left out.
+    requests_left: usize,
     pub batches: Vec<usize>,
-    pub epochs: usize,
+    /// How many trainings ended at each rung.
+    pub reached: [usize; 4],
 }
 
 impl Heads {
     pub fn new(landscape: u64) -> Self {
-        Self { landscape, max_mflops: f64::INFINITY, early_noise: 0.04, batches: Vec::new(), epochs: 0 }
+        let (max_mflops, hidden_limit, requests_left) = (f64::INFINITY, f64::INFINITY, usize::MAX);
+        Self { landscape, max_mflops, hidden_limit, rungs: 1, requests_left, batches: Vec::new(), reached: [0; 4] }
     }
 
     pub fn limited_to(self, max_mflops: f64) -> Self {
         Self { max_mflops, ..self }
     }
 
-    /// Makes the first epochs say next to nothing about the last.
-    pub fn erratic(self) -> Self {
-        Self { early_noise: 0.4, ..self }
+    pub fn screened_at(self, hidden_limit: f64) -> Self {
+        Self { hidden_limit, ..self }
+    }
+
+    pub fn with_rungs(self) -> Self {
+        Self { rungs: 4, ..self }
+    }
+
+    pub fn cut_after(self, requests_left: usize) -> Self {
+        Self { requests_left, ..self }
     }
 
     pub fn mflops(choices: &[usize]) -> f64 {
@@ -95,22 +108,14 @@ impl Heads {
         engine_task::random::stream(0, &name).sample(StandardNormal)
     }
 
-    fn outcome(&mut self, request: &Request) -> Outcome {
+    fn outcome(&mut self, request: &Request) -> Option<Outcome> {
+        self.requests_left = self.requests_left.checked_sub(1)?;
+        self.reached[request.rung] += 1;
         let choices = choices(&request.candidate);
-        let error = self.true_error(&choices) * (0.02 * self.normal(4, &choices)).exp();
-        let slowness = 0.5 + 0.04 * self.normal(5, &choices[..2]);
-        let after = |epoch: usize| {
-            let still_to_learn = ((5 - epoch) as f64 / 5.0).powi(2);
-            error * (still_to_learn * (slowness + self.early_noise * self.normal(6 + epoch, &choices))).exp()
-        };
-        let mut curve: Vec<f64> = (0..6).map(after).collect();
-        let last_epoch = curve.iter().zip(&request.cutoffs).position(|(error, cutoff)| error > cutoff);
-        curve.truncate(last_epoch.map_or(6, |epoch| epoch + 1));
-        self.epochs += curve.len();
-        match last_epoch {
-            Some(_) => Outcome::Pruned { curve },
-            None => Outcome::Ok { fitness: error * cost_factor(Self::mflops(&choices)), error, curve },
-        }
+        let slowness = 0.5 + 0.04 * self.normal(5, &choices[..2]) + 0.04 * self.normal(6 + request.rung, &choices);
+        let still_to_learn = (self.rungs - 1 - request.rung) as f64 / 3.0;
+        let error = self.true_error(&choices) * (0.02 * self.normal(4, &choices) + still_to_learn * slowness).exp();
+        Some(Outcome::Ok { fitness: error * cost_factor(Self::mflops(&choices)), error })
     }
 }
 
@@ -126,7 +131,15 @@ impl Objective for Heads {
         Preview { violation: (cost / self.max_mflops - 1.0).max(0.0), cost, cost_factor: cost_factor(cost) }
     }
 
-    fn train(&mut self, batch: &[Request]) -> Result<Vec<Outcome>, Infallible> {
+    fn rungs(&self) -> usize {
+        self.rungs
+    }
+
+    fn screen(&mut self, _: &Candidate, preview: &mut Preview) -> Result<Option<Outcome>, Infallible> {
+        Ok((preview.cost > self.hidden_limit).then_some(Outcome::Rejected))
+    }
+
+    fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Infallible> {
         self.batches.push(batch.len());
         Ok(batch.iter().map(|request| self.outcome(request)).collect())
     }

@@ -172,7 +172,7 @@ fn candidates(study: &Study) -> Table {
 
 fn trials_table(study: &Study, name: &str, caption: &str, records: &[Record]) -> Table {
     let (error, [_, cost]) = (validation_error(study), counted_sizes(study));
-    let columns = distinct([&error.name, "fitness", cost, "total_mflops", "total_mb"]);
+    let columns = distinct(["trial", &error.name, "fitness", cost, "total_mflops", "total_mb"]);
     let mut table = declare(study, name, caption, &["genome"], &columns);
     table.bold = Some(false);
     tabulate(study, &table, records)

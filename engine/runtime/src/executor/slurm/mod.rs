@@ -57,7 +57,7 @@ impl Cluster {
 
     /// Has the next run ask a node again.
     fn forget_profile(&self, store: &Store) {
-        let _ = store.forget(profile_key(&self.settings, &self.device));
+        let _ = store.forget(EntryKind::Memos, profile_key(&self.settings, &self.device));
     }
 
     pub fn width(&self) -> usize {

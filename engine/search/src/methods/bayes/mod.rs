@@ -1,7 +1,8 @@
-//! Model-based search. A Gaussian process learns only the part of the fitness that training decides; the cost factor
-//! and the constraints are known beforehand. Candidates that are unlikely to join the leaders stop early.
+//! Model-based successive halving. A Gaussian process learns the part of the fitness that training decides; the cost
+//! factor and the constraints are known beforehand. Which candidates start, which train on, and which one wins all go
+//! by what the model expects of a full training.
 
-mod forecast;
+mod observations;
 mod surrogate;
 
 use std::collections::HashSet;
@@ -9,64 +10,50 @@ use std::collections::HashSet;
 use rand::RngExt;
 use rand::seq::{IndexedRandom, index};
 
-use super::{Cube, Method, Point, Previewer, Proposal, Standing};
+use super::{Cube, Known, Method, Point};
+use crate::objective::at_rung;
 use crate::{Outcome, Preview, Settings, Space, Trial};
-use forecast::Forecast;
-use surrogate::{Kernel, Observation, Site, Surrogate};
+use observations::{Scale, best_and_latest, observations};
+use surrogate::{Kernel, Site, Surrogate};
 
 /// Untried candidates that the model compares in each iteration: drawn at random, and near the leaders.
 const POOL_RANDOM: usize = 64;
 const POOL_NEIGHBOURS: usize = 256;
 const PARENTS: usize = 8;
-/// A training goes on while it may yet rank among this many of the fittest.
-const LEADERS: usize = 3;
-/// The model's cost is cubic in its observations, so it keeps the better half of this many and the latest.
-const MAX_OBSERVATIONS: usize = 256;
-
-struct Record {
-    site: Site,
-    trial: Trial,
-}
+/// The most trials of one rung that the model compares.
+const MAX_COMPARED: usize = 256;
+/// One in this many of the candidates at a rung goes on to the next.
+const REDUCTION: usize = 3;
 
 pub(super) struct Bayes {
     cube: Cube,
+    space: Space,
     axes: Vec<usize>,
+    rungs: usize,
     warmup: usize,
     batch: Option<usize>,
-    prune: bool,
     kernel: Kernel,
-    /// The number of records at which the kernel is tuned next.
+    /// The number of trainings at which the kernel is tuned next.
     next_tuning: usize,
-    /// Every feasible trial.
-    records: Vec<Record>,
-    /// The least infeasible site so far, whose neighbours are tried while nothing is feasible.
-    nearest_miss: Option<(Standing, Site)>,
-    asked: Vec<Site>,
 }
 
 impl Bayes {
-    pub fn new(settings: &Settings, space: &Space, cube: Cube) -> Self {
+    pub fn new(settings: &Settings, space: &Space, rungs: usize, cube: Cube) -> Self {
         Self {
             cube,
+            space: space.clone(),
             axes: space.axes(),
+            rungs,
             warmup: settings.warmup.unwrap_or(settings.batch.unwrap_or(0).max(12)),
             batch: settings.batch,
-            prune: settings.prune.unwrap_or(true),
-            kernel: Kernel::new(space.axes()),
+            kernel: Kernel::new(&space.axes(), rungs),
             next_tuning: 0,
-            records: Vec::new(),
-            nearest_miss: None,
-            asked: Vec::new(),
         }
     }
 
-    /// The default starts small, while each result still changes the model much, and grows until it fills a GPU.
-    fn batch(&self) -> usize {
-        self.batch.unwrap_or((self.records.len() / 3).clamp(4, 16))
-    }
-
-    fn centre(&self, choices: &[usize]) -> Point {
-        choices.iter().zip(&self.axes).map(|(&choice, &count)| (choice as f64 + 0.5) / count as f64).collect()
+    /// The default starts small, while each result still changes the model much, and then grows.
+    fn batch(&self, started: usize) -> usize {
+        self.batch.unwrap_or((started / 3).min(16).max(started / 16).clamp(4, 256))
     }
 
     /// Changes one to three genes.
@@ -81,93 +68,127 @@ impl Bayes {
     }
 
     /// Distinct untried candidates, the random ones first.
-    fn pool(&mut self, random: usize, parents: &[Vec<usize>], preview: &mut Previewer) -> Vec<(Site, Preview)> {
+    fn pool(&mut self, wanted: usize, parents: &[Vec<usize>], known: &Known) -> Vec<(Vec<usize>, Preview)> {
         let mut drawn: Vec<Vec<usize>> = Vec::new();
-        for _ in 0..random {
+        for _ in 0..POOL_RANDOM.max(2 * wanted) {
             drawn.push(self.axes.iter().map(|&count| self.cube.rng.random_range(0..count)).collect());
         }
-        for _ in 0..POOL_NEIGHBOURS {
+        for _ in 0..POOL_NEIGHBOURS.max(2 * wanted) {
             let Some(parent) = parents.choose(&mut self.cube.rng) else { break };
             drawn.push(self.neighbour(parent));
         }
         let mut distinct = HashSet::new();
         drawn.retain(|choices| distinct.insert(choices.clone()));
-        let previewed = |choices: Vec<usize>| {
-            let preview = preview(&self.centre(&choices))?;
-            Some((Site { choices, log_cost: preview.cost.ln() }, preview))
-        };
+        let previewed = |choices: Vec<usize>| (known.preview)(&self.space.centre(&choices)).map(|seen| (choices, seen));
         drawn.into_iter().filter_map(previewed).collect()
     }
 
-    /// Random candidates, for as long as there is too little to learn from or nothing feasible near the leaders.
-    fn explore(&mut self, preview: &mut Previewer) -> Vec<(Site, Vec<f64>)> {
-        let wanted = self.warmup.saturating_sub(self.records.len()).max(self.batch().min(self.warmup));
-        let known = self.records.iter().map(|record| &record.site).chain(self.nearest_miss.iter().map(|miss| &miss.1));
-        let parents: Vec<_> = known.map(|site| site.choices.clone()).collect();
-        let mut pool = self.pool(POOL_RANDOM.max(4 * wanted), &parents, preview);
+    /// Random candidates, for as long as there is too little to learn from or nothing feasible near the leaders. While
+    /// none is feasible, the neighbours of the nearest miss are tried.
+    fn explore(&mut self, wanted: usize, known: &Known) -> Vec<Vec<usize>> {
+        let (misses, feasible): (Vec<_>, Vec<_>) =
+            known.trials.iter().partition(|trial| trial.outcome == Outcome::Infeasible);
+        let nearest = misses.into_iter().min_by(|a, b| a.preview.violation.total_cmp(&b.preview.violation));
+        let parents = feasible.into_iter().chain(nearest).map(|trial| self.space.on_axes(&trial.candidate));
+        let mut pool = self.pool(2 * wanted, &Vec::from_iter(parents), known);
         if pool.iter().any(|(_, preview)| preview.violation <= 0.0) {
             pool.retain(|(_, preview)| preview.violation <= 0.0);
             pool.truncate(wanted);
         }
-        pool.into_iter().map(|(site, _)| (site, Vec::new())).collect()
+        pool.into_iter().map(|(choices, _)| choices).collect()
     }
 
-    /// The most promising candidates and their cutoffs; `None` if there is no model or no feasible candidate.
-    fn exploit(&mut self, preview: &mut Previewer) -> Option<Vec<(Site, Vec<f64>)>> {
-        let forecast = Forecast::fit(&self.records.iter().map(|record| &record.trial).collect::<Vec<_>>())?;
-        let observations = self.observations(&forecast);
-        if self.records.len() >= self.next_tuning {
+    /// The most promising candidates; `None` if there is no model or no feasible candidate.
+    fn exploit(&mut self, wanted: usize, known: &Known) -> Option<Vec<Vec<usize>>> {
+        let surrogate = self.surrogate(known.trials)?;
+        let leaders = self.leaders(&surrogate, known.trials);
+        let parents: Vec<_> = leaders.iter().map(|site| site.choices.clone()).collect();
+        let (pool, scale) = (self.pool(wanted, &parents, known), Scale::of(known.trials));
+        let most = cost_limit(known.trials);
+        let feasible = pool.into_iter().filter(|(_, preview)| preview.violation <= 0.0 && preview.cost <= most);
+        let offers: Vec<_> = feasible.map(|(choices, preview)| scale.site(choices, &preview)).collect();
+        let chosen = surrogate.choose(&Vec::from_iter(&offers), leaders.first()?, wanted);
+        (!chosen.is_empty()).then(|| chosen.into_iter().map(|index| offers[index].choices.clone()).collect())
+    }
+
+    /// The model of the highest rung; `None` until a training has ended well.
+    fn surrogate(&mut self, trials: &[Trial]) -> Option<Surrogate> {
+        let observations = observations(trials, &self.space, self.rungs);
+        let trainings: usize = trials.iter().map(|trial| trial.rungs.len()).sum();
+        if trainings >= self.next_tuning {
             self.kernel.tune(&observations);
-            self.next_tuning = self.records.len() + self.records.len() / 4;
+            self.next_tuning = trainings + trainings / 4;
         }
-        let surrogate = Surrogate::fit(self.kernel.clone(), observations)?;
-        let parents: Vec<_> = surrogate.leaders(PARENTS).map(|site| site.choices.clone()).collect();
-        let mut pool = self.pool(POOL_RANDOM.max(self.batch()), &parents, preview);
-        pool.retain(|(_, preview)| preview.violation <= 0.0);
-        let offers: Vec<_> = pool.iter().map(|(site, preview)| (site, forecast.known_part(preview))).collect();
-        let with_cutoffs = |index: usize| {
-            let (site, preview) = &pool[index];
-            (site.clone(), if self.prune { forecast.cutoffs(preview, LEADERS) } else { Vec::new() })
-        };
-        (!pool.is_empty()).then(|| surrogate.choose(&offers, self.batch()).into_iter().map(with_cutoffs).collect())
+        Surrogate::fit(self.kernel.clone(), observations, self.rungs - 1)
     }
 
-    fn observations(&self, forecast: &Forecast) -> Vec<Observation> {
-        let observe = |Record { site, trial }: &Record| {
-            let (value, variance) = forecast.unknown_part(trial);
-            Observation { site: site.clone(), value, variance, known_part: forecast.known_part(&trial.preview) }
-        };
-        let mut observations: Vec<_> = self.records.iter().map(observe).collect();
-        if observations.len() > MAX_OBSERVATIONS {
-            let latest = observations.split_off(observations.len() - MAX_OBSERVATIONS / 2);
-            observations.sort_by(|a, b| (a.value + a.known_part).total_cmp(&(b.value + b.known_part)));
-            observations.truncate(MAX_OBSERVATIONS / 2);
-            observations.extend(latest);
-        }
-        observations
+    fn sites(&self, trials: &[Trial], indices: &[usize]) -> Vec<Site> {
+        let (scale, trials) = (Scale::of(trials), indices.iter().map(|&index| &trials[index]));
+        trials.map(|trial| scale.site(self.space.on_axes(&trial.candidate), &trial.preview)).collect()
+    }
+
+    /// The best and the latest of those of `indices` that are at `rung`, each with its expected fitness, which a lucky
+    /// seed sways less than the measured one.
+    fn compare(&self, surrogate: &Surrogate, trials: &[Trial], rung: usize, indices: Vec<usize>) -> Vec<(f64, usize)> {
+        let kept = best_and_latest(indices, MAX_COMPARED, |&index| trials[index].rungs[rung]);
+        self.sites(trials, &kept).iter().map(|site| surrogate.expected(site)).zip(kept).collect()
+    }
+
+    /// From the best expected fitness.
+    fn leaders(&self, surrogate: &Surrogate, trials: &[Trial]) -> Vec<Site> {
+        let at = |rung: usize| self.compare(surrogate, trials, rung, at_rung(trials, rung));
+        self.sites(trials, &lowest(PARENTS, (0..self.rungs).flat_map(at).collect()))
     }
 }
 
+fn lowest(count: usize, mut expected: Vec<(f64, usize)>) -> Vec<usize> {
+    expected.sort_by(|a, b| a.0.total_cmp(&b.0));
+    expected.into_iter().take(count).map(|(_, index)| index).collect()
+}
+
+fn was_turned_away(trial: &Trial) -> bool {
+    trial.rungs.is_empty() && matches!(trial.outcome, Outcome::Infeasible | Outcome::Rejected)
+}
+
+/// How many candidates have been given a training.
+fn started(trials: &[Trial]) -> usize {
+    trials.iter().filter(|trial| !was_turned_away(trial)).count()
+}
+
+/// A limit that no preview shows, such as one on latency, turns away the costly. Candidates then stay near the highest
+/// cost that has passed.
+fn cost_limit(trials: &[Trial]) -> f64 {
+    let highest = |turned_away: bool| {
+        let own = trials.iter().filter(|trial| was_turned_away(trial) == turned_away);
+        own.map(|trial| trial.preview.cost).fold(0.0, f64::max)
+    };
+    if highest(true) > highest(false) { 1.15 * highest(false) } else { f64::INFINITY }
+}
+
 impl Method for Bayes {
-    fn ask(&mut self, preview: &mut Previewer) -> Vec<Proposal> {
-        let modelled = if self.records.len() >= self.warmup { self.exploit(preview) } else { None };
-        let chosen = modelled.unwrap_or_else(|| self.explore(preview));
-        self.asked = chosen.iter().map(|(site, _)| site.clone()).collect();
+    fn ask(&mut self, known: &Known) -> Vec<Point> {
+        let started = started(known.trials);
+        let batch = self.batch(started);
+        let modelled = if started >= self.warmup { self.exploit(batch, known) } else { None };
+        let wanted = if started < self.warmup { self.warmup - started } else { batch };
+        let chosen = modelled.unwrap_or_else(|| self.explore(wanted, known));
         if chosen.is_empty() {
             // Hardly anything is left untried. The driver counts these towards its stop.
-            return super::propose(&self.cube.points(POOL_NEIGHBOURS));
+            return self.cube.origins(POOL_NEIGHBOURS);
         }
-        chosen.into_iter().map(|(site, cutoffs)| Proposal { point: self.centre(&site.choices), cutoffs }).collect()
+        chosen.iter().map(|choices| self.space.centre(choices)).collect()
     }
 
-    fn tell(&mut self, trials: &[&Trial]) {
-        for (site, &trial) in self.asked.drain(..).zip(trials) {
-            let standing = Standing::of(trial);
-            if trial.outcome != Outcome::Infeasible {
-                self.records.push(Record { site, trial: trial.clone() });
-            } else if self.nearest_miss.as_ref().is_none_or(|(nearest, _)| standing < *nearest) {
-                self.nearest_miss = Some((standing, site));
-            }
-        }
+    fn promote(&mut self, trials: &[Trial], rung: usize, waiting: Vec<usize>) -> Vec<usize> {
+        let reached = |rung: usize| trials.iter().filter(|trial| trial.rungs.len() > rung).count();
+        let due = reached(rung - 1).div_ceil(REDUCTION);
+        let count = due.saturating_sub(reached(rung)).min(self.batch(started(trials)).max(self.warmup));
+        let Some(surrogate) = (count > 0).then(|| self.surrogate(trials)).flatten() else { return Vec::new() };
+        lowest(count, self.compare(&surrogate, trials, rung - 1, waiting))
+    }
+
+    fn judge(&mut self, trials: &[Trial], finished: &[usize]) -> Option<Vec<f64>> {
+        let surrogate = self.surrogate(trials)?;
+        Some(self.sites(trials, finished).iter().map(|site| surrogate.expected(site)).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! A Gaussian process over genes.
+//! A Gaussian process over genes and rungs. It learns how far each rung foretells the next, so it can tell what a
+//! long training will give from short ones, even where those favour what learns fast.
 
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 
@@ -7,28 +8,30 @@ const BOUND_DEVIATIONS: f64 = 1.5;
 const TUNING_STEPS: usize = 12;
 /// The deviation of the normal prior on the logarithm of each of the kernel's parameters.
 const PRIOR_WIDTH: f64 = 1.0;
+/// The variance of each rung's own level. Only the better candidates reach a higher rung, so its mean says little.
+const LEVEL_VARIANCE: f64 = 10.0;
 
 /// A candidate as an input of the Gaussian process.
 #[derive(Clone)]
 pub(super) struct Site {
     pub choices: Vec<usize>,
     pub log_cost: f64,
+    /// The part of the fitness that is known before training, and that is not modelled.
+    pub known_part: f64,
 }
 
 pub(super) struct Observation {
     pub site: Site,
+    pub rung: usize,
     /// The modelled part of the fitness.
     pub value: f64,
-    /// The value's uncertainty beyond seed noise.
-    pub variance: f64,
-    /// The rest of the fitness.
-    pub known_part: f64,
 }
 
-/// `signal * exp(-sum of weight * distance)`, over the genes and the cost, plus `noise`, for standardised values.
+/// The covariance of standardised values is `sqrt(signal * signal') * exp(-fading between the rungs) * (exp(-sum of
+/// weight * distance) + luck)`, plus `noise`. Luck is what a training keeps from its seed through all of its rungs.
 #[derive(Clone)]
 pub(super) struct Kernel {
-    /// The weight of each gene and of the cost, then the signal and the noise.
+    /// The weight of each gene and of the cost; the luck; and for each rung its signal, noise and fading.
     parameters: Vec<f64>,
     prior: Vec<f64>,
     /// For each gene, the distance of choices that lie so many apart. Half of it is that they differ, and half how far:
@@ -37,22 +40,36 @@ pub(super) struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(axes: Vec<usize>) -> Self {
+    pub fn new(axes: &[usize], rungs: usize) -> Self {
         // Small weights with a strong signal expect the genes' effects to add up, more or less.
         let mut prior = vec![0.5 / axes.len() as f64; axes.len()];
-        prior.extend([0.02, 2.0, 0.1]);
-        let gaps = |count: usize| {
-            (0..count).map(move |apart| if apart == 0 { 0.0 } else { 0.5 + 0.5 * apart as f64 / (count - 1) as f64 })
-        };
-        Self { gaps: axes.iter().map(|&count| gaps(count).collect()).collect(), parameters: prior.clone(), prior }
+        prior.extend([0.02, 0.02]);
+        for below_top in (0..rungs).rev() {
+            // Shorter trainings are noisier, and foretell less.
+            let doubt = 0.05 * 1.5_f64.powi(below_top as i32);
+            prior.extend([2.0, doubt, doubt]);
+        }
+        let gap =
+            |apart: usize, count: usize| if apart == 0 { 0.0 } else { 0.5 + 0.5 * apart as f64 / (count - 1) as f64 };
+        let gaps = axes.iter().map(|&count| (0..count).map(|apart| gap(apart, count)).collect()).collect();
+        Self { gaps, parameters: prior.clone(), prior }
     }
 
-    fn signal(&self) -> f64 {
-        self.parameters[self.gaps.len() + 1]
+    // The places of the parameters.
+    fn luck(&self) -> usize {
+        self.gaps.len() + 1
     }
 
-    fn noise(&self) -> f64 {
-        self.parameters[self.gaps.len() + 2]
+    fn signal(&self, rung: usize) -> usize {
+        self.luck() + 1 + 3 * rung
+    }
+
+    fn noise(&self, rung: usize) -> usize {
+        self.signal(rung) + 1
+    }
+
+    fn fadings(&self, a: usize, b: usize) -> impl Iterator<Item = usize> {
+        (a.min(b)..a.max(b)).map(|rung| self.signal(rung) + 2)
     }
 
     fn distances(&self, a: &Site, b: &Site) -> impl Iterator<Item = f64> {
@@ -60,10 +77,14 @@ impl Kernel {
         a.choices.iter().zip(&b.choices).zip(&self.gaps).map(gene).chain([(a.log_cost - b.log_cost).powi(2)])
     }
 
-    fn between(&self, a: &Site, b: &Site) -> f64 {
-        let distance: f64 =
-            self.distances(a, b).zip(&self.parameters).map(|(distance, weight)| distance * weight).sum();
-        self.signal() * (-distance).exp()
+    /// The covariance that comes of the genes, and that which comes of luck.
+    fn parts(&self, (a, rung_a): (&Site, usize), (b, rung_b): (&Site, usize)) -> [f64; 2] {
+        let parameters = &self.parameters;
+        let distance: f64 = self.distances(a, b).zip(parameters).map(|(distance, weight)| distance * weight).sum();
+        let fading: f64 = self.fadings(rung_a, rung_b).map(|place| parameters[place]).sum();
+        let signal = (parameters[self.signal(rung_a)] * parameters[self.signal(rung_b)]).sqrt();
+        let luck = if distance == 0.0 { signal * (-fading).exp() * parameters[self.luck()] } else { 0.0 };
+        [signal * (-fading - distance).exp(), luck]
     }
 
     /// Climbs the posterior of the parameters' logarithms by Rprop, which needs only the gradient's signs.
@@ -81,17 +102,21 @@ impl Kernel {
     fn gradient(&self, observations: &[Observation]) -> Option<Vec<f64>> {
         let fit = Fit::new(self, observations)?;
         let sensitivity = &fit.weights * fit.weights.transpose() - fit.factor.inverse();
-        let (signal, noise) = (self.gaps.len() + 1, self.gaps.len() + 2);
         let pull_to_prior = |(parameter, prior): (&f64, &f64)| (prior / parameter).ln() / PRIOR_WIDTH.powi(2);
         let mut gradient: Vec<f64> = self.parameters.iter().zip(&self.prior).map(pull_to_prior).collect();
         for (i, a) in observations.iter().enumerate() {
-            gradient[signal] += 0.5 * sensitivity[(i, i)] * self.signal();
-            gradient[noise] += 0.5 * sensitivity[(i, i)] * self.noise();
-            for (j, b) in observations[..i].iter().enumerate() {
-                let share = sensitivity[(i, j)] * self.between(&a.site, &b.site);
-                gradient[signal] += share;
+            gradient[self.noise(a.rung)] += 0.5 * sensitivity[(i, i)] * self.parameters[self.noise(a.rung)];
+            for (j, b) in observations[..=i].iter().enumerate() {
+                let share = sensitivity[(j, i)] * if i == j { 0.5 } else { 1.0 };
+                let [genes, luck] = self.parts((&a.site, a.rung), (&b.site, b.rung)).map(|part| share * part);
                 for (axis, distance) in self.distances(&a.site, &b.site).enumerate() {
-                    gradient[axis] -= share * distance * self.parameters[axis];
+                    gradient[axis] -= genes * distance * self.parameters[axis];
+                }
+                gradient[self.luck()] += luck;
+                gradient[self.signal(a.rung)] += 0.5 * (genes + luck);
+                gradient[self.signal(b.rung)] += 0.5 * (genes + luck);
+                for place in self.fadings(a.rung, b.rung) {
+                    gradient[place] -= (genes + luck) * self.parameters[place];
                 }
             }
         }
@@ -101,7 +126,6 @@ impl Kernel {
 
 /// The linear algebra of conditioning on observations.
 struct Fit {
-    mean: f64,
     deviation: f64,
     factor: Cholesky<f64, Dyn>,
     weights: DVector<f64>,
@@ -110,80 +134,87 @@ struct Fit {
 impl Fit {
     fn new(kernel: &Kernel, observations: &[Observation]) -> Option<Self> {
         let n = observations.len();
-        let values = DVector::from_iterator(n, observations.iter().map(|observation| observation.value));
-        let (mean, deviation) = (values.mean(), values.variance().sqrt().max(1e-9));
+        let mut sums = vec![(0.0, 0.0); observations.iter().map(|seen| seen.rung).max()? + 1];
+        for seen in observations {
+            sums[seen.rung] = (sums[seen.rung].0 + seen.value, sums[seen.rung].1 + 1.0);
+        }
+        let centred = observations.iter().map(|seen| seen.value - sums[seen.rung].0 / sums[seen.rung].1);
+        let values = DVector::from_iterator(n, centred);
+        let deviation = values.variance().sqrt().max(1e-9);
         let mut covariance = DMatrix::zeros(n, n);
-        for (i, a) in observations.iter().enumerate() {
-            covariance[(i, i)] = kernel.signal() + kernel.noise() + a.variance / deviation.powi(2);
-            // The factorisation reads only the lower triangle.
-            for (j, b) in observations[..i].iter().enumerate() {
-                covariance[(i, j)] = kernel.between(&a.site, &b.site);
+        // The factorisation reads only the lower triangle.
+        for (j, a) in observations.iter().enumerate() {
+            for (i, b) in observations.iter().enumerate().skip(j) {
+                let [genes, luck] = kernel.parts((&a.site, a.rung), (&b.site, b.rung));
+                covariance[(i, j)] = genes + luck + if a.rung == b.rung { LEVEL_VARIANCE } else { 0.0 };
             }
+            covariance[(j, j)] += kernel.parameters[kernel.noise(a.rung)];
         }
         let factor = covariance.cholesky()?;
-        let weights = factor.solve(&values.map(|value| (value - mean) / deviation));
-        Some(Self { mean, deviation, factor, weights })
+        let weights = factor.solve(&(values / deviation));
+        Some(Self { deviation, factor, weights })
     }
 }
 
+/// What is expected of candidates at one rung, with a fresh seed.
 pub(super) struct Surrogate {
     kernel: Kernel,
     observations: Vec<Observation>,
     fit: Fit,
+    rung: usize,
 }
 
 impl Surrogate {
-    pub fn fit(kernel: Kernel, observations: Vec<Observation>) -> Option<Self> {
-        Some(Self { fit: Fit::new(&kernel, &observations)?, kernel, observations })
+    pub fn fit(kernel: Kernel, observations: Vec<Observation>, rung: usize) -> Option<Self> {
+        Some(Self { fit: Fit::new(&kernel, &observations)?, kernel, observations, rung })
+    }
+
+    fn between(&self, a: &Site, b: &Site) -> f64 {
+        self.kernel.parts((a, self.rung), (b, self.rung))[0]
     }
 
     fn covariances(&self, site: &Site) -> DVector<f64> {
-        let with_each = self.observations.iter().map(|observation| self.kernel.between(site, &observation.site));
-        DVector::from_iterator(self.observations.len(), with_each)
+        let with = |seen: &Observation| self.kernel.parts((site, self.rung), (&seen.site, seen.rung))[0];
+        DVector::from_iterator(self.observations.len(), self.observations.iter().map(with))
     }
 
-    fn expected(&self, covariances: &DVector<f64>) -> f64 {
-        self.fit.mean + self.fit.deviation * covariances.dot(&self.fit.weights)
+    /// The fitness on the model's scale, but for a constant.
+    pub fn expected(&self, site: &Site) -> f64 {
+        self.fit.deviation * self.covariances(site).dot(&self.fit.weights) + site.known_part
     }
 
-    /// The observed sites with the best expected fitness, which a lucky seed sways less than the measured one.
-    pub fn leaders(&self, count: usize) -> impl Iterator<Item = &Site> {
-        let Fit { deviation, weights, .. } = &self.fit;
-        // At an observed site, the weight times the noise is how far the model lies from the measurement.
-        let residual =
-            |seen: &Observation, weight: f64| weight * (self.kernel.noise() * deviation + seen.variance / deviation);
-        let seen = self.observations.iter().zip(weights.iter());
-        let mut ranked: Vec<_> =
-            seen.map(|(seen, &weight)| (seen.value - residual(seen, weight) + seen.known_part, &seen.site)).collect();
-        ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-        ranked.into_iter().take(count).map(|(_, site)| site)
-    }
+    /// Picks sites by the lower confidence bound of their fitness less the `leader`'s. Each pick shrinks the
+    /// uncertainty of similar sites, as if it had been trained, so that a batch is varied.
+    pub fn choose(&self, offers: &[&Site], leader: &Site, count: usize) -> Vec<usize> {
+        let of_leader = self.covariances(leader);
+        let with_leader: Vec<f64> = offers.iter().map(|site| self.between(site, leader)).collect();
+        let own = self.between(leader, leader);
+        let prior = |i: usize, j: usize| self.between(offers[i], offers[j]) - with_leader[i] - with_leader[j] + own;
+        let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
 
-    /// Picks among sites, each with its known part, by the lower confidence bound of their fitness. Each pick
-    /// shrinks the uncertainty of similar sites, as if it had been trained, so that a batch is varied.
-    pub fn choose(&self, offers: &[(&Site, f64)], count: usize) -> Vec<usize> {
-        let mut expected = Vec::new();
         // The posterior covariance of two offers is the prior's minus the dot product of their rows.
-        let mut explained: Vec<Vec<f64>> = Vec::new();
-        for (site, known_part) in offers {
-            let mut covariances = self.covariances(site);
-            expected.push(self.expected(&covariances) + known_part);
+        let (mut expected, mut variances, mut explained) = (Vec::new(), Vec::new(), Vec::<Vec<f64>>::new());
+        for (index, site) in offers.iter().enumerate() {
+            let mut covariances = self.covariances(site) - &of_leader;
+            expected
+                .push(self.fit.deviation * covariances.dot(&self.fit.weights) + site.known_part - leader.known_part);
             self.fit.factor.l_dirty().solve_lower_triangular_mut(&mut covariances);
+            variances.push(prior(index, index) - covariances.norm_squared());
             explained.push(covariances.data.into());
         }
-        let dot = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| a * b).sum::<f64>();
-        let mut chosen = Vec::new();
+        let noise = self.kernel.parameters[self.kernel.noise(self.rung)];
+        let (mut chosen, mut open) = (Vec::new(), Vec::from_iter(0..offers.len()));
         while chosen.len() < count {
-            let variance = |index: usize| (self.kernel.signal() - dot(&explained[index], &explained[index])).max(0.0);
-            let bound =
-                |index| (index, expected[index] - BOUND_DEVIATIONS * self.fit.deviation * variance(index).sqrt());
-            let open = (0..offers.len()).filter(|index| !chosen.contains(index));
-            let Some((pick, _)) = open.map(bound).min_by(|a, b| a.1.total_cmp(&b.1)) else { break };
-            let (picked_row, scale) = (explained[pick].clone(), (variance(pick) + self.kernel.noise()).sqrt());
-            for (row, (site, _)) in explained.iter_mut().zip(offers) {
-                row.push((self.kernel.between(site, offers[pick].0) - dot(row, &picked_row)) / scale);
-            }
+            let bound = |i: usize| expected[i] - BOUND_DEVIATIONS * self.fit.deviation * variances[i].max(0.0).sqrt();
+            let Some(pick) = open.iter().copied().min_by(|&a, &b| bound(a).total_cmp(&bound(b))) else { break };
             chosen.push(pick);
+            open.retain(|&index| index != pick);
+            let (picked_row, scale) = (explained[pick].clone(), (variances[pick].max(0.0) + noise).sqrt());
+            for &index in &open {
+                let shared = (prior(index, pick) - dot(&explained[index], &picked_row)) / scale;
+                variances[index] -= shared * shared;
+                explained[index].push(shared);
+            }
         }
         chosen
     }
