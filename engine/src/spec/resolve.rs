@@ -25,13 +25,15 @@ use super::auto::{self, Time, default};
 use super::settings::{DataSettings, ExperimentSettings, FinalSettings, Rerank, Teacher, Validation};
 use super::tree::Node;
 use super::typed::checked;
-use super::{document, few_shot, report, scale, sweep, typed};
+use super::{document, few_shot, report, sweep, typed};
 use crate::fitness::Flops;
 use crate::{backbone, fitness};
 
 /// The most final trainings, leaders and seeds of a run.
 const MAX_RETRAININGS: usize = 1000;
 const MAX_ENSEMBLE: usize = 32;
+/// The default of `augment.total_views`.
+const TOTAL_VIEWS: usize = 500_000;
 const DEFAULT_LEADERS: usize = 3;
 
 /// The settings of one run, with no default left open and each path leading from the current folder.
@@ -385,7 +387,7 @@ fn resolve(settings: ExperimentSettings, tree: &Node) -> Result<Spec> {
     require(tree, "data.train", is_single, "must be one dataset in a few-shot experiment")?;
     let AugmentSettings { views, total_views, .. } = settings.augment;
     require(tree, "augment.total_views", total_views != Some(0), "must be 1 or more")?;
-    let total_views = total_views.or(views.is_none().then_some(scale::TOTAL_VIEWS));
+    let total_views = total_views.or(views.is_none().then_some(TOTAL_VIEWS));
 
     let mut spec = Spec {
         seed,

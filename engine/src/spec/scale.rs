@@ -7,8 +7,6 @@ use engine_task::TaskKind;
 use super::resolve::Spec;
 use crate::backbone::BackboneModel;
 
-/// The default of `augment.total_views`.
-pub(super) const TOTAL_VIEWS: usize = 500_000;
 /// From this many views on, whole features of FaceNet's B layers take 16 GB.
 const VIEWS_TO_PROJECT: usize = 140_000;
 /// The default of `backbone.projection`, where it is not 0.
