@@ -54,7 +54,7 @@ impl Request {
     /// Gives what `engine plan --json` prints.
     fn plan(&self, python: Python) -> PyResult<String> {
         unlocked(python, || {
-            let mut session = self.session()?;
+            let session = self.session()?;
             let forecast = session.forecast();
             session.plan.ensure_disk_space()?;
             Ok(serde_json::to_string(&forecast)?)
