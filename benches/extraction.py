@@ -61,8 +61,8 @@ def features(engine: Engine, options: argparse.Namespace) -> None:
             print(f"| {row['peer']} | {row['error']:.1%} | {row['bare']:,.0f} | {row['from_files']:,.0f} |")
         accurate = [row for row in peers if row["error"] <= TOLERATED_ERROR]
         bare, from_files = (max(row[kind] for row in accurate) for kind in ("bare", "from_files"))
-        settings = {"backbone.model": model, "backbone.layer": layer, "backbone.weights": str(weights)}
-        settings |= {"input.size": size}
+        settings = {"backbone.model": model, "backbone.layer": layer, "input.size": size}
+        settings |= {"backbone.weights": str(weights)}
         own_error = error(engine, data, settings)
         print_header(f"The engine, error {own_error:.1%}", "Views a second", "To the bare pass", "To that from files")
         for views in (8, 1):
