@@ -60,7 +60,8 @@ fn describe_model(path: &Path, global: &Global) -> Result<()> {
     let data = info.trained_on.iter().map(|data| format!("{} ({} images)", data.dataset, data.images));
     let uncertainty = if model.has_uncertainty() { ", with uncertainty" } else { "" };
     let lines = [
-        ("genome", format!("{} on {} {}, {} pixels", info.genome, info.backbone, info.layer, info.input.size)),
+        ("genome", info.genome.clone()),
+        ("backbone", format!("{} ({}), {} pixels", info.backbone, info.layer, info.input.size)),
         ("predicts", format!("{}{uncertainty}", info.task.names().join(", "))),
         ("trained_on", Vec::from_iter(data).join(", ")),
         ("total_mb", format!("{:.2} ({} weights)", size.total_mb, size.total_weights)),
