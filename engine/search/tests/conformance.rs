@@ -262,6 +262,8 @@ fn starts_are_tried_first_and_steer_the_search() {
         assert_eq!(search.trials[0].candidate, Candidate::Choices(vec![1; 13]), "{kind}");
         assert_eq!((&search.trials[1].candidate, search.ranking.len()), (&Candidate::Listed(1), 40), "{kind}");
     }
+    let with_rungs = run(&settings(OptimizerKind::Bayes, 40, 0), &space, &mut Heads::new(0).with_rungs()).unwrap();
+    assert!(with_rungs.trials[..2].iter().all(|start| start.rungs.len() == 4));
     for kind in optimisers().filter(|&kind| kind != OptimizerKind::Random) {
         let next_best = |starts: Vec<Start>| -> f64 {
             let space = Space::new([21; 12]).with_starts(starts);

@@ -25,7 +25,7 @@ const HEAD_STARTS: [&str; 2] = [
 const PIXEL_STARTS: [&str; 2] = [
     "layout=stages,blocks=0002,widths=16/32/48/80,depths=0112,size=80,layer=grey,learning_rate=0.005,batch_size=32,\
      weight_decay=0.05,augment=1",
-    "layout=stages,blocks=0022,widths=16/32/64/96,depths=0221,size=80,layer=grey,learning_rate=0.005,batch_size=32,\
+    "layout=stages,blocks=0022,widths=16/32/64/96,depths=0121,size=80,layer=grey,learning_rate=0.005,batch_size=32,\
      weight_decay=0.05,augment=1",
 ];
 

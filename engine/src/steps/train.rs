@@ -41,6 +41,7 @@ const HEAD_BYTES: u64 = 10_000_000;
 
 /// The layers of a head.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "nearly every design is a genome")]
 pub enum Design {
     Genome(Genome),
     /// The widths of a few-shot run's layers.

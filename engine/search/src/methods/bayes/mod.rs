@@ -179,12 +179,17 @@ impl Method for Bayes {
         chosen.iter().map(|choices| self.space.centre(choices)).collect()
     }
 
+    /// Starts always go on. They are known to be good in the end, which their first epochs need not show.
     fn promote(&mut self, trials: &[Trial], rung: usize, waiting: Vec<usize>) -> Vec<usize> {
-        let reached = |rung: usize| trials.iter().filter(|trial| trial.rungs.len() > rung).count();
-        let due = reached(rung - 1).div_ceil(REDUCTION);
-        let count = due.saturating_sub(reached(rung)).min(self.batch(started(trials)).max(self.warmup));
-        let Some(surrogate) = (count > 0).then(|| self.surrogate(trials)).flatten() else { return Vec::new() };
-        lowest(count, self.compare(&surrogate, trials, rung - 1, waiting))
+        let starts = self.space.starts().count();
+        let (mut promoted, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|&trial| trial < starts);
+        let reached = |rung: usize| trials.iter().skip(starts).filter(|trial| trial.rungs.len() > rung).count();
+        let due = reached(rung - 1).div_ceil(REDUCTION).saturating_sub(reached(rung));
+        let count = due.min(self.batch(started(trials)).max(self.warmup));
+        if let Some(surrogate) = (count > 0).then(|| self.surrogate(trials)).flatten() {
+            promoted.extend(lowest(count, self.compare(&surrogate, trials, rung - 1, waiting)));
+        }
+        promoted
     }
 
     fn judge(&mut self, trials: &[Trial], finished: &[usize]) -> Option<Vec<f64>> {
