@@ -47,7 +47,7 @@ pub struct SearchResult {
     /// In the order proposed. A larger budget only adds to them, and may train some of them further. Those that a cut
     /// left untrained are `Pruned`, with no rungs.
     pub trials: Vec<Trial>,
-    /// The trials that can win, the best first. They are those of the highest rung that any has reached.
+    /// The trials that can win, the fittest first. They are those of the highest rung that any has reached.
     pub ranking: Vec<usize>,
     pub stop: Stop,
     /// How often the optimiser started afresh because it proposed nothing new.
@@ -209,9 +209,8 @@ impl<O: Objective> Driver<'_, O> {
         let top = self.objective.rungs() - 1;
         let mut rungs = (if self.is_cut { 0 } else { top }..=top).rev().map(|rung| at_rung(&self.trials, rung));
         let finished = rungs.find(|trials| !trials.is_empty()).unwrap_or_default();
-        let own = || finished.iter().filter_map(|&index| self.trials[index].outcome.fitness()).collect();
-        let values: Vec<f64> = self.method.judge(&self.trials, &finished).unwrap_or_else(own);
-        let mut ranked: Vec<_> = values.into_iter().zip(finished.iter().copied()).collect();
+        let fitness = |&index: &usize| Some((self.trials[index].outcome.fitness()?, index));
+        let mut ranked: Vec<_> = finished.iter().filter_map(fitness).collect();
         ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
 
         for (index, trial) in self.trials.iter_mut().enumerate() {

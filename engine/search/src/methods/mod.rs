@@ -36,11 +36,6 @@ pub(crate) trait Method {
 
     /// The trial of each point that was asked for, in order. A repeat gets the earlier trial.
     fn tell(&mut self, _: &[&Trial]) {}
-
-    /// For each of the `finished` trials, a number that ranks it better than its own fitness, if there is one.
-    fn judge(&mut self, _trials: &[Trial], _finished: &[usize]) -> Option<Vec<f64>> {
-        None
-    }
 }
 
 /// An optimiser in its first state. Each restart has its own random stream.

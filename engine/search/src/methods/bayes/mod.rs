@@ -1,5 +1,5 @@
 //! Model-based successive halving. A Gaussian process learns the part of the fitness that training decides; the cost
-//! factor and the constraints are known beforehand. Which candidates start, which train on, and which one wins all go
+//! factor and the constraints are known beforehand. Which candidates start and which train on goes
 //! by what the model expects of a full training.
 
 mod observations;
@@ -190,10 +190,5 @@ impl Method for Bayes {
             promoted.extend(lowest(count, self.compare(&surrogate, trials, rung - 1, waiting)));
         }
         promoted
-    }
-
-    fn judge(&mut self, trials: &[Trial], finished: &[usize]) -> Option<Vec<f64>> {
-        let surrogate = self.surrogate(trials)?;
-        Some(self.sites(trials, finished).iter().map(|site| surrogate.expected(site)).collect())
     }
 }
