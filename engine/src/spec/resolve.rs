@@ -308,7 +308,7 @@ fn with_defaults_outside_pose(mut settings: ExperimentSettings, tree: &Node) -> 
 fn with_defaults_for_pixels(mut settings: ExperimentSettings, tree: &Node) -> ExperimentSettings {
     default(tree, "train.epochs", &mut settings.train.epochs, 12);
     default(tree, "train.batch_size", &mut settings.train.batch_size, 64);
-    default(tree, "train.learning_rate", &mut settings.train.learning_rate, 0.008);
+    default(tree, "train.learning_rate", &mut settings.train.learning_rate, 0.006);
     default(tree, "train.dropout", &mut settings.train.dropout, 0.0);
     default(tree, "final.epochs", &mut settings.final_training.epochs, 120);
     default(tree, "space.layout", &mut settings.space.layout, head::Layout::Stages);

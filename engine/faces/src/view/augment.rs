@@ -204,8 +204,8 @@ impl SampleViews<'_> {
         let [centre, right, below] =
             [[x, y], [face.x1, y], [x, face.y1]].map(|[x, y]| to_view([x, y, 0.0].into()).xy());
         let extent = 2.0 * Vector2::new((right - centre).norm(), (below - centre).norm());
-        let roll = self.sample.pose().unwrap_or(Pose::new(0.0, 0.0, 0.0)).after(motion).roll;
-        FaceInView { centre, extent, roll: roll.unwrap_or(0.0) }
+        let turn = motion.turn.unwrap_or(0.0);
+        FaceInView { centre, extent, turn: if motion.mirror { -turn } else { turn } }
     }
 
     fn window(&self, &Geometry { shift, scale, motion }: &Geometry) -> Window {

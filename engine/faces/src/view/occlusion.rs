@@ -11,15 +11,15 @@ pub(super) struct FaceInView {
     pub centre: Vector2<f32>,
     /// Of its landmarks' box.
     pub extent: Vector2<f32>,
-    /// Clockwise, in degrees.
-    pub roll: f32,
+    /// Of the view, clockwise and in degrees.
+    pub turn: f32,
 }
 
 impl FaceInView {
-    /// Covers the nose and the mouth. The mask follows the roll only loosely, so that its edge does not give that away.
+    /// Covers the nose and the mouth. The mask follows a turn only loosely, so that its edge does not give that away.
     pub fn paint_mask(&self, pixels: &mut Pixels, random: &mut Stream) {
         let (top, bottom) = (random.between(-0.22, 0.08), random.between(0.42, 0.6));
-        let turn = Rotation2::new((self.roll * random.between(0.0, 1.0) + random.within(10.0)).to_radians());
+        let turn = Rotation2::new((self.turn * random.between(0.0, 1.0) + random.within(12.0)).to_radians());
         let middle = Vector2::new(random.within(0.06), (top + bottom) / 2.0).component_mul(&self.extent);
         let half = Vector2::new(random.between(0.36, 0.58), (bottom - top) / 2.0).component_mul(&self.extent);
         // Most masks are white, black or pale.

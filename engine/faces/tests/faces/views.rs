@@ -192,6 +192,31 @@ fn each_key_changes_the_view() {
 }
 
 #[test]
+fn a_stored_patch_gives_the_views_of_its_image() {
+    let (image, sample) = (pattern(200, 150), sample(face([40.0, 20.0, 170.0, 140.0]), Pose::new(20.0, 5.0, 10.0)));
+    let (augment, mut bytes) = (augment("tilt = 20"), vec![0; 8]);
+    let stored = augment.views_of(&RAW, &image, &sample).unwrap().store(&mut bytes);
+    for index in 0..20 {
+        let mut out = vec![0.0; RAW.values()];
+        let motion = augment.views_of_stored(&RAW, &sample, (&stored, &bytes)).write(index.into(), &mut out);
+        assert!((out, sample.pose().unwrap().after(motion)) == view(&augment, &image, &sample, index));
+    }
+}
+
+#[test]
+fn a_mask_hides_the_mouth_and_not_the_brows_and_a_cut_leaves_the_middle() {
+    let (image, sample) = (pattern(64, 64), sample(face([0.0, 0.0, 64.0, 64.0]), Pose::new(0.0, 0.0, 0.0)));
+    let plain = crop(&RAW, &image, &sample.region);
+    let changed = |key: &str, [x, y]: [usize; 2]| {
+        let (augment, at) = (augment(&format!("recipe = 'none'\n{key}_chance = 1")), (y * 64 + x) * 3);
+        (0..40).filter(|&index| view(&augment, &image, &sample, index).0[at..at + 3] != plain[at..at + 3]).count()
+    };
+    assert_eq!((changed("mask", [32, 48]), changed("mask", [32, 6])), (40, 0));
+    assert!(changed("cut", [32, 32]) == 0 && changed("cut", [1, 1]) > 10);
+    assert!((5..40).contains(&changed("hand", [32, 48])));
+}
+
+#[test]
 fn settings_and_boxes_out_of_range_are_refused() {
     let resolve = |table| toml::from_str::<AugmentSettings>(table).unwrap().resolve(0);
     assert_fails(resolve("views = 0"), "augment.views");
