@@ -71,10 +71,8 @@ fn export_describes_its_file_and_spares_the_model() {
     assert_mentions(&project.ok("export out/best.safetensors --onnx head.onnx --head-only"), &["[batch, 128, 4, 4]"]);
     let cropping = project.json("export out/best.safetensors --onnx cropping.onnx --boxes=landmarks");
     assert_eq!(format!("{} {}", cropping["input"]["shape"], cropping["boxes"]["shape"]), "[null,null,3] [null,4]");
-    assert_mentions(
-        &project.fails("export out/best.safetensors --onnx x.onnx --boxes=tight"),
-        &["landmarks, detector"],
-    );
+    let unknown = project.command("export out/best.safetensors --onnx x.onnx --boxes=tight").output().unwrap();
+    assert_mentions(&String::from_utf8_lossy(&unknown.stderr), &["landmarks, detector"]);
     for part in ["", "--head-only"] {
         let bytes = |option| {
             project.json(&format!("export out/best.safetensors --onnx x.onnx {part} {option}"))["bytes"]

@@ -253,7 +253,7 @@ fn outcome(results: &Results, cell: &str) -> String {
     let adapted = tables.few_shot.iter().filter(|row| runs.contains(&&row.run));
     let measures = (trials.map(|row| format!("{} {} {:?}", row.genome, row.status, row.fitness)))
         .chain(epochs.map(|row| format!("{}", row.train_loss)))
-        .chain(tests.map(|row| format!("{}", row.error)))
+        .chain(tests.map(|row| format!("{} {}", row.error, row.total_mb)))
         .chain(adapted.map(|row| format!("{} {}", row.mae, row.val_mae)));
     let measures: Vec<_> = measures.collect();
     assert!(!measures.is_empty(), "{cell} has no results");

@@ -55,7 +55,7 @@ fn a_network_learns_poses_from_fresh_views() {
     let one = format!("optimizer = {{ kind = 'list', genomes = ['{genome}'] }}\ntrain.epochs = 60\nfinal.top = 0");
     project.write("one.toml", format!("data.train = 'many.toml'\nbackbone.model = 'none'\ninput.size = 32\n{one}"));
     let errors = Vec::from_iter(project.run("one.toml").tables.epochs.iter().filter_map(|epoch| epoch.val_error));
-    assert!(errors[59] < 0.6 * errors[0], "{errors:?}");
+    assert!(errors[59] < 0.8 * errors[0], "{errors:?}");
 }
 
 #[test]

@@ -151,7 +151,7 @@ fn a_bad_file_is_reported_and_the_rest_are_done() {
     let output = project.command("predict model in absent.jpg --cropped --json").output().unwrap();
     let lines = json_lines(&String::from_utf8_lossy(&output.stdout));
     assert_eq!(Vec::from_iter(lines.iter().map(|line| &line["source"])), ["in/a.JPG", "in/deeper/c.webp"]);
-    assert_mentions(&failed(output), &["in/b.png", "in/d.heic", "absent.jpg", "3 of 5 inputs", "on rendered heads"]);
+    assert_mentions(&failed(output), &["in/b.png", "in/d.heic", "absent.jpg", "3 of 5 inputs", "rendered heads"]);
 }
 
 #[test]

@@ -39,9 +39,13 @@ fn the_ablation_of_w_and_the_optimiser_study_fit_a_two_column_article() {
     let project = Project::tiny();
     let small = "--set data.train=train.toml --set data.test=test.toml --set input.size=32 --set augment.views=1 \
                  --set backbone.model=resnet18 --set backbone.layer=layer2 --set backbone.weights=weights.safetensors \
-                 --set space.flops_multipliers=[1,2] --set train.epochs=1 --set final.epochs=1 --set optimizer.budget=12";
-    for (file, caption) in [("ablation-w", "the weight of FLOPs"), ("thesis/optimizers", "of each optimiser")] {
-        let mut command = project.command(&format!("run {small} --out out"));
+                 --set train.epochs=1 --set final.epochs=1 --set optimizer.budget=12";
+    let studies = [
+        ("ablation-w", "", "the weight of FLOPs"),
+        ("thesis/optimizers", "--set space.flops_multipliers=[1,2]", "of each optimiser"),
+    ];
+    for (file, smaller, caption) in studies {
+        let mut command = project.command(&format!("run {small} {smaller} --out out"));
         succeeded(command.arg(format!("{}/experiments/{file}.toml", env!("CARGO_MANIFEST_DIR"))).output().unwrap());
         let text = typeset(&project, "out");
         assert!(text.contains(caption) && text.contains("Samples trained on"), "{text}");

@@ -50,13 +50,13 @@ class Plan:
     free_bytes: int | None
 
 
-def run(file: str | os.PathLike[str], **options: Unpack[Options]) -> Results:
+def run(file: str | os.PathLike[str], *, finish: bool = False, **options: Unpack[Options]) -> Results:
     """Runs an experiment, or resumes it. The keywords are those of `Options`.
 
-    Ctrl-C stops it, and keeps the finished work. If some runs of a sweep fail, this raises `EngineError`, and
-    `Results(folder)` opens the others.
+    Ctrl-C stops it, and keeps the finished work. `finish` then stops the search there, and trains the best so far.
+    If some runs of a sweep fail, this raises `EngineError`, and `Results(folder)` opens the others.
     """
-    return Results(_process.call("run", request(file, **options)))
+    return Results(_process.call("run", request(file, **options) | {"finish": finish}))
 
 
 def plan(file: str | os.PathLike[str], **options: Unpack[Options]) -> Plan:
@@ -95,6 +95,7 @@ def request(
         "device": device,
         "slurm": executor == "slurm",
         "quiet": quiet,
+        "finish": False,
     }
 
 

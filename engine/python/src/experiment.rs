@@ -36,9 +36,10 @@ impl Request {
         device: String,
         slurm: bool,
         quiet: bool,
+        finish: bool,
     ) -> PyResult<Self> {
         let executor = if slurm { Executor::Slurm } else { Executor::Local };
-        let options = Options { sets: unlocked(python, || as_options(sets))?, executor, out, ..Options::default() };
+        let options = Options { sets: unlocked(python, || as_options(sets))?, executor, out, finish };
         Ok(Self { file, options, global: Global { data_dir, cache_dir, jobs, device, quiet, json: false } })
     }
 

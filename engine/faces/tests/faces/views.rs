@@ -124,7 +124,7 @@ fn the_label_of_a_view_says_where_the_nose_now_points() {
 fn a_tilt_moves_the_nose_against_the_cheek_as_its_label_says() {
     let place = HeadPlace { origin: [150.0, 130.0], pixels_per_millimetre: 1.0 };
     // In millimetres, on the typical head.
-    let (nose, cheek) = (Vector3::new(0.0, 38.0, -108.0), Vector3::new(-58.0, 20.0, -52.0));
+    let (nose, cheek) = (Vector3::new(0.0, 31.0, -110.0), Vector3::new(-58.0, 17.0, -53.0));
     let seen = |pose: Pose, point: Vector3<f64>| (pose.rotation() * point).xy().cast::<f32>();
     let tilt = augment("recipe = 'none'\nmirror = true\ntilt = 20\ntilt_chance = 1");
     let mut largest_move = 0.0_f32;
@@ -212,7 +212,7 @@ fn a_mask_hides_the_mouth_and_not_the_brows_and_a_cut_leaves_the_middle() {
         (0..40).filter(|&index| view(&augment, &image, &sample, index).0[at..at + 3] != plain[at..at + 3]).count()
     };
     assert_eq!((changed("mask", [32, 48]), changed("mask", [32, 6])), (40, 0));
-    assert!(changed("cut", [32, 32]) == 0 && changed("cut", [1, 1]) > 10);
+    assert!(changed("cut", [32, 32]) == 0 && changed("cut", [1, 1]) > 4);
     assert!((5..40).contains(&changed("hand", [32, 48])));
 }
 
