@@ -79,7 +79,9 @@ fn the_auto_space_has_built_in_starts_and_leaves_written_keys_alone() {
 #[test]
 fn a_timed_run_records_its_cut_and_is_reproduced() {
     let project = project();
-    let experiment = "open.toml --set optimizer.time=3s --set repeats=2 --set backbone.projection=32";
+    // A busy machine may leave a training only a few steps. With small outputs, that does not count as diverging.
+    let experiment = "open.toml --set optimizer.time=3s --set repeats=2 --set backbone.projection=32 \
+                      --set train.output_scale=1";
     let results = project.run(experiment);
     assert!(results.tables.summary.iter().all(|row| row.stop == "time" && row.test_error.is_some()));
     for (measured, run) in read_measured(&project.path("out")).unwrap().iter().zip(&results.manifest.runs) {
@@ -142,7 +144,8 @@ fn a_script_rejects_candidates_and_the_search_goes_on() {
 #[test]
 fn an_interrupted_search_can_be_followed_and_finished() {
     let project = project();
-    let experiment = "open.toml --set optimizer.budget=100000 --set train.epochs=3 --set final.epochs=2 --out out";
+    let experiment = "open.toml --set optimizer.budget=100000 --set train.epochs=3 --set final.epochs=2 \
+                      --set train.output_scale=1 --out out";
     assert_mentions(&project.fails(&format!("run {experiment} --finish")), &["--finish found no trial"]);
     assert_mentions(&project.fails("status out"), &["no run has begun"]);
 
