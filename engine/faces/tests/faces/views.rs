@@ -212,7 +212,8 @@ fn a_mask_hides_the_mouth_and_not_the_brows_and_a_cut_leaves_the_middle() {
         (0..40).filter(|&index| view(&augment, &image, &sample, index).0[at..at + 3] != plain[at..at + 3]).count()
     };
     assert_eq!((changed("mask", [32, 48]), changed("mask", [32, 6])), (40, 0));
-    assert!(changed("cut", [32, 32]) == 0 && changed("cut", [1, 1]) > 4);
+    assert_eq!(changed("cut", [32, 32]), 0);
+    assert!(changed("cut", [0, 0]) + changed("cut", [63, 63]) > 10);
     assert!((5..40).contains(&changed("hand", [32, 48])));
 }
 
