@@ -20,7 +20,7 @@ fn project() -> Project {
     project.write("crops.toml", "format = 'csv'\nroot = 'crops.csv'");
     let mut table = String::from("image,group,x0,y0,x1,y1\n");
     for number in 0..12 {
-        let name = format!("crops/{}/{number}.png", ["left", "right"][number % 2]);
+        let name = format!("crops/{}/{number}.png", number % 2);
         project.write(&name, "");
         let pose = Pose::new([30.0, -30.0][number % 2], number as f32, 0.0);
         render_head(500 + number as u32, pose, 128).save(project.path(&name)).unwrap();
@@ -56,8 +56,8 @@ fn an_experiment_and_its_model_file_teach_the_same_labels_which_are_marked_and_j
 fn without_true_labels_a_folder_of_images_is_enough_for_any_task() {
     let project = project();
     project.write("sides.toml", "format = 'images'\nroot = 'crops'");
-    let task = "extends = 'tiny.toml'\ntask = { kind = 'classification', columns = ['folder'] }\naugment.shift = 0.05";
-    project.write("teacher.toml", format!("{task}\ndata = {{ train = 'sides.toml', test = [] }}\nfinal.epochs = 40"));
+    let task = "extends = 'tiny.toml'\ntask = { kind = 'regression', columns = ['folder'] }\naugment.shift = 0.05";
+    project.write("teacher.toml", format!("{task}\ndata = {{ train = 'sides.toml', test = [] }}"));
     project.write(
         "student.toml",
         "extends = 'teacher.toml'\nteacher.model = 'teacher.toml'\ndata = { train = [], unlabelled = 'crops' }",

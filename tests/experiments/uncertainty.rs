@@ -100,7 +100,8 @@ fn every_command_gives_the_same_uncertainty() {
 #[test]
 fn each_column_has_one_in_its_own_unit_and_a_blank_image_has_the_highest() {
     let project = squares();
-    let tables = project.run(&format!("squares.toml {REGRESSION}")).tables;
+    // The level comes from the trial, and is only close if that is about as long as the final training.
+    let tables = project.run(&format!("squares.toml {REGRESSION} --set train.epochs=30")).tables;
     RgbImage::new(40, 40).save(project.path("black.png")).unwrap();
     let black = &project.json("predict out/best.safetensors black.png")["faces"][0]["uncertainty"];
     for column in ["x", "area"] {
