@@ -48,6 +48,12 @@ def own_answers(model, image, boxes, kind="detector"):
     return np.array([[number for number in face if number is not None] for face in numbers])
 
 
+def angle_errors(found, expected):
+    """The last column is the uncertainty, which grows exponentially with what it reads, and so is compared by ratio."""
+    np.testing.assert_allclose(np.mean(found[:, 3] / expected[:, 3]), 1, atol=0.05)
+    return np.abs(found - expected)[:, :3]
+
+
 @pytest.fixture(scope="session")
 def image(photo):
     """With noise, which any other way of shrinking would average differently. Its sides are primes."""
@@ -69,8 +75,8 @@ def test_the_graph_crops_as_the_engine_does(image, kind, crop, normalize):
     keys = {"input.crop": crop, "input.normalize": normalize, "optimizer.budget": 1}
     model = engine.run("tiny.toml", set=keys, out=f"{crop}-{normalize}").best
     expected = own_answers(model, image, BOXES, kind)
-    error = np.abs(answers(exported(model, f"--boxes={kind}"), image, BOXES) - expected)
-    effect_of_a_pixel = np.abs(own_answers(model, image, np.add(BOXES, 1), kind) - expected)
+    error = angle_errors(answers(exported(model, f"--boxes={kind}"), image, BOXES), expected)
+    effect_of_a_pixel = np.abs(own_answers(model, image, np.add(BOXES, 1), kind) - expected)[:, :3]
     assert error.max() < 0.02 and error.mean() < effect_of_a_pixel.mean() / 20
 
 
@@ -79,7 +85,7 @@ def test_a_box_that_the_engine_refuses_gives_nan_and_spares_the_others(results, 
     refused = [[0, 0, 0, 0], [90, 90, 10, 10], [600, 10, 700, 110], [np.nan] * 4, [0, 0, np.inf, 9], [0, 0, 1e9, 1e9]]
     found = answers(session, image, [*refused, BOXES[1]])
     assert np.isnan(found[:-1]).all()
-    np.testing.assert_allclose(found[-1:], own_answers(results.best, image, BOXES[1]), atol=0.02)
+    assert angle_errors(found[-1:], own_answers(results.best, image, BOXES[1])).max() < 0.02
     assert answers(session, image, []).shape == (0, found.shape[1])
     assert np.isfinite(answers(session, image[:1, :1], [0, 0, 1, 1])).all()
 
@@ -98,7 +104,7 @@ def test_int8_is_small_and_close(results, photo, genome):
         model = engine.run("whole.toml").best
     image, boxes = np.asarray(Image.open(photo)), np.add([50, 40, 140, 150], np.arange(-12, 12, 2)[:, None])
     exact, size = answers(exported(model, "--boxes"), image, boxes), os.path.getsize("pose.onnx")
-    error = np.abs(answers(exported(model, "--boxes", "--int8"), image, boxes) - exact)
+    error = angle_errors(answers(exported(model, "--boxes", "--int8"), image, boxes), exact)
     assert 0 < error.mean() < 0.05 and os.path.getsize("pose.onnx") < 0.36 * size
 
 
