@@ -51,7 +51,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run([engine, "run", experiment, *sets, f"--out={folder}", *options], check=True)
         trials, epochs = (pl.read_parquet(Path(folder, f"{name}.parquet")) for name in ("trials", "epochs"))
-    curves = epochs.group_by("repeat", "genome").agg("val_mae")
+    curves = epochs.group_by("repeat", "genome").agg(pl.col("^val_(mae|log_loss)$"))
     rows = trials.select("trial", "repeat", "genome", "mflops").join(curves, on=["repeat", "genome"], how="left")
     with Path(table).open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")

@@ -15,6 +15,8 @@ mod settings;
 mod trainee;
 
 use std::ops::ControlFlow;
+use std::sync::mpsc;
+use std::thread;
 
 use anyhow::{Result, ensure};
 
@@ -115,17 +117,36 @@ impl<'a> From<&'a Examples> for Training<'a> {
 
 impl Training<'_> {
     /// Takes the steps of `epoch`, counted from zero, and gives each one's loss.
-    fn learn(&self, learner: &mut dyn Learner, mut steps: Vec<Step>, epoch: usize) -> Result<Vec<f32>> {
+    fn learn(
+        &self,
+        device: &Device,
+        learner: &mut dyn Learner,
+        mut steps: Vec<Step>,
+        epoch: usize,
+    ) -> Result<Vec<f32>> {
         let Some(make_views) = self.fresh_views else { return learner.learn(self.examples, &steps) };
         let (mut numbers, mut losses) = ((epoch * self.examples.images()) as u64.., Vec::new());
         let at_once = VIEWS_AT_ONCE.div_ceil(steps[0].batch.len());
-        for steps in steps.chunks_mut(at_once) {
+        let mut made = steps.chunks_mut(at_once).map(|steps| {
             let views =
                 make_views(&Vec::from_iter(steps.iter().flat_map(|step| step.batch.clone()).zip(&mut numbers)))?;
             views.check(self.examples.shards[0].shape())?;
             steps.iter_mut().flat_map(|step| &mut step.batch).zip(&views.rows).for_each(|(row, view)| *row = *view);
-            losses.extend(learner.learn(&views, steps)?);
-        }
+            Ok((views, &*steps))
+        });
+        let learn = |made: Result<(Examples, &[Step])>| {
+            let (views, steps) = made?;
+            learner.learn(&views, steps).map(|own| losses.extend(own))
+        };
+        match device {
+            // The cores make the next views while the GPU learns from these.
+            Device::Cuda(_) => thread::scope(|scope| {
+                let (sender, ready) = mpsc::sync_channel(0);
+                scope.spawn(move || made.try_for_each(|views| sender.send(views).ok()));
+                ready.into_iter().try_for_each(learn)
+            }),
+            Device::Cpu(_) | Device::Candle => made.try_for_each(learn),
+        }?;
         Ok(losses)
     }
 }
@@ -175,7 +196,7 @@ pub fn train<'a>(
     };
     let (mut epochs, mut diverged) = (Vec::new(), false);
     for number in 1..=settings.epochs {
-        let losses = source.learn(&mut *learner, batches.epoch(number - 1), number - 1)?;
+        let losses = source.learn(device, &mut *learner, batches.epoch(number - 1), number - 1)?;
         let train_loss = mean(losses.into_iter().map(f64::from)).unwrap_or(f64::NAN);
         let (is_far_off, validation) = validation.map(|examples| score(&mut *learner, examples)).transpose()?.unzip();
         // An early epoch may be far off and the training still recover, so the last one decides.

@@ -24,7 +24,7 @@ impl Reservation {
 
     fn spare(cores: usize) -> Self {
         let spare = |occupied: usize| cores.saturating_sub(occupied).min(MAX_WORKERS);
-        let before = OCCUPIED.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |now| Some(now + spare(now)));
+        let before = OCCUPIED.try_update(Ordering::Relaxed, Ordering::Relaxed, |now| Some(now + spare(now)));
         Self(before.map_or(0, spare))
     }
 

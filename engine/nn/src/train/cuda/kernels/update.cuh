@@ -65,6 +65,7 @@ __device__ inline void load_quad(float4 (&values)[QUAD], const float* own, int c
 template <typename Visit>
 __device__ inline void for_each_link(const Head& head, const Layer& layer, int tap, int part, int parts, Visit visit) {
     const int first = layer.by_tap.starts[tap], links = layer.by_tap.starts[tap + 1] - first;
+#pragma unroll 2
     for (int index = part; index < links * head.groups; index += parts) {
         visit(index / links, __ldg(layer.by_tap.entries + first + index % links));
     }
