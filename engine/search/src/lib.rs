@@ -13,6 +13,7 @@ mod space;
 
 pub use driver::{SearchResult, Stop, run};
 pub use importance::{Importance, gene_importance};
+pub use methods::share_promoted;
 pub use objective::{Candidate, Objective, Outcome, Preview, Request, Trial};
 pub use pareto::pareto_front;
 pub use settings::{BuiltInSpace, OptimizerKind, Settings};

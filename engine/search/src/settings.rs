@@ -97,7 +97,7 @@ pub struct Settings {
     /// Seeds the proposals. Default: the experiment's `seed`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<u64>,
-    /// bayes: candidates that start before the model takes over, at random but for `start`. Default: 12, or `batch` if
+    /// bayes: candidates that start before the model takes over, at random but for `start`. Default: 24, or `batch` if
     /// more.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warmup: Option<usize>,

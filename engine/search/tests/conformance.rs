@@ -187,7 +187,7 @@ fn batches_are_as_large_as_the_method_allows() {
     assert_eq!(batches(OptimizerKind::Random), [200]);
     assert!(batches(OptimizerKind::Bobyqa)[0] > 80);
     assert_eq!(batches(OptimizerKind::Ga)[0], 10);
-    assert_eq!(batches(OptimizerKind::Bayes)[..8], [12, 4, 5, 7, 9, 12, 16, 16]);
+    assert_eq!(batches(OptimizerKind::Bayes)[..6], [24, 8, 10, 14, 16, 16]);
 }
 
 #[test]
@@ -246,7 +246,7 @@ fn a_cut_search_ranks_the_highest_rung_that_it_reached() {
         assert_eq!(search.stop, Stop::Cut);
         Vec::from_iter(search.ranking.iter().map(|&trial| search.trials[trial].rungs.len()))
     };
-    assert_eq!((search(0), search(3), search(14)), (vec![], vec![1; 3], vec![2; 2]));
+    assert_eq!((search(0), search(3), search(26)), (vec![], vec![1; 3], vec![2; 2]));
     for kind in optimisers() {
         let search = search_heads(&settings(kind, 99, 0), &mut Heads::new(0).cut_after(17));
         assert_eq!((search.stop, search.ranking.len()), (Stop::Cut, 17), "{kind}");

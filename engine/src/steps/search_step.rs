@@ -8,7 +8,7 @@ use engine_runtime::facts::Facts;
 use engine_runtime::graph::{NodeIndex, Step, Workload};
 use engine_runtime::job::Units;
 use engine_runtime::units;
-use engine_search::{Candidate, OptimizerKind, Outcome, SearchResult, Stop, Trial};
+use engine_search::{Candidate, OptimizerKind, Outcome, SearchResult, Stop, Trial, share_promoted};
 
 use super::context::{Context, Scope};
 use super::search::{Search, Searched};
@@ -46,10 +46,9 @@ impl Step<Context> for SearchStep {
             let least = search.estimate(format!("{kind}, for as long as there is time"), 1, first_rung / epochs);
             return Workload { units: Units { count: 0, ..least.units }, ..least };
         }
-        // A third of the candidates go on from each rung, and all of a list.
-        let going_on: f64 = if kind == OptimizerKind::List { 1.0 } else { 1.0 / 3.0 };
+        let going_on = |rung| if kind == OptimizerKind::List { 1.0 } else { share_promoted(rung, rungs.len()) };
         let legs = [0].iter().chain(&rungs).zip(&rungs).map(|(from, to)| (to - from) as f64);
-        let usual: f64 = legs.zip(0..).map(|(epochs, rung)| epochs * going_on.powi(rung)).sum();
+        let usual: f64 = legs.zip(0..).map(|(epochs, rung)| epochs * (1..=rung).map(going_on).product::<f64>()).sum();
         search.estimate(format!("{kind}, at most {count} trials"), count, usual / epochs)
     }
 

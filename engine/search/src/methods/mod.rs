@@ -16,6 +16,8 @@ use rand_distr::StandardNormal;
 
 use crate::{OptimizerKind, Outcome, Preview, Settings, Space, Trial};
 
+pub use bayes::share_promoted;
+
 type Point = Vec<f64>;
 
 /// What the search knows so far.

@@ -22,8 +22,18 @@ const POOL_NEIGHBOURS: usize = 256;
 const PARENTS: usize = 8;
 /// The most trials of one rung that the model compares.
 const MAX_COMPARED: usize = 256;
-/// One in this many of the candidates at a rung goes on to the next.
-const REDUCTION: usize = 3;
+const WARMUP: usize = 24;
+
+/// The share of the candidates just below `rung` that go on to it, of `rungs` in all. The shortest trainings tell poor
+/// candidates from good ones, but only full ones tell the good ones apart.
+pub fn share_promoted(rung: usize, rungs: usize) -> f64 {
+    match rungs - rung {
+        1 => 2.0 / 3.0,
+        2 => 1.0 / 2.0,
+        3 => 1.0 / 6.0,
+        _ => 1.0 / 3.0,
+    }
+}
 
 pub(super) struct Bayes {
     cube: Cube,
@@ -44,7 +54,7 @@ impl Bayes {
             space: space.clone(),
             axes: space.axes(),
             rungs,
-            warmup: settings.warmup.unwrap_or(settings.batch.unwrap_or(0).max(12)),
+            warmup: settings.warmup.unwrap_or(settings.batch.unwrap_or(0).max(WARMUP)),
             batch: settings.batch,
             kernel: Kernel::new(&space.axes(), rungs),
             next_tuning: 0,
@@ -184,7 +194,8 @@ impl Method for Bayes {
         let starts = self.space.starts().count();
         let (mut promoted, waiting): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|&trial| trial < starts);
         let reached = |rung: usize| trials.iter().skip(starts).filter(|trial| trial.rungs.len() > rung).count();
-        let due = reached(rung - 1).div_ceil(REDUCTION).saturating_sub(reached(rung));
+        let due = (reached(rung - 1) as f64 * share_promoted(rung, self.rungs)).ceil() as usize;
+        let due = due.saturating_sub(reached(rung));
         let count = due.min(self.batch(started(trials)).max(self.warmup));
         if let Some(surrogate) = (count > 0).then(|| self.surrogate(trials)).flatten() {
             promoted.extend(lowest(count, self.compare(&surrogate, trials, rung - 1, waiting)));

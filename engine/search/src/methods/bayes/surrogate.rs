@@ -46,8 +46,8 @@ impl Kernel {
         prior.extend([0.02, 0.02]);
         for below_top in (0..rungs).rev() {
             // Shorter trainings are noisier, and foretell less.
-            let doubt = 0.05 * 1.5_f64.powi(below_top as i32);
-            prior.extend([2.0, doubt, doubt]);
+            let doubt = 1.5_f64.powi(below_top as i32);
+            prior.extend([2.0, 0.05 * doubt, 0.4 * doubt]);
         }
         let gap =
             |apart: usize, count: usize| if apart == 0 { 0.0 } else { 0.5 + 0.5 * apart as f64 / (count - 1) as f64 };
