@@ -88,6 +88,8 @@ pub struct Profile {
     pub numerics: String,
     /// The names of the number formats that the device computes in.
     pub precisions: Vec<String>,
+    /// How many times as long as a job guesses it is taken to need here, until that has been measured.
+    pub slowness: usize,
 }
 
 /// A job's result.

@@ -80,7 +80,12 @@ fn read<J: Job<Context = Context> + DeserializeOwned>(job: Value, context: &Arc<
 
 fn profile(device: &Device) -> Profile {
     let precisions = [Precision::Bf16, Precision::Int8].into_iter().filter(|asked| asked.on(device) == *asked);
-    Profile { numerics: device.numerics(), precisions: precisions.map(|precision| format!("{precision:?}")).collect() }
+    Profile {
+        numerics: device.numerics(),
+        precisions: precisions.map(|precision| format!("{precision:?}")).collect(),
+        // Jobs guess for the widest instructions.
+        slowness: if let Device::Cpu(isa) = device { Isa::MOST_PRODUCTS / isa.products() } else { 1 },
+    }
 }
 
 /// The precision that is in effect when `asked` is asked for.

@@ -30,7 +30,7 @@ use crate::backbone::Frozen;
 use crate::results::measured::Leg;
 use crate::results::{EpochRow, Tables, TimingRow};
 
-/// Of a recent core. Older ones are slower, and the first run corrects the guess.
+/// Of a core with AVX-512 and bfloat16. The first run corrects the guess.
 const GUESSED_FLOPS_PER_SECOND: f64 = 2.2e11;
 /// An optimiser's step costs about this many floating-point operations' time for each weight.
 const UPDATE_COST: f64 = 60.0;

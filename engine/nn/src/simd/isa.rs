@@ -13,6 +13,9 @@ pub struct Isa {
 }
 
 impl Isa {
+    /// The [`Self::products`] of AVX-512 in bfloat16.
+    pub const MOST_PRODUCTS: usize = 32;
+
     /// The best available. Fails if the environment variable `ENGINE_SIMD` names one that this processor lacks.
     pub fn detect() -> Result<Self> {
         let available = Self::available();
@@ -44,6 +47,11 @@ impl Isa {
 
     pub fn has_bf16(&self) -> bool {
         self.width() == 16 && self.is_extended
+    }
+
+    /// How many products of floats one instruction adds up.
+    pub fn products(&self) -> usize {
+        if self.has_bf16() { Self::MOST_PRODUCTS } else { self.width() }
     }
 
     pub fn has_int8(&self) -> bool {

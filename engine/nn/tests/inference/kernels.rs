@@ -1,4 +1,6 @@
 use engine_nn::Device;
+use std::ops::Range;
+
 use engine_nn::backbone::{Backbone, PixelLayer, random_weights};
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
@@ -108,15 +110,25 @@ fn assert_matches_candle(name: &str, model: &Model, count: usize) {
     }
 }
 
-#[test]
-fn tuned_kernels_match_candle_on_random_networks() {
-    for seed in 0..300 {
+fn assert_random_networks_match_candle(seeds: Range<u64>) {
+    for seed in seeds {
         assert_matches_candle(
             &format!("network {seed}"),
             &random_weights(random_network(seed), seed),
             1 + seed as usize % 3,
         );
     }
+}
+
+/// Few enough for an emulated processor.
+#[test]
+fn tuned_kernels_match_candle_on_a_few_random_networks() {
+    assert_random_networks_match_candle(0..20);
+}
+
+#[test]
+fn tuned_kernels_match_candle_on_many_random_networks() {
+    assert_random_networks_match_candle(20..300);
 }
 
 #[test]

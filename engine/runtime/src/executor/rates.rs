@@ -21,8 +21,8 @@ impl Rates {
         store.get(EntryKind::Memos, key(profile)).unwrap_or_default()
     }
 
-    pub fn corrected(&self, units: Units, guessed: f64) -> f64 {
-        self.0.get(units.title).map_or(guessed, |(then_guessed, took)| guessed * took / then_guessed)
+    pub fn corrected(&self, profile: &Profile, units: Units, guessed: f64) -> f64 {
+        guessed * self.0.get(units.title).map_or(profile.slowness as f64, |(then_guessed, took)| took / then_guessed)
     }
 
     pub(super) fn add(&mut self, units: Units, guessed: f64, took: f64) {

@@ -104,6 +104,7 @@ impl<C: Context> Graph<C> {
                 hits if hits > 0 && jobs > 1 => format!("{}, {hits} cached", estimate.detail),
                 _ => estimate.detail,
             };
+            let seconds = rates.corrected(backend.profile(), estimate.units, estimate.seconds);
             stages.push(StepForecast {
                 stage: node.kind,
                 name: node.name.clone(),
@@ -111,7 +112,7 @@ impl<C: Context> Graph<C> {
                 detail,
                 reason: (matches!(status, Status::Partial | Status::Pending) && !node.outlives_failures)
                     .then(|| history.reason(&node.describe())),
-                seconds: share_left * rates.corrected(estimate.units, estimate.seconds) / backend.width() as f64,
+                seconds: share_left * seconds / backend.width() as f64,
                 bytes: (share_left * estimate.bytes as f64) as u64,
             });
         }
