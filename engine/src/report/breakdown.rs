@@ -130,8 +130,7 @@ impl<'a> Breakdown<'a> {
 
     /// The middle of a part's range, where the ranges were not given and so are all of one width.
     pub(super) fn middle(&self, place: usize) -> Option<f64> {
-        Some(self.edges.get(place.checked_sub(1)?)?.midpoint(*self.edges.get(place)?))
-            .filter(|_| self.by.edges.is_empty())
+        self.by.edges.is_empty().then_some(self.edges.get(place.checked_sub(1)?)?.midpoint(*self.edges.get(place)?))
     }
 
     fn place(&self, row: &PredictionRow) -> Option<usize> {
