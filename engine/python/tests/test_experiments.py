@@ -82,6 +82,8 @@ def wait_until(condition):
 def test_ctrl_c_stops_a_run_and_the_next_one_works(results, capsys, interrupt):
     """`capsys` replaces `sys.stderr` as a notebook does, and the thread runs only if the lock is free."""
     cache, sent = results.folder.parent / "cache", []
+    # A shell's background job starts with Ctrl-C ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def press():
         wait_until(lambda: running(cache))
