@@ -187,7 +187,7 @@ fn batches_are_as_large_as_the_method_allows() {
     assert_eq!(batches(OptimizerKind::Random), [200]);
     assert!(batches(OptimizerKind::Bobyqa)[0] > 80);
     assert_eq!(batches(OptimizerKind::Ga)[0], 10);
-    assert_eq!(batches(OptimizerKind::Bayes)[..6], [24, 8, 10, 14, 16, 16]);
+    assert_eq!(batches(OptimizerKind::Bayes)[..8], [24, 8, 10, 14, 16, 16, 16, 16]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
-use engine_nn::Device;
 use std::ops::Range;
 
+use engine_nn::Device;
 use engine_nn::backbone::{Backbone, PixelLayer, random_weights};
 use engine_nn::head::Space;
 use engine_nn::infer::{Precision, Runner};
