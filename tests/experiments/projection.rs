@@ -84,6 +84,22 @@ fn the_views_are_limited_in_pairs_and_recorded() {
 }
 
 #[test]
+fn each_searched_layer_counts_towards_the_default_projection() {
+    let project = Project::empty();
+    let backbone = "backbone = { model = 'facenet', weights = 'random' }";
+    project.write("wide.toml", format!("data.train = 'many.toml'\naugment.views = 64\n{backbone}"));
+    project.write("many.toml", "format = 'synthetic'\npersons = 24\nimages_per_person = 50");
+    // It fails after it has printed the plan if this disk is too small.
+    let is_projected = |layers: &str| {
+        let output = project.command(&format!("plan wide.toml --set {layers}")).output().unwrap();
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert_mentions(&text, &["64 views, B"]);
+        text.contains("B5 in 192 channels")
+    };
+    assert!(!is_projected("backbone.layer=B5") && is_projected("space.layers=['B5','B10']"));
+}
+
+#[test]
 #[ignore = "plans for 122,450 images"]
 fn the_best_experiment_fits_in_ten_gigabytes_on_all_of_300w_lp() {
     let project = Project::empty();

@@ -3,7 +3,7 @@
 use engine_faces::{Pose, render_head};
 use engine_model::file::Model;
 
-use crate::common::{Project, assert_mentions, computed};
+use crate::common::{Project, assert_mentions, computed, computed_subjects};
 
 const STUDENT: &str = "
     extends = 'tiny.toml'
@@ -50,6 +50,18 @@ fn an_experiment_and_its_model_file_teach_the_same_labels_which_are_marked_and_j
     assert_eq!(project.fingerprint("out"), project.fingerprint("again"));
     assert!(computed(&project.run("student.toml")).is_empty());
     assert_eq!(project.json("reproduce out")["verdict"], "identical");
+}
+
+#[test]
+fn a_student_shares_the_projected_features_of_its_teacher() {
+    let project = project();
+    project.write("teacher.toml", "extends = 'tiny.toml'\nbackbone.projection = 16");
+    project
+        .write("head.toml", "extends = 'teacher.toml'\nteacher.model = 'teacher.toml'\ndata.unlabelled = 'crops.toml'");
+    project.run("teacher.toml");
+    let results = project.run("head.toml");
+    let extracted = computed_subjects(&results, "features");
+    assert!(extracted.contains(&"crops") && !extracted.contains(&"train"), "{extracted:?}");
 }
 
 #[test]

@@ -22,6 +22,7 @@ struct Row {
 
 struct Table {
     genes: Vec<usize>,
+    dropout_gene: Option<usize>,
     /// The seeds of each candidate, and the candidates in the order of their choices.
     rows: Vec<Row>,
 }
@@ -38,7 +39,8 @@ impl Table {
             let curve = (1..=errors.len()).map(|end| errors[..end].iter().copied().fold(f64::INFINITY, f64::min));
             rows.push(Row { mflops: cells[genes + 1].parse()?, curve: curve.collect() });
         }
-        Ok(Self { genes: (0..genes).map(|gene| choices(gene).len()).collect(), rows })
+        let dropout_gene = lines[0].iter().position(|&name| name == "dropout");
+        Ok(Self { genes: (0..genes).map(|gene| choices(gene).len()).collect(), dropout_gene, rows })
     }
 
     fn number(&self, candidate: &Candidate) -> usize {
@@ -91,12 +93,13 @@ fn main() -> Result<(), Box<dyn Error>> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let [path, searches, allowances @ ..] = &arguments[..] else { return Err("give TABLE SEARCHES EPOCHS...".into()) };
     let table = Table::read(&fs::read_to_string(path)?)?;
+    let space = Space::new(table.genes.clone()).with_regularisers(table.dropout_gene);
     for search in 0..searches.parse()? {
         for allowance in allowances {
             let settings =
                 Settings { seed: Some(search as u64), budget: Some(table.rows.len()), ..Settings::default() };
             let mut lookup = Lookup { table: &table, search, epochs_left: allowance.parse()? };
-            let Ok(result) = run(&settings, &Space::new(table.genes.clone()), &mut lookup);
+            let Ok(result) = run(&settings, &space, &mut lookup);
             let winner = result.ranking.first().ok_or("a search has no winner")?;
             print!("{} ", table.number(&result.trials[*winner].candidate));
         }

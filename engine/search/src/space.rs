@@ -7,6 +7,7 @@ use crate::Candidate;
 pub struct Space {
     genes: Vec<usize>,
     starts: Vec<Start>,
+    regularisers: Vec<usize>,
 }
 
 /// A candidate to try first.
@@ -21,11 +22,21 @@ pub struct Start {
 impl Space {
     /// Takes each gene's number of choices. A gene with one choice is fixed, and optimisers spend nothing on it.
     pub fn new(choices_per_gene: impl IntoIterator<Item = usize>) -> Self {
-        Self { genes: choices_per_gene.into_iter().collect(), starts: Vec::new() }
+        Self { genes: choices_per_gene.into_iter().collect(), starts: Vec::new(), regularisers: Vec::new() }
     }
 
     pub fn with_starts(self, starts: Vec<Start>) -> Self {
         Self { starts, ..self }
+    }
+
+    /// Names by their places the genes that work against overfitting, such as dropout.
+    pub fn with_regularisers(self, genes: impl IntoIterator<Item = usize>) -> Self {
+        Self { regularisers: genes.into_iter().collect(), ..self }
+    }
+
+    pub(crate) fn regulariser_axes(&self) -> Vec<usize> {
+        let free = (0..self.genes.len()).filter(|&gene| self.genes[gene] > 1);
+        free.enumerate().filter(|(_, gene)| self.regularisers.contains(gene)).map(|(axis, _)| axis).collect()
     }
 
     pub(crate) fn starts(&self) -> impl Iterator<Item = Candidate> {
@@ -84,7 +95,8 @@ mod tests {
 
     #[test]
     fn fixed_genes_take_no_axis() {
-        let space = Space::new([1, 4, 1, 3]);
+        let space = Space::new([1, 4, 1, 3]).with_regularisers([2, 3]);
+        assert_eq!(space.regulariser_axes(), [1]);
         assert_eq!(space.axes(), [4, 3]);
         assert_eq!(space.decode(&[0.9, 0.5]), [0, 3, 0, 1]);
         assert_eq!(space.size(), 12);

@@ -8,7 +8,7 @@ use engine_search::{
     Candidate, Objective, OptimizerKind, Outcome, Preview, Request, SearchResult, Settings, Space, Start, Stop,
     pareto_front, run,
 };
-use objectives::{Function, Heads, THESIS_GENES, choices};
+use objectives::{Function, Heads, Regularised, THESIS_GENES, choices};
 use proptest::prelude::*;
 
 fn optimisers() -> impl Iterator<Item = OptimizerKind> {
@@ -236,6 +236,19 @@ fn the_default_beats_the_genetic_algorithm_with_a_tenth_of_the_full_trainings() 
     let (ga, _) = totals(OptimizerKind::Ga, 100, Heads::new);
     assert!(bayes < ga, "{bayes} against {ga}");
     assert!(reached[0] == 160 && reached.is_sorted_by(|a, b| a > b) && (1..=10).contains(&reached[3]), "{reached:?}");
+}
+
+#[test]
+fn full_trainings_find_a_regulariser_that_short_ones_speak_against() {
+    let chosen = |space: Space| {
+        let strength = |seed| {
+            let search = run(&settings(OptimizerKind::default(), 160, seed), &space, &mut Regularised).unwrap();
+            choices(&search.trials[search.ranking[0]].candidate)[0]
+        };
+        (0..8).map(strength).sum::<usize>()
+    };
+    let (unnamed, named) = (chosen(Space::new([4; 6])), chosen(Space::new([4; 6]).with_regularisers([0])));
+    assert!(named >= 20 && named > unnamed, "{named} against {unnamed}, of 24");
 }
 
 #[test]

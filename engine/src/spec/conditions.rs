@@ -8,7 +8,7 @@ use engine_search::OptimizerKind;
 use engine_task::TaskKind;
 
 use super::few_shot;
-use super::resolve::{Spec, TRAINING_GENES};
+use super::resolved::{Spec, TRAINING_GENES};
 use super::settings::Validation;
 use super::tree::Node;
 use super::unread::Unread;

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::conditions::{self, DataSummary};
-use super::resolve::{self, Spec};
+use super::resolve;
+use super::resolved::Spec;
 use super::sweep::{self, Cell};
 use super::tree::Node;
 use super::unread::{UnreadKey, resolve_without_unread};

@@ -9,6 +9,7 @@ pub mod few_shot;
 mod head;
 pub mod report;
 mod resolve;
+mod resolved;
 mod scale;
 pub mod schema;
 mod settings;
@@ -24,7 +25,7 @@ pub use conditions::DataSummary;
 pub use dataset::{DatasetFile, load_dataset};
 pub use experiment::{Experiment, RunSpec};
 pub use head::HeadSpec;
-pub use resolve::{DataSpec, FinalSpec, HeadInput, Spec};
+pub use resolved::{DataSpec, FinalSpec, HeadInput, Spec};
 pub use settings::{Rerank, Validation};
 pub use typed::nearest;
 

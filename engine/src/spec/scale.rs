@@ -4,7 +4,7 @@ use engine_nn::network::Shape;
 use engine_nn::projection::can_fold;
 use engine_task::TaskKind;
 
-use super::resolve::Spec;
+use super::resolved::Spec;
 use crate::backbone::BackboneModel;
 
 /// From this many views on, whole features of FaceNet's B layers take 16 GB.
@@ -21,7 +21,8 @@ impl Spec {
         if let Some(total) = self.total_views.filter(|total| images * self.augment.views as usize > *total) {
             self.augment.views = self.augment.views.min((total / images / 2).max(1) as u32 * 2);
         }
-        let is_large = images * self.augment.views as usize >= VIEWS_TO_PROJECT;
+        // Each layer, input size and strength of augmentation that is searched has features of its own.
+        let is_large = images * self.augment.views as usize * self.head_inputs().len() >= VIEWS_TO_PROJECT;
         let default = if is_large && self.suits_default_projection() { PROJECTED_CHANNELS } else { 0 };
         self.backbone.projection.get_or_insert(default);
     }

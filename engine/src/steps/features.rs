@@ -193,7 +193,7 @@ impl Step<Context> for Features {
             Some(_) => format!("{} in {}", set.layer, count(set.shape.channels, "channel")),
             None => set.layer.clone(),
         };
-        let layers = Vec::from_iter(self.sets.iter().map(layer));
+        let layers = distinct(self.sets.iter().map(layer));
         Workload {
             detail: format!(
                 "{} x {}, {}",

@@ -183,8 +183,10 @@ impl Search {
     pub(super) fn choices(&self) -> engine_search::Space {
         let space = &self.spec.space;
         let start = |genome| Start { choices: space.nearest(genome), is_inside: space.choices(genome).is_some() };
-        let genes = engine_search::Space::new(space.genes().iter().map(|gene| gene.choices.len()));
-        genes.with_starts(self.spec.starts.iter().map(start).collect())
+        let genes = space.genes();
+        engine_search::Space::new(genes.iter().map(|gene| gene.choices.len()))
+            .with_regularisers((0..genes.len()).filter(|&place| genes[place].is_regulariser()))
+            .with_starts(self.spec.starts.iter().map(start).collect())
     }
 
     pub(super) fn genome(&self, candidate: &Candidate) -> Genome {

@@ -261,14 +261,16 @@ impl<'a> Builder<'a> {
         Ok(self.graph.step_mut::<Features>(node).tap(layer, &backbone.network, projection, node))
     }
 
-    /// The projection of the features at `layer`, if they have one. It sees no images but those that `split` trains on.
+    /// The projection of the features at `layer`, if they have one. It sees no images but those that `split` trains on,
+    /// and leaves out those that a teacher adds, so that a student can share its teacher's features.
     pub fn projection(&mut self, spec: &Spec, layer: &str, split: &Split) -> Result<Option<Arc<ProjectionJob>>> {
         let Some(width) = spec.backbone.projection.filter(|width| *width > 0) else { return Ok(None) };
         let backbone = self.backbone(spec, layer)?;
         let extraction = self.extraction(spec, &backbone, Some(spec.augment));
-        let parts = Vec::from_iter(split.train.iter().map(|part| (part.key, part.labels_key)));
-        let key = Key::of(&(&extraction, layer, width, parts));
-        let job = || Ok(Arc::new(ProjectionJob::new(extraction, layer, &backbone.network, width, &split.train)));
+        let parts = Vec::from_iter(split.divided().cloned());
+        let keys = Vec::from_iter(parts.iter().map(|part| (part.key, part.labels_key)));
+        let key = Key::of(&(&extraction, layer, width, keys));
+        let job = || Ok(Arc::new(ProjectionJob::new(extraction, layer, &backbone.network, width, &parts)));
         self.memos.projections.get(key, job).map(Some)
     }
 

@@ -114,6 +114,11 @@ pub struct Gene {
 }
 
 impl Gene {
+    /// Whether it works against overfitting, which a short training cannot show.
+    pub fn is_regulariser(&self) -> bool {
+        ["dropout", "weight_decay", "augment"].contains(&self.name.as_str())
+    }
+
     fn with_choice(&self, mut genome: Genome, choice: usize) -> Genome {
         genome.set(&self.name, &self.choices[choice]).expect("`Space::check` has tried every choice");
         genome

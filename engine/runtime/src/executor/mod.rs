@@ -15,6 +15,7 @@ pub(crate) use local::catch_panic;
 pub use local::on_thread_pool;
 use queue::{Outcome, Promise, Queue, Ticket};
 pub use rates::Rates;
+use rates::Times;
 use rayon::prelude::*;
 
 use crate::job::{self, Context, Done, Job, Profile, Span, Units};
@@ -81,7 +82,7 @@ pub(crate) struct Executor<'a, C> {
     promises: Mutex<HashMap<Key, Arc<Promise>>>,
     progress: Mutex<HashMap<&'static str, Arc<Progress>>>,
     hits: AtomicUsize,
-    measured: Mutex<Rates>,
+    measured: Mutex<Times>,
 }
 
 impl<'a, C: Context> Executor<'a, C> {

@@ -13,16 +13,28 @@ const MIN_SECONDS: f64 = 5.0;
 
 /// For each kind of work, the seconds that its jobs guessed and those that they took.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Rates(BTreeMap<String, (f64, f64)>);
+pub(super) struct Times(BTreeMap<String, (f64, f64)>);
+
+pub struct Rates {
+    times: Times,
+    /// For a kind of work that has not been timed.
+    slowness: f64,
+}
 
 impl Rates {
     /// Each from the last run that did enough of its kind.
     pub fn recall(store: &Store, profile: &Profile) -> Self {
-        store.get(EntryKind::Memos, key(profile)).unwrap_or_default()
+        Self { times: Times::recall(store, profile), slowness: profile.slowness as f64 }
     }
 
-    pub fn corrected(&self, profile: &Profile, units: Units, guessed: f64) -> f64 {
-        guessed * self.0.get(units.title).map_or(profile.slowness as f64, |(then_guessed, took)| took / then_guessed)
+    pub fn corrected(&self, units: Units, guessed: f64) -> f64 {
+        guessed * self.times.0.get(units.title).map_or(self.slowness, |(then_guessed, took)| took / then_guessed)
+    }
+}
+
+impl Times {
+    fn recall(store: &Store, profile: &Profile) -> Self {
+        store.get(EntryKind::Memos, key(profile)).unwrap_or_default()
     }
 
     pub(super) fn add(&mut self, units: Units, guessed: f64, took: f64) {

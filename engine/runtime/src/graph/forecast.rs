@@ -104,7 +104,7 @@ impl<C: Context> Graph<C> {
                 hits if hits > 0 && jobs > 1 => format!("{}, {hits} cached", estimate.detail),
                 _ => estimate.detail,
             };
-            let seconds = rates.corrected(backend.profile(), estimate.units, estimate.seconds);
+            let seconds = rates.corrected(estimate.units, estimate.seconds);
             stages.push(StepForecast {
                 stage: node.kind,
                 name: node.name.clone(),

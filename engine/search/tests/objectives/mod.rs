@@ -46,6 +46,31 @@ impl Objective for Function {
     }
 }
 
+/// The first gene raises the error of short trainings, and lowers that of full ones. The others raise both.
+pub struct Regularised;
+
+impl Objective for Regularised {
+    type Error = Infallible;
+
+    fn rungs(&self) -> usize {
+        4
+    }
+
+    fn preview(&self, _: &Candidate) -> Preview {
+        Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
+    }
+
+    fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Infallible> {
+        let outcome = |Request { candidate, rung, .. }: &Request| {
+            let choices = choices(candidate);
+            let others = 0.03 * choices[1..].iter().sum::<usize>() as f64;
+            let error = ([0.15, 0.12, 0.06, -0.03][*rung] * choices[0] as f64 + others).exp();
+            Some(Outcome::Ok { fitness: error, error })
+        };
+        Ok(batch.iter().map(outcome).collect())
+    }
+}
+
 /// Mimics the thesis' space: blocks and kernels that interact, larger heads that do better, seed noise of 2%, and
 /// rungs whose first ones are a noisy and biased guide to the last.
 pub struct Heads {

@@ -160,8 +160,7 @@ impl<'a> Coordinator<'a> {
         let settings = &self.cluster.settings;
         let (mut sizes, mut seconds) = (Vec::new(), 0.0);
         for wanted in &self.waiting {
-            let own = self.rates.corrected(&self.cluster.profile, wanted.ticket.units, wanted.ticket.seconds)
-                / settings.cpus as f64;
+            let own = self.rates.corrected(wanted.ticket.units, wanted.ticket.seconds) / settings.cpus as f64;
             let is_full =
                 |size: usize| size >= MAX_PACK || size >= settings.cpus && seconds + own > settings.pack_seconds;
             if let Some(size) = sizes.last_mut().filter(|size| !is_full(**size)) {

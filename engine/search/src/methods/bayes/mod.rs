@@ -23,6 +23,9 @@ const PARENTS: usize = 8;
 /// The most trials of one rung that the model compares.
 const MAX_COMPARED: usize = 256;
 const WARMUP: usize = 24;
+/// Regularisers slow a short training and may yet help a full one. So from this many full trainings on, those alone
+/// judge them.
+const FULL_TRAININGS_FOR_REGULARISERS: usize = 3;
 
 /// The share of the candidates just below `rung` that go on to it, of `rungs` in all. The shortest trainings tell poor
 /// candidates from good ones, but only full ones tell the good ones apart.
@@ -125,6 +128,9 @@ impl Bayes {
     fn surrogate(&mut self, trials: &[Trial]) -> Option<Surrogate> {
         let observations = observations(trials, &self.space, self.rungs);
         let trainings: usize = trials.iter().map(|trial| trial.rungs.len()).sum();
+        if at_rung(trials, self.rungs - 1).len() >= FULL_TRAININGS_FOR_REGULARISERS {
+            self.kernel.separate_by_rung = self.space.regulariser_axes();
+        }
         if trainings >= self.next_tuning {
             self.kernel.tune(&observations);
             self.next_tuning = trainings + trainings / 4;

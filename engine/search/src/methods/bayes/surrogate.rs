@@ -4,7 +4,7 @@
 use nalgebra::{Cholesky, DMatrix, DVector, Dyn};
 
 /// A candidate's lower confidence bound lies this many standard deviations below its expected fitness.
-const BOUND_DEVIATIONS: f64 = 1.5;
+const BOUND_DEVIATIONS: f64 = 1.0;
 const TUNING_STEPS: usize = 12;
 /// The deviation of the normal prior on the logarithm of each of the kernel's parameters.
 const PRIOR_WIDTH: f64 = 1.0;
@@ -37,6 +37,8 @@ pub(super) struct Kernel {
     /// For each gene, the distance of choices that lie so many apart. Half of it is that they differ, and half how far:
     /// some genes are ordered, some not.
     gaps: Vec<Vec<f64>>,
+    /// The genes whose effect at one rung says nothing of their effect at another.
+    pub separate_by_rung: Vec<usize>,
 }
 
 impl Kernel {
@@ -47,12 +49,12 @@ impl Kernel {
         for below_top in (0..rungs).rev() {
             // Shorter trainings are noisier, and foretell less.
             let doubt = 1.5_f64.powi(below_top as i32);
-            prior.extend([2.0, 0.05 * doubt, 0.4 * doubt]);
+            prior.extend([2.0, 0.1 * doubt, 0.4 * doubt]);
         }
         let gap =
             |apart: usize, count: usize| if apart == 0 { 0.0 } else { 0.5 + 0.5 * apart as f64 / (count - 1) as f64 };
         let gaps = axes.iter().map(|&count| (0..count).map(|apart| gap(apart, count)).collect()).collect();
-        Self { gaps, parameters: prior.clone(), prior }
+        Self { gaps, parameters: prior.clone(), prior, separate_by_rung: Vec::new() }
     }
 
     // The places of the parameters.
@@ -72,18 +74,23 @@ impl Kernel {
         (a.min(b)..a.max(b)).map(|rung| self.signal(rung) + 2)
     }
 
-    fn distances(&self, a: &Site, b: &Site) -> impl Iterator<Item = f64> {
-        let gene = |((&a, &b), gaps): ((&usize, &usize), &Vec<f64>)| gaps[a.abs_diff(b)];
-        a.choices.iter().zip(&b.choices).zip(&self.gaps).map(gene).chain([(a.log_cost - b.log_cost).powi(2)])
+    fn distances(&self, (a, rung_a): (&Site, usize), (b, rung_b): (&Site, usize)) -> impl Iterator<Item = f64> {
+        let gene = move |(axis, gaps): (usize, &Vec<f64>)| {
+            let is_separate = rung_a != rung_b && self.separate_by_rung.contains(&axis);
+            if is_separate { gaps[gaps.len() - 1] } else { gaps[a.choices[axis].abs_diff(b.choices[axis])] }
+        };
+        self.gaps.iter().enumerate().map(gene).chain([(a.log_cost - b.log_cost).powi(2)])
     }
 
     /// The covariance that comes of the genes, and that which comes of luck.
     fn parts(&self, (a, rung_a): (&Site, usize), (b, rung_b): (&Site, usize)) -> [f64; 2] {
         let parameters = &self.parameters;
-        let distance: f64 = self.distances(a, b).zip(parameters).map(|(distance, weight)| distance * weight).sum();
+        let distances = self.distances((a, rung_a), (b, rung_b));
+        let distance: f64 = distances.zip(parameters).map(|(distance, weight)| distance * weight).sum();
         let fading: f64 = self.fadings(rung_a, rung_b).map(|place| parameters[place]).sum();
         let signal = (parameters[self.signal(rung_a)] * parameters[self.signal(rung_b)]).sqrt();
-        let luck = if distance == 0.0 { signal * (-fading).exp() * parameters[self.luck()] } else { 0.0 };
+        let is_same = a.log_cost == b.log_cost && a.choices == b.choices;
+        let luck = if is_same { signal * (-fading).exp() * parameters[self.luck()] } else { 0.0 };
         [signal * (-fading - distance).exp(), luck]
     }
 
@@ -109,7 +116,7 @@ impl Kernel {
             for (j, b) in observations[..=i].iter().enumerate() {
                 let share = sensitivity[(j, i)] * if i == j { 0.5 } else { 1.0 };
                 let [genes, luck] = self.parts((&a.site, a.rung), (&b.site, b.rung)).map(|part| share * part);
-                for (axis, distance) in self.distances(&a.site, &b.site).enumerate() {
+                for (axis, distance) in self.distances((&a.site, a.rung), (&b.site, b.rung)).enumerate() {
                     gradient[axis] -= genes * distance * self.parameters[axis];
                 }
                 gradient[self.luck()] += luck;
