@@ -195,8 +195,8 @@ fn genome(text: &str) -> String {
         );
     }
     let mut words = format!(
-        "A genome spells out a head. Its first six digits are the types of the six blocks, the next six their kernel \
-         sizes, and the last is a multiplier of its FLOPs; other choices are given by name. The best model's is {text}"
+        "A genome spells out a head. Six digits give the types of its blocks, six their kernel sizes and one a \
+         multiplier of its FLOPs, in a row or by name; other choices follow by name. The best model's is {text}"
     );
     if let Ok(Genome { blocks, kernels, multiplier, .. }) = parsed {
         let blocks = blocks.iter().zip(kernels).map(|(block, k)| format!("{block:?} {k}×{k}").to_lowercase());
