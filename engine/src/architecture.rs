@@ -1,5 +1,7 @@
 //! The sizes and layers of a head on a backbone.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use engine_model::file::stored_weights;
 use engine_model::uncertainty;
 use engine_nn::head::Genome;
@@ -62,6 +64,18 @@ impl Tap {
         }
     }
 
+    /// Equal for genomes that differ only in genes without effect, such as the kernel of a block that is left out.
+    pub fn identity(&self, genome: &Genome) -> u64 {
+        let (head, mut hasher) = (genome.network(self.shape, self.outputs), DefaultHasher::new());
+        let Genome { size, layer, dropout, learning_rate, batch_size, weight_decay, augment, .. } = genome;
+        (size, layer, dropout, learning_rate, batch_size, weight_decay, augment).hash(&mut hasher);
+        for node in &head.nodes {
+            let Shape { height, width, channels } = node.shape;
+            (&node.name, &node.inputs, height, width, channels, head.node_params(node)).hash(&mut hasher);
+        }
+        hasher.finish()
+    }
+
     pub fn architecture(&self, genome: &Genome) -> Architecture {
         let head = genome.network(self.shape, self.outputs);
         let layers = head.nodes.iter().map(|node| {
@@ -91,4 +105,21 @@ pub fn megabytes(weights: u64) -> f64 {
 
 fn mega(count: u64) -> f64 {
     count as f64 / 1e6
+}
+
+#[cfg(test)]
+mod tests {
+    use engine_nn::backbone::Backbone;
+
+    use super::*;
+
+    #[test]
+    fn only_genes_with_an_effect_change_the_identity() {
+        let tap = Tap::of(&Backbone::ResNet18.network(64, &["layer2"]).unwrap(), 3, 1, 0);
+        let base =
+            Genome::parse("blocks=002140,kernels=333131,layout=compact,last_width=32", Genome::BASELINE).unwrap();
+        let is_same = |gene: &str| tap.identity(&Genome::parse(gene, base).unwrap()) == tap.identity(&base);
+        assert!(["last_width=64", "kernels=333111"].into_iter().all(is_same));
+        assert!(!["kernels=133131", "blocks=102140", "stem_width=16", "dropout=0.5"].into_iter().any(is_same));
+    }
 }

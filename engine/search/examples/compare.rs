@@ -73,7 +73,7 @@ impl Objective for Lookup<'_> {
 
     fn preview(&self, candidate: &Candidate) -> Preview {
         let cost = self.row(candidate).mflops;
-        Preview { violation: 0.0, cost, cost_factor: (cost / 10.0).powf(0.06) }
+        Preview { violation: 0.0, cost, cost_factor: (cost / 10.0).powf(0.06), identity: None }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Infallible> {

@@ -18,6 +18,8 @@ pub struct Preview {
     pub cost: f64,
     /// The positive factor of its fitness that does not depend on training; 1 if none is known.
     pub cost_factor: f64,
+    /// Equal for candidates that would train alike, because they differ only in genes without effect.
+    pub identity: Option<u64>,
 }
 
 /// A distinct candidate and how it fared.

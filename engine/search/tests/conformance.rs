@@ -129,7 +129,7 @@ fn an_error_of_the_objective_ends_the_search() {
     impl Objective for Broken {
         type Error = &'static str;
         fn preview(&self, _: &Candidate) -> Preview {
-            Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
+            Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0, identity: None }
         }
         fn train(&mut self, _: &[Request]) -> Result<Vec<Option<Outcome>>, Self::Error> {
             Err("no such layer")
@@ -249,6 +249,26 @@ fn full_trainings_find_a_regulariser_that_short_ones_speak_against() {
     };
     let (unnamed, named) = (chosen(Space::new([4; 6])), chosen(Space::new([4; 6]).with_regularisers([0])));
     assert!(named >= 20 && named > unnamed, "{named} against {unnamed}, of 24");
+}
+
+#[test]
+fn the_default_trains_no_two_candidates_that_differ_only_in_a_gene_without_effect() {
+    struct LastGeneIdle(Function);
+    impl Objective for LastGeneIdle {
+        type Error = std::convert::Infallible;
+
+        fn preview(&self, candidate: &Candidate) -> Preview {
+            let identity = choices(candidate)[..3].iter().fold(0, |number, &choice| 6 * number + choice as u64);
+            Preview { identity: Some(identity), ..self.0.preview(candidate) }
+        }
+
+        fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Self::Error> {
+            self.0.train(batch)
+        }
+    }
+    let mut objective = LastGeneIdle(Function::new(6, |x| 1.0 + sphere(&x[..3])));
+    let search = run(&settings(OptimizerKind::default(), 80, 0), &Space::new([6; 4]), &mut objective).unwrap();
+    assert_eq!(HashSet::<_>::from_iter(search.trials.iter().map(|trial| trial.preview.identity)).len(), 80);
 }
 
 #[test]

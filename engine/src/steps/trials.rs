@@ -196,9 +196,15 @@ impl Objective for Trials<'_> {
     }
 
     fn preview(&self, candidate: &Candidate) -> Preview {
-        let (spec, size) = (&self.search.spec, self.search.size(&self.search.genome(candidate)));
+        let (spec, genome) = (&self.search.spec, self.search.genome(candidate));
+        let size = self.search.size(&genome);
         let cost = spec.fitness.counted(size.mflops, size.total_mflops);
-        Preview { violation: spec.constraints.violation(&size), cost, cost_factor: spec.fitness.cost_factor(cost) }
+        Preview {
+            violation: spec.constraints.violation(&size),
+            cost,
+            cost_factor: spec.fitness.cost_factor(cost),
+            identity: Some(self.search.trainer.tap(&genome).identity(&genome)),
+        }
     }
 
     fn screen(&mut self, candidate: &Candidate, preview: &mut Preview) -> Result<Option<Outcome>> {

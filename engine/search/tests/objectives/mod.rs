@@ -32,7 +32,7 @@ impl Objective for Function {
     type Error = Infallible;
 
     fn preview(&self, _: &Candidate) -> Preview {
-        Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
+        Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0, identity: None }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Infallible> {
@@ -57,7 +57,7 @@ impl Objective for Regularised {
     }
 
     fn preview(&self, _: &Candidate) -> Preview {
-        Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0 }
+        Preview { violation: 0.0, cost: 1.0, cost_factor: 1.0, identity: None }
     }
 
     fn train(&mut self, batch: &[Request]) -> Result<Vec<Option<Outcome>>, Infallible> {
@@ -153,7 +153,12 @@ impl Objective for Heads {
 
     fn preview(&self, candidate: &Candidate) -> Preview {
         let cost = Self::mflops(&choices(candidate));
-        Preview { violation: (cost / self.max_mflops - 1.0).max(0.0), cost, cost_factor: cost_factor(cost) }
+        Preview {
+            violation: (cost / self.max_mflops - 1.0).max(0.0),
+            cost,
+            cost_factor: cost_factor(cost),
+            identity: None,
+        }
     }
 
     fn rungs(&self) -> usize {

@@ -80,7 +80,8 @@ impl Bayes {
         choices
     }
 
-    /// Distinct untried candidates, the random ones first.
+    /// Distinct untried candidates, the random ones first. A second training of the same network would cost time, and
+    /// pass off its seed's luck as a finding.
     fn pool(&mut self, wanted: usize, parents: &[Vec<usize>], known: &Known) -> Vec<(Vec<usize>, Preview)> {
         let mut drawn: Vec<Vec<usize>> = Vec::new();
         for _ in 0..POOL_RANDOM.max(2 * wanted) {
@@ -93,7 +94,9 @@ impl Bayes {
         let mut distinct = HashSet::new();
         drawn.retain(|choices| distinct.insert(choices.clone()));
         let previewed = |choices: Vec<usize>| (known.preview)(&self.space.centre(&choices)).map(|seen| (choices, seen));
-        drawn.into_iter().filter_map(previewed).collect()
+        let mut identities: HashSet<_> = known.trials.iter().filter_map(|trial| trial.preview.identity).collect();
+        let is_new = |(_, preview): &(_, Preview)| preview.identity.is_none_or(|identity| identities.insert(identity));
+        drawn.into_iter().filter_map(previewed).filter(is_new).collect()
     }
 
     /// Random candidates, for as long as there is too little to learn from or nothing feasible near the leaders. While
